@@ -1,0 +1,1 @@
+"""What the daemons share: vocabulary, messages, errors, RPC, storage and the daemon shell."""

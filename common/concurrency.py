@@ -1,0 +1,32 @@
+"""Chooses between eventlet and native threads. It must run before anything else is imported."""
+
+import os
+import sys
+import warnings
+
+MODES = ("eventlet", "threading")
+
+
+def choose(default: str) -> None:
+    """All of Roost is plain threading code, so under eventlet it only needs patching."""
+    mode = os.environ.get("ROOST_CONCURRENCY") or default
+    if mode not in MODES:
+        print(f"ROOST_CONCURRENCY must be eventlet or threading, not {mode!r}", file=sys.stderr)
+        raise SystemExit(2)
+    tame_eventlet()
+    if mode == "eventlet":
+        os.environ.setdefault("PSYCOPG_WAIT_FUNC", "wait_selector")
+        import eventlet
+
+        eventlet.monkey_patch()
+
+
+def tame_eventlet() -> None:
+    """The oslo libraries import it whether or not it is used. Keep that quick and quiet."""
+    os.environ.setdefault("EVENTLET_NO_GREENDNS", "yes")
+    warnings.filterwarnings("ignore", message=r"\s*Eventlet is deprecated")
+
+
+def is_green() -> bool:
+    patcher = sys.modules.get("eventlet.patcher")
+    return patcher is not None and bool(patcher.is_monkey_patched("thread"))

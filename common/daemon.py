@@ -1,0 +1,159 @@
+"""The shell of every daemon: logging, signals, reload, shutdown, and systemd's notify socket."""
+
+import logging
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable
+from typing import NoReturn, Protocol, TypeVar
+
+from oslo_config import cfg
+from oslo_log import log
+
+from roost.common import config
+from roost.common.bus import Bus
+from roost.common.errors import InvalidInput, RoostError, Unavailable
+from roost.common.logs import event
+from roost.common.messaging import OsloBus
+from roost.common.options import Options
+
+LOG = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+DRAIN_S = 25.0
+"""How long work in hand may take after SIGTERM. What is left is durable, and resumes at the next start."""
+
+_QUIET_LIBRARIES = ["alembic=WARN", "eventlet.wsgi=WARN", "oslo_messaging._drivers.amqpdriver=ERROR"]
+
+
+class Service(Protocol):
+    """The constructor checks the configuration and touches nothing."""
+
+    def start(self) -> None:
+        """Return once serving. Waits for a broker or database that is down."""
+
+    def reload(self, conf: cfg.ConfigOpts) -> None:
+        """Take up what can change while running, or raise and change nothing."""
+
+    def stop(self) -> None:
+        """Finish the work in hand."""
+
+
+def run(name: str, options: Iterable[Options], create: Callable[[cfg.ConfigOpts, Bus], Service]) -> NoReturn:
+    """Run a service as this process, configured by its command line."""
+
+    def load() -> cfg.ConfigOpts:
+        return config.load(sys.argv[1:], options, search=True)
+
+    try:
+        conf = load()
+        set_up_logging(conf, name)
+        service = create(conf, OsloBus(conf))
+    except RoostError as error:
+        print(f"{name}: {error.message}", file=sys.stderr)
+        raise SystemExit(exit_status(error)) from None
+    leave(supervise(name, service, load))
+
+
+def set_up_logging(conf: cfg.ConfigOpts, name: str) -> None:
+    conf.set_default("use_stderr", not (conf.log_file or conf.log_dir or conf.use_journal or conf.use_syslog))
+    conf.set_default("default_log_levels", [*log.get_default_log_levels(), *_QUIET_LIBRARIES])
+    conf.set_default("logging_default_format_string", "%(asctime)s.%(msecs)03d %(levelname)s %(name)s %(message)s")
+    try:
+        log.setup(conf, name, fix_eventlet=False)
+    except (OSError, ValueError, cfg.Error, log.LogConfigError) as error:
+        raise InvalidInput(f"cannot set up logging: {error}") from None
+
+
+def supervise(
+    name: str,
+    service: Service,
+    load: Callable[[], cfg.ConfigOpts],
+    on_ready: Callable[[], None] = lambda: None,
+) -> int:
+    """Start the service, reload it on SIGHUP, and drain it on SIGTERM or SIGINT. Returns the exit status."""
+    signals: list[int] = []
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda received, _: signals.append(received))
+    failures: list[int] = []
+
+    def start() -> None:
+        try:
+            service.start()
+            on_ready()
+        except RoostError as error:
+            event(LOG, f"{name} cannot start", logging.CRITICAL, cause=error.message)
+            failures.append(exit_status(error))
+        except Exception:
+            LOG.exception("%s cannot start", name)
+            failures.append(1)
+        else:
+            LOG.info("%s is ready", name)
+            notify("READY=1")
+
+    starter = spawn(start)
+    while not failures and not {signal.SIGTERM, signal.SIGINT}.intersection(signals):
+        if signals and not starter.is_alive():
+            signals.remove(signal.SIGHUP)
+            _reload(name, service, load)
+        time.sleep(0.1)
+    if failures:
+        return failures[0]
+    notify("STOPPING=1")
+    if not starter.is_alive():
+        spawn(service.stop).join(DRAIN_S)
+    LOG.info("%s has stopped", name)
+    return 0
+
+
+def leave(status: int) -> NoReturn:
+    """End the process without waiting for library threads, which block while the broker is down."""
+    logging.shutdown()
+    sys.stdout.flush()
+    os._exit(status)
+
+
+def exit_status(error: RoostError) -> int:
+    return 2 if isinstance(error, InvalidInput) else 1
+
+
+def spawn(target: Callable[[], object]) -> threading.Thread:
+    thread = threading.Thread(target=target, name=getattr(target, "__qualname__", None), daemon=True)
+    thread.start()
+    return thread
+
+
+def when_available(work: Callable[[], T], pause_s: float = 1.0) -> T:
+    """Do start-up work, waiting for a service that is down. Its `Outage` has logged why."""
+    while True:
+        try:
+            return work()
+        except Unavailable:
+            time.sleep(pause_s)
+
+
+def notify(*lines: str) -> None:
+    """Tell systemd, if it listens."""
+    if address := os.environ.get("NOTIFY_SOCKET"):
+        try:
+            with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel:
+                channel.sendto("\n".join(lines).encode(), "\0" + address[1:] if address[0] == "@" else address)
+        except OSError as error:
+            event(LOG, "cannot notify systemd", logging.WARNING, cause=error)
+
+
+def _reload(name: str, service: Service, load: Callable[[], cfg.ConfigOpts]) -> None:
+    notify("RELOADING=1")
+    try:
+        conf = load()
+        service.reload(conf)
+    except RoostError as error:
+        event(LOG, f"{name} keeps its old configuration", logging.ERROR, cause=error.message)
+    else:
+        logging.getLogger().setLevel(logging.DEBUG if conf.debug else logging.INFO)
+        LOG.info("%s has reloaded its configuration", name)
+    notify("READY=1")

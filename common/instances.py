@@ -1,0 +1,94 @@
+"""What users ask of the conductor, and what it shows them."""
+
+from enum import StrEnum
+from typing import Annotated
+
+from msgspec import Meta
+
+from roost.common.requests import MAX_INSTANCES, Explanation, Hints, NodeNames, Properties, Resources
+from roost.common.resources import Kind
+from roost.common.wire import Handle, Name, Text, Value, View
+
+
+class InstanceState(StrEnum):
+    SCHEDULING = "scheduling"
+    BUILDING = "building"
+    ACTIVE = "active"
+    MOVING = "moving"
+    VERIFY = "verify"
+    DELETING = "deleting"
+    ERROR = "error"
+
+
+class Flavor(View, frozen=True):
+    name: Handle
+    resources: Resources
+    extra_specs: Properties = {}
+
+
+class Sizing(Value, frozen=True, kw_only=True):
+    """A flavor, or amounts, or a flavor with some of its amounts and extra specs replaced."""
+
+    flavor: Name | None = None
+    resources: Resources = {}
+    extra_specs: Properties = {}
+
+
+class Placing(Sizing, frozen=True, kw_only=True):
+    """All that bears on where an instance may go."""
+
+    kind: Kind | None = None
+    """By default, whatever the chosen node runs."""
+    image: Text = ""
+    image_properties: Properties = {}
+    group: Name | None = None
+    """The name or id of a stored group."""
+    zone: Name | None = None
+    hints: Hints = {}
+    avoid: NodeNames = ()
+    force: NodeNames = ()
+
+
+class Build(Placing, frozen=True, kw_only=True):
+    name: Handle
+    count: Annotated[int, Meta(ge=1, le=MAX_INSTANCES)] = 1
+    """More than one are named NAME-1, NAME-2 and so on, and get room all together or not at all."""
+
+
+class InstanceView(View, frozen=True):
+    id: str
+    name: str
+    state: InstanceState
+    node: str | None
+    resources: dict[str, int]
+    pinned_cpus: list[int]
+    reason: str | None
+    explanation: Explanation | None
+    power: str
+    kind: Kind | None
+    image: str
+    flavor: str | None
+    extra_specs: Properties
+    group: str | None
+    zone: str | None
+    pool: str | None
+    project: str
+    claim: str | None
+    node_id: str | None
+    request_id: str
+
+
+class Difference(View, frozen=True):
+    """One disagreement that an audit found."""
+
+    kind: str
+    claim: str | None
+    node: str | None
+    detail: str
+
+
+class AuditResult(View, frozen=True):
+    nodes: int
+    claims: int
+    instances: int
+    differences: list[Difference]

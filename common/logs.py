@@ -1,0 +1,53 @@
+"""Log lines: one for each event, with users' text escaped, and one for each outage."""
+
+import json
+import logging
+import re
+import threading
+
+_BARE = re.compile(r"[\w.:/@+,-]+")
+_PASSWORD = re.compile(r"(://[^/:@\s]*:)[^\s]*@")
+
+
+def event(log: logging.Logger, what: str, level: int = logging.INFO, /, **fields: object) -> None:
+    """Log `what key=value ...`. Empty fields are left out, and JSON logs also get them as data."""
+    if log.isEnabledFor(level):
+        shown = {key: value for key, value in fields.items() if value not in (None, "")}
+        line = " ".join([what, *(f"{key}={escaped(value)}" for key, value in shown.items())])
+        log.log(level, "%s", line, extra={"extra": shown})
+
+
+def escaped(value: object) -> str:
+    text = str(value)
+    return text if _BARE.fullmatch(text) else json.dumps(text)
+
+
+def without_passwords(text: object) -> str:
+    """One line of text in which URLs have lost their passwords."""
+    return _PASSWORD.sub(r"\1***@", " ".join(str(text).split()))
+
+
+class Outage:
+    """A fault that may repeat. Its start is logged once, and its end once, with a count."""
+
+    def __init__(self, log: logging.Logger, subject: str) -> None:
+        self._log = log
+        self._subject = subject
+        self._lock = threading.Lock()
+        self._count = 0
+        self.cause: str | None = None
+
+    def failed(self, cause: object) -> None:
+        with self._lock:
+            self._count += 1
+            self.cause = without_passwords(cause)
+            if self._count == 1:
+                event(self._log, f"{self._subject} is unavailable; retrying", logging.ERROR, cause=self.cause)
+
+    def ended(self) -> None:
+        if not self._count:
+            return
+        with self._lock:
+            if self._count:
+                event(self._log, f"{self._subject} is available again", failures=self._count)
+            self._count, self.cause = 0, None

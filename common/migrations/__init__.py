@@ -1,0 +1,1 @@
+"""The alembic environment of the shared database. `roost db sync` runs it."""

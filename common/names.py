@@ -1,0 +1,45 @@
+"""Names of resource classes and traits, and the ids that derive from names."""
+
+import re
+import uuid
+
+import os_resource_classes
+import os_traits
+
+from roost.common.errors import InvalidInput, did_you_mean, quoted
+
+VCPU = "VCPU"
+PCPU = "PCPU"
+MEMORY_MB = "MEMORY_MB"
+DISK_GB = "DISK_GB"
+SHARING_TRAIT = "MISC_SHARES_VIA_AGGREGATE"
+
+STANDARD_CLASSES: frozenset[str] = frozenset(os_resource_classes.STANDARDS)
+STANDARD_TRAITS: frozenset[str] = frozenset(os_traits.get_traits())
+
+_CUSTOM = re.compile(r"CUSTOM_[A-Z0-9_]{1,248}")
+_NAMESPACE = uuid.UUID("6f1c1d0e-52b4-4b0e-9a47-0c1f6d7a3e55")
+
+
+def is_custom(name: str) -> bool:
+    return _CUSTOM.fullmatch(name) is not None
+
+
+def check_class(name: str) -> str:
+    return _check(name, STANDARD_CLASSES, "resource class")
+
+
+def check_trait(name: str) -> str:
+    return _check(name, STANDARD_TRAITS, "trait")
+
+
+def derive_id(*parts: str) -> str:
+    """A UUID that is the same wherever and whenever it is made from the same parts."""
+    return str(uuid.uuid5(_NAMESPACE, "\x1f".join(parts)))
+
+
+def _check(name: str, standard: frozenset[str], what: str) -> str:
+    if name in standard or is_custom(name):
+        return name
+    hint = did_you_mean(name, standard) or "; a name of your own is CUSTOM_ and then A-Z, 0-9 or _"
+    raise InvalidInput(f"unknown {what} {quoted(name)}{hint}")

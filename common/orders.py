@@ -1,0 +1,66 @@
+"""What the conductor tells an agent. An order names a claim, and is safe to send any number of times."""
+
+from enum import StrEnum
+
+from roost.common.claims import Claim, Power
+from roost.common.requests import Properties
+from roost.common.resources import Kind
+from roost.common.wire import Counter, Name, Seconds, Text, Uuid, Value
+
+
+class Verb(StrEnum):
+    BUILD = "build"
+    """Make the claim, then create and start its guest."""
+    RECEIVE = "receive"
+    """Make the claim, and get ready for a guest or disks from another node. Answers with an address."""
+    SEND = "send"
+    """Send the guest or its disks to that address."""
+    START = "start"
+    STOP = "stop"
+    DROP = "drop"
+
+
+class GuestSpec(Value, frozen=True):
+    """What to run within a claim."""
+
+    name: Name
+    kind: Kind = Kind.VM
+    image: Text = ""
+    extra_specs: Properties = {}
+
+
+class Order(Value, frozen=True):
+    verb: Verb
+    claim: Uuid
+    node: Uuid
+    serial: Counter = 0
+    """Rises with each new order for an instance, so that a late order cannot undo a newer one."""
+    request_id: Text = ""
+    epoch: Counter = 0
+    deadline: Seconds = 0
+    decision: Claim | None = None
+    """The claim to make; for `SEND`, the claim that the guest will have where it arrives."""
+    guest: GuestSpec | None = None
+    keep_disks: bool = False
+    """The instance's disks outlive this order: a build uses them as they are, and a drop leaves them."""
+    live: bool = False
+    address: str = ""
+
+
+class Outcome(StrEnum):
+    DONE = "done"
+    PENDING = "pending"
+    """Not finished yet: send the order again."""
+    REFUSED = "refused"
+    """The agent does not hold the claim, and never will."""
+    FAILED = "failed"
+    """The driver failed. The claim is still held."""
+
+
+class Ack(Value, frozen=True):
+    outcome: Outcome
+    reason: str = ""
+    power: Power = Power.NONE
+    address: str = ""
+    stale: bool = False
+    """It was refused only because the reservation is too old; the node may take a new one."""

@@ -1,0 +1,81 @@
+"""What agents tell the scheduler. Each message carries whole states, so any order of delivery will do."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from roost.common.claims import Claim, ClaimState, Power
+from roost.common.resources import NodeSpec, Seeds
+from roost.common.wire import Counter, Name, Seconds, Text, Uuid, Value
+
+MAX_NODES_PER_MESSAGE = 1000
+
+
+class Applicant(Value, frozen=True):
+    """A node that an agent asks to serve."""
+
+    id: Uuid
+    name: Name
+    after: Counter = 0
+    """The last epoch that the agent knows of. If the ledger has a later one, nothing is granted; so a
+    registration that is delayed or repeated cannot take the node from a newer one."""
+    aggregates: tuple[Name, ...] = ()
+
+
+class Registration(Value, frozen=True):
+    agent: Name
+    interval_s: Annotated[float, Meta(gt=0, le=86400)]
+    nodes: Annotated[tuple[Applicant, ...], Meta(max_length=MAX_NODES_PER_MESSAGE)]
+    seeds: Seeds = Seeds()
+
+
+class Grant(Value, frozen=True):
+    """The answer for one node of a registration."""
+
+    node: Uuid
+    epoch: Counter
+    granted: bool
+    refusal: str = ""
+    """Why asking again with this epoch will not help."""
+    returning: bool = False
+    """It was fenced, so the agent must fetch its drop orders before it starts a guest."""
+    journal: str = ""
+    """The id of the journal behind the node's last snapshot."""
+
+
+class Held(Value, frozen=True):
+    """A claim as a journal has it."""
+
+    claim: Claim
+    state: ClaimState = ClaimState.CLAIMED
+    power: Power = Power.NONE
+
+
+class Usage(Value, frozen=True):
+    """The new state of one claim. `held` is absent once the claim is gone."""
+
+    node: Uuid
+    epoch: Counter
+    seq: Counter
+    claim: Uuid
+    held: Held | None = None
+    request_id: Text = ""
+
+
+class Snapshot(Value, frozen=True):
+    """All that is true of one node. It overrides whatever has a lower sequence number."""
+
+    spec: NodeSpec
+    epoch: Counter
+    seq: Counter
+    held: tuple[Held, ...] = ()
+    metrics: dict[Name, float] = {}
+
+
+class Report(Value, frozen=True):
+    agent: Name
+    journal: Uuid
+    interval_s: Annotated[float, Meta(gt=0, le=86400)]
+    stamp: Seconds
+    """The agent's running time, which it journalled before it took the snapshots."""
+    snapshots: Annotated[tuple[Snapshot, ...], Meta(max_length=MAX_NODES_PER_MESSAGE)]

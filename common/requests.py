@@ -1,0 +1,132 @@
+"""What a caller asks of the scheduler, and the answers."""
+
+from enum import StrEnum
+from typing import Annotated
+
+from msgspec import Meta
+
+from roost.common.claims import Allocations, Claim
+from roost.common.resources import Feature, Kind
+from roost.common.wire import Counter, Name, Scalar, Seconds, Text, Uuid, Value, View
+
+MAX_INSTANCES = 1000
+MAX_KEYS = 256
+
+Resources = Annotated[dict[str, int], Meta(max_length=MAX_KEYS)]
+Properties = Annotated[dict[Name, Scalar], Meta(max_length=MAX_KEYS)]
+Hints = Annotated[dict[Name, tuple[Annotated[str, Meta(max_length=4096)], ...]], Meta(max_length=MAX_KEYS)]
+Ids = Annotated[tuple[Uuid, ...], Meta(max_length=MAX_INSTANCES)]
+NodeNames = Annotated[tuple[Name, ...], Meta(max_length=MAX_INSTANCES)]
+
+
+class GroupPolicy(StrEnum):
+    AFFINITY = "affinity"
+    ANTI_AFFINITY = "anti-affinity"
+    SOFT_AFFINITY = "soft-affinity"
+    SOFT_ANTI_AFFINITY = "soft-anti-affinity"
+
+
+class Group(Value, frozen=True):
+    """A server group. It need not be stored: its members are the claims that carry its id."""
+
+    id: Uuid
+    policy: GroupPolicy
+    max_server_per_host: Annotated[int, Meta(ge=1, le=10_000)] = 1
+    domain: Name | None = None
+    """The key of aggregate metadata, such as `rack`, over whose values the policy holds in place of nodes."""
+    name: Text = ""
+    project: Text = ""
+
+
+class Move(Value, frozen=True):
+    """What a request must respect when its instances already have claims."""
+
+    stay: bool = False
+    """Prefer a node where the instance already is."""
+    pool: Uuid | None = None
+    """The provider that must hold the disk."""
+    copy_of: Uuid | None = None
+    """The claim whose disk will be copied, so that the new disk needs room of its own."""
+    fenced: Uuid | None = None
+    """Reserve only while this node is fenced."""
+    companions: Ids = ()
+    """Members of an affinity group that move too, so that the policy is judged on where they end."""
+
+
+class Request(Value, frozen=True):
+    """Room for some instances of one shape: for all of them or for none."""
+
+    instances: Annotated[tuple[Uuid, ...], Meta(min_length=1, max_length=MAX_INSTANCES)]
+    resources: Resources
+    extra_specs: Properties = {}
+    group: Group | None = None
+    zone: Name | None = None
+    claims: Ids = ()
+    """An id for each instance's claim. By default they derive from the request id and the instance."""
+    kind: Kind | None = None
+    features: tuple[Feature, ...] = ()
+    """What the node's driver must be able to do."""
+    project: Text = ""
+    user: Text = ""
+    flavor: Text = ""
+    image: Text = ""
+    image_properties: Properties = {}
+    hints: Hints = {}
+    avoid: NodeNames = ()
+    """Nodes not to use, by id or name."""
+    force: NodeNames = ()
+    """The only nodes to use, by id or name. Every rule still applies to them."""
+    move: Move | None = None
+
+
+class Selection(Value, frozen=True):
+    """A node for one instance. The first of each list is reserved; the alternates hold nothing."""
+
+    claim: Uuid
+    node: str
+    node_name: str
+    allocations: Allocations
+    agent: str
+    epoch: Counter
+    deadline: Seconds
+    """The time on the node's own clock after which its agent refuses the claim."""
+    decision: Claim | None = None
+    """The whole reserved claim, down to the pool, the cell and the CPU. Alternates have none."""
+
+
+class Step(View, frozen=True):
+    rule: str
+    left: int
+    """The number of nodes that pass this rule and all before it."""
+
+
+class Miss(View, frozen=True):
+    node: str
+    node_name: str
+    reason: str
+
+
+class Explanation(View, frozen=True):
+    """Why a request was refused."""
+
+    nodes: int
+    steps: tuple[Step, ...]
+    nearest: tuple[Miss, ...]
+    never_fits: bool
+    """It would be refused even if every node were empty and in service."""
+    placed: int = 0
+    """How many instances of the request had found room before one did not."""
+
+    @property
+    def funnel(self) -> str:
+        return " > ".join([f"{self.nodes} nodes", *(f"{step.rule} {step.left}" for step in self.steps)])
+
+    @property
+    def summary(self) -> str:
+        if not self.nodes:
+            return "there are no nodes: no agent has registered one"
+        verdict = "no node can ever fit it" if self.never_fits else "no node has room for it now"
+        if self.placed:
+            verdict = f"there is room for only {self.placed} of the instances"
+        nearest = "".join(f"; nearest: {miss.node_name} {miss.reason}" for miss in self.nearest[:1])
+        return f"{verdict} ({self.funnel}){nearest}"

@@ -1,0 +1,132 @@
+"""What a node offers: inventories, devices, pools and NUMA cells, as its agent describes them."""
+
+from enum import StrEnum
+from typing import Annotated
+
+from msgspec import Meta
+
+from roost.common.wire import MAX_AMOUNT, Amount, Name, Scalar, Text, Uuid, Value
+
+Amounts = dict[str, Amount]
+"""Amounts by resource class."""
+
+Unit = Annotated[int, Meta(ge=1, le=MAX_AMOUNT)]
+
+
+class Writer(StrEnum):
+    """Who wrote a fact in the ledger, and so who may change it."""
+
+    AGENT = "agent"
+    API = "api"
+
+
+class Kind(StrEnum):
+    VM = "vm"
+    CONTAINER = "container"
+    BAREMETAL = "baremetal"
+
+
+class Feature(StrEnum):
+    """What a driver can do beyond creating and destroying guests."""
+
+    STOP = "stop"
+    RESIZE = "resize"
+    MIGRATE = "migrate"
+    LIVE_MIGRATE = "live-migrate"
+    EVACUATE = "evacuate"
+
+
+class Inventory(Value, frozen=True):
+    """How much of one resource class a provider has, and in which portions it gives it out."""
+
+    total: Amount
+    reserved: Amount = 0
+    min_unit: Unit = 1
+    max_unit: Unit = MAX_AMOUNT
+    step_size: Unit = 1
+    allocation_ratio: Annotated[float, Meta(ge=0, le=3.5e38)] = 1.0
+    writer: Writer = Writer.AGENT
+
+    @property
+    def capacity(self) -> int:
+        return max(0, int((self.total - self.reserved) * self.allocation_ratio))
+
+    def allows(self, amount: int) -> bool:
+        """Whether one allocation may have this size, however much is in use."""
+        return self.min_unit <= amount <= self.max_unit and amount % self.step_size == 0
+
+
+class Cell(Value, frozen=True):
+    """One NUMA cell, less what is reserved for the host."""
+
+    id: Amount
+    memory_mb: Amount
+    """All its memory, huge pages included."""
+    shared_cpus: tuple[Amount, ...] = ()
+    dedicated_cpus: tuple[Amount, ...] = ()
+    cores: tuple[tuple[Amount, ...], ...] = ()
+    """The CPUs of each physical core."""
+    huge_pages: dict[Unit, Amount] = {}
+    """The number of pages, by their size in KiB."""
+    socket: Amount = 0
+
+
+class DeviceSpec(Value, frozen=True):
+    """A child provider of a node, such as a GPU or a network function."""
+
+    id: Uuid
+    name: Name
+    inventories: dict[str, Inventory]
+    traits: tuple[str, ...] = ()
+    parent: Uuid | None = None
+    """An earlier device of the same node, if not the node itself."""
+    cell: Amount | None = None
+    address: Text = ""
+
+
+class PoolSpec(Value, frozen=True):
+    """A shared provider. All who name the same pool mean one provider."""
+
+    name: Name
+    inventories: dict[str, Inventory]
+    traits: tuple[str, ...] = ()
+    aggregates: tuple[Name, ...] = ()
+
+
+class AggregateSpec(Value, frozen=True):
+    name: Name
+    zone: Name | None = None
+    metadata: dict[Name, Text] = {}
+
+
+class NodeFacts(Value, frozen=True):
+    """What changes slowly about a node and is not counted."""
+
+    driver: Text = ""
+    kinds: tuple[Kind, ...] = ()
+    features: tuple[Feature, ...] = ()
+    cells: tuple[Cell, ...] = ()
+    capabilities: dict[Name, Scalar | tuple[Text, ...]] = {}
+    """Free-form facts for filters; a key such as `cpu_info:arch` has its levels joined by colons."""
+    maintenance: Text = ""
+    """Why the driver wants no new work on the node, if it does not."""
+
+
+class NodeSpec(Value, frozen=True):
+    id: Uuid
+    name: Name
+    inventories: dict[str, Inventory]
+    traits: tuple[str, ...] = ()
+    devices: tuple[DeviceSpec, ...] = ()
+    pools: tuple[PoolSpec, ...] = ()
+    """The pools that the node mounts and reports."""
+    aggregates: tuple[Name, ...] = ()
+    """The aggregates that it joins when it first registers."""
+    facts: NodeFacts = NodeFacts()
+
+
+class Seeds(Value, frozen=True):
+    """Pools and aggregates to create where the ledger has none of that name."""
+
+    pools: tuple[PoolSpec, ...] = ()
+    aggregates: tuple[AggregateSpec, ...] = ()

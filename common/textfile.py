@@ -1,0 +1,89 @@
+"""Reads the files that people write, however their editor saved them."""
+
+import codecs
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from roost.common.errors import InvalidInput, TooLarge, quoted
+
+MAX_BYTES = 64 * 1024 * 1024
+MAX_YAML_VALUES = 5_000_000
+"""Counted with every alias expanded."""
+MAX_YAML_DEPTH = 32
+
+
+def read_bytes(path: str | Path, limit: int = MAX_BYTES) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            data = file.read(limit + 1)
+    except (OSError, ValueError) as error:
+        raise InvalidInput(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
+    if len(data) > limit:
+        raise TooLarge(f"{path} is larger than the limit of {limit // 2**20} MiB")
+    return data
+
+
+def decode_text(data: bytes, source: str | Path) -> str:
+    """UTF-8 with or without a mark, UTF-16 with one, or else Windows-1252. Every line ends in a newline."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        text = data.decode("utf-16", errors="replace")
+    else:
+        try:
+            text = data.decode("utf-8-sig")
+        except UnicodeDecodeError:
+            text = data.decode("cp1252", errors="replace")
+    if "\0" in text:
+        raise InvalidInput(f"{source} is not a text file: save it as UTF-8")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_text(path: str | Path) -> str:
+    return decode_text(read_bytes(path), path)
+
+
+def read_yaml(path: str | Path) -> Any:
+    """Plain data. A key that stands twice is an error, because one of the two would be lost."""
+    text = read_text(path)
+    try:
+        _check_size(text, path)
+        return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InvalidInput(f"{path}{line}: not valid YAML: {error.problem}") from None
+    except (yaml.YAMLError, ValueError) as error:
+        raise InvalidInput(f"{path}: not valid YAML: {' '.join(str(error).split())}") from None
+
+
+class _Loader(yaml.CSafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        seen = set()
+        for key, _ in node.value if isinstance(node, yaml.MappingNode) else ():
+            if isinstance(key, yaml.ScalarNode) and key.tag != "tag:yaml.org,2002:merge":
+                if key.value in seen:
+                    problem = f"{quoted(key.value)} stands twice"
+                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+def _check_size(text: str, path: str | Path) -> None:
+    """Count from the parser's events, so that nothing is built from a file that is past the limits."""
+    total = 0
+    sizes: dict[str | None, int] = {}
+    opened: list[tuple[str | None, int]] = []
+    for event in yaml.parse(text, _Loader):
+        if isinstance(event, yaml.AliasEvent):
+            total += sizes.get(event.anchor, 1)
+        elif isinstance(event, yaml.ScalarEvent):
+            total += 1
+        elif isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, total))
+            sizes[event.anchor] = MAX_YAML_VALUES  # an alias within its own anchor never ends
+            total += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = opened.pop()
+            sizes[anchor] = total - before
+        if total > MAX_YAML_VALUES or len(opened) > MAX_YAML_DEPTH:
+            raise TooLarge(f"{path} has over {MAX_YAML_VALUES} values or over {MAX_YAML_DEPTH} levels")

@@ -1,0 +1,69 @@
+"""What the scheduler shows of the ledger, and an agent of its journal."""
+
+from enum import StrEnum
+
+from roost.common.claims import Claim, ClaimState, Power
+from roost.common.reports import Held
+from roost.common.resources import NodeFacts, Writer
+from roost.common.wire import Value, View
+
+
+class NodeState(StrEnum):
+    UP = "up"
+    DISABLED = "disabled"
+    DOWN = "down"
+    FENCED = "fenced"
+
+
+class ClaimView(Value, frozen=True):
+    claim: Claim
+    state: ClaimState
+    power: Power
+    writer: Writer
+    node_name: str
+    agent: str
+
+
+class ProviderView(View, frozen=True):
+    """A pool, or a device of a node."""
+
+    id: str
+    name: str
+    capacity: dict[str, int]
+    used: dict[str, int]
+    traits: list[str]
+    aggregates: list[str]
+
+
+class NodeView(ProviderView, frozen=True):
+    """`capacity` and `used` include its devices, and leave out pools."""
+
+    state: NodeState
+    reason: str
+    agent: str
+    driver: str
+    epoch: int
+    zone: str | None
+    instances: int
+
+
+class NodeDetail(NodeView, frozen=True):
+    facts: NodeFacts
+    devices: list[ProviderView]
+    pools: list[str]
+    claims: list[ClaimView]
+
+
+class Location(Value, frozen=True):
+    """Where orders for a node go at present."""
+
+    agent: str
+    fenced: bool
+
+
+class Holdings(Value, frozen=True):
+    """What an agent's journal and driver hold on some nodes."""
+
+    held: tuple[Held, ...]
+    guests: dict[str, Power]
+    """By claim id."""

@@ -1,0 +1,65 @@
+"""The edge between plain JSON and typed values. Input is parsed here once, and trusted afterwards."""
+
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+from msgspec import Meta
+
+from roost.common.errors import InvalidInput
+
+T = TypeVar("T")
+
+MAX_AMOUNT = 2**31 - 1
+
+_PRINTABLE = r"[^\x00-\x1f\x7f-\x9f\u2028\u2029]"
+Uuid = Annotated[str, Meta(pattern=r"^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$", max_length=36)]
+Name = Annotated[str, Meta(pattern=rf"^{_PRINTABLE}+$(?!\n)", min_length=1, max_length=255)]
+Handle = Annotated[str, Meta(pattern=rf"^(?!.*/){_PRINTABLE}+$(?!\n)", min_length=1, max_length=255)]
+"""A name that users choose and that stands in URLs, so it has no slash."""
+Text = Annotated[str, Meta(pattern=rf"^{_PRINTABLE}*$(?!\n)", max_length=255)]
+Amount = Annotated[int, Meta(ge=0, le=MAX_AMOUNT)]
+Counter = Annotated[int, Meta(ge=0, le=2**53)]
+Seconds = Annotated[float, Meta(ge=0, le=1e12)]
+Scalar = Text | bool | int | float
+
+
+class Value(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    """An immutable value that crosses a boundary. Unknown fields are ignored, so newer peers can add some."""
+
+
+class View(msgspec.Struct, frozen=True):
+    """A value for users' programs, in which every field is always present."""
+
+
+def decode(data: bytes | str, kind: type[T], what: str) -> T:
+    """Parse JSON text as `kind`, or raise `InvalidInput` that names `what` and the faulty field."""
+    try:
+        return msgspec.json.decode(data, type=kind)
+    except msgspec.ValidationError as error:
+        raise InvalidInput(f"{what}: {plainly(str(error))}") from None
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise InvalidInput(f"{what} is not valid JSON: {error}") from None
+
+
+def parse(data: object, kind: type[T], what: str) -> T:
+    """Parse plain data as `kind`. It passes through JSON text, so the result shares nothing with it."""
+    try:
+        text = msgspec.json.encode(data)
+    except (TypeError, ValueError, OverflowError, RecursionError) as error:
+        raise InvalidInput(f"{what} is not plain JSON: {error}") from None
+    return decode(text, kind, what)
+
+
+def plain(value: object) -> Any:
+    """Typed values as the lists, maps, strings and numbers that JSON carries."""
+    return msgspec.json.decode(msgspec.json.encode(value))
+
+
+def plainly(complaint: str) -> str:
+    """One of msgspec's complaints, without its regular expressions."""
+    problem, _, place = complaint.partition(" - at ")
+    if "matching regex" in problem:
+        text = "Expected printable text with no slash" if "/" in problem else "Expected printable text"
+        problem = "Expected a UUID in lower case" if "0-9a-f" in problem else text
+    problem = problem[:1].lower() + problem[1:300]
+    return f"{problem} at {place.replace('$.', '')}" if place else problem
