@@ -1,0 +1,1 @@
+"""The scheduler: the ledger, its cache in memory, and the decision."""

@@ -1,0 +1,1 @@
+"""Filters: which nodes may take a request."""

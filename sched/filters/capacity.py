@@ -1,0 +1,49 @@
+"""Enough of each resource class, on the node or in its pools. Fitting then checks provider by provider."""
+
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from roost.sched.ask import Ask
+from roost.sched.filters.base import Filter, Rule
+from roost.sched.hosts import Hosts, HostState, Mask, Vector
+from roost.sched.ledger.records import Provider
+
+
+class Capacity(Filter):
+    always_at = 40
+
+    def rules(self, hosts: Hosts, ask: Ask, alive: Mask) -> Iterable[Rule]:
+        return [_enough(hosts, name, amount) for name, amount in ask.shape.totals.items()]
+
+
+def free_with_pools(hosts: Hosts, name: str) -> Vector:
+    """What each node could take of a class: its own, and that of every pool that it sees."""
+    cache = hosts.cache
+    own = hosts.free(name)
+    return _plus_pools(hosts, name, own, lambda pool: max(0, cache.free(pool, name))) if cache.pools else own
+
+
+def _plus_pools(hosts: Hosts, name: str, own: Vector, amount_of: Callable[[Provider], int]) -> Vector:
+    total = own
+    for key, rows in hosts.pool_users().items():
+        pool = hosts.cache.pools[key]
+        if name in pool.inventories:
+            total = total.copy() if total is own else total
+            total[rows] += amount_of(pool)
+    return total
+
+
+def _enough(hosts: Hosts, name: str, amount: int) -> Rule:
+    free = free_with_pools(hosts, name)
+
+    def why(host: HostState) -> str:
+        pools = [pool.name for pool in host.pools if name in pool.inventories]
+        if not pools and not host.capacity(name):
+            return f"has no {name}"
+        return f"is short of {amount - free[host.row]:.0f} {name}" + (f" in pool {', '.join(pools)}" if pools else "")
+
+    def ever() -> Mask:
+        return _plus_pools(hosts, name, hosts.capacity(name), lambda p: p.inventories[name].capacity) >= amount
+
+    return Rule(name, free >= amount, why, ever, lambda: np.clip(1 - free / amount, 0, 1))

@@ -1,0 +1,1 @@
+"""Fitting: which providers, cells and CPUs of one node serve a request."""

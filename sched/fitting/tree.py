@@ -1,0 +1,186 @@
+"""The search over one provider tree and its pools: which provider serves which part of a shape.
+
+Trying every combination is factorial: nine groups on eight equal devices have 40,320 ways to fail. So
+providers that are alike are tried once at each level unless one of them led somewhere, answers are
+produced lazily, and a budget bounds what is left.
+"""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import NamedTuple
+
+from roost.common.claims import Allocations
+from roost.common.resources import Amounts
+from roost.common.shape import RequestGroup, Shape
+from roost.sched.hosts import HostState
+from roost.sched.ledger.records import Provider
+
+STEPS = 20_000
+"""How many providers one node's search may try."""
+
+
+class Assignment(NamedTuple):
+    allocations: Allocations
+    mappings: dict[str, list[str]]
+    """The providers that serve each group, by its suffix."""
+
+
+class Slot(NamedTuple):
+    """What one provider must serve whole: a named group, or one class of the unnamed group."""
+
+    group: RequestGroup
+    amounts: Amounts
+    choices: list[Provider]
+
+
+Arrange = Callable[[Slot], list[Provider]]
+"""Puts a slot's choices in the order in which to try them, and may leave some out."""
+
+
+class TreeSearch:
+    """Iterate for every valid assignment. Afterwards, `obstacle` says what stood in the way of one.
+
+    With `root_counts`, the root's traits count towards the unnamed group's even if the root serves none of it.
+    """
+
+    def __init__(
+        self,
+        host: HostState,
+        shape: Shape,
+        arrange: Arrange | None = None,
+        *,
+        root_counts: bool = False,
+        steps: int = STEPS,
+    ) -> None:
+        self._cache = host.cache
+        self._shape = shape
+        self._root = host.provider
+        self._root_counts = root_counts
+        self.steps = steps
+        self.obstacle = "has no combination of providers that serves every request group"
+        providers = [*host.tree, *host.pools]
+        self._slots = [
+            Slot(group, amounts, [p for p in providers if self._suits(p, group, amounts)])
+            for group in shape.groups
+            for amounts in ([group.resources] if group.suffix else [{n: a} for n, a in group.resources.items()])
+        ]
+        if arrange:
+            self._slots = [slot._replace(choices=arrange(slot)) for slot in self._slots]
+        self._slots.sort(key=lambda slot: len(slot.choices))
+        if self._slots and not self._slots[0].choices:
+            self.obstacle = self._why_none(self._slots[0], providers)
+        self._chosen: list[Provider] = []
+        self._taken: Allocations = {}
+        self._likeness: dict[str, Hashable] = {}
+
+    def __iter__(self) -> Iterator[Assignment]:
+        if not self._shape.root_traits.met_by(self._root.traits):
+            return iter(())
+        return self._extend()
+
+    def _suits(self, provider: Provider, group: RequestGroup, amounts: Amounts) -> bool:
+        for name, amount in amounts.items():
+            inventory = provider.inventories.get(name)
+            if not inventory or not inventory.allows(amount) or self._cache.free(provider, name) < amount:
+                return False
+        if group.in_tree and provider.root != self._cache.providers.get(group.in_tree, provider).root:
+            return False
+        if group.suffix:
+            return group.traits.met_by(provider.traits) and group.aggregates.met_by(provider.aggregates)
+        if group.aggregates:
+            root = self._cache.providers[provider.root]
+            if not group.aggregates.met_by({*provider.aggregates, *root.aggregates}):
+                return False
+        return group.traits.none_of.isdisjoint(provider.traits) if group.traits.none_of else True
+
+    def _extend(self) -> Iterator[Assignment]:
+        if len(self._chosen) == len(self._slots):
+            if assignment := self._complete():
+                yield assignment
+            return
+        slot = self._slots[len(self._chosen)]
+        barren: set[Hashable] = set()
+        for provider in slot.choices:
+            if self.steps <= 0:
+                self.obstacle = "has too many combinations of providers to search"
+                return
+            self.steps -= 1
+            if not self._has_room(provider, slot) or (barren and self._state(provider) in barren):
+                continue
+            before = self._taken.get(provider.id, {})
+            self._taken[provider.id] = before | {n: before.get(n, 0) + a for n, a in slot.amounts.items()}
+            self._chosen.append(provider)
+            found = False
+            for assignment in self._extend():
+                found = True
+                yield assignment
+            self._chosen.pop()
+            self._taken[provider.id] = before
+            if not found and not self._shape.same_subtree:
+                barren.add(self._state(provider))
+
+    def _has_room(self, provider: Provider, slot: Slot) -> bool:
+        if self._shape.isolate and slot.group.suffix and self._serves_named_group(provider):
+            return False
+        taken = self._taken.get(provider.id)
+        return not taken or all(
+            taken.get(name, 0) + amount <= min(self._cache.free(provider, name), provider.inventories[name].max_unit)
+            for name, amount in slot.amounts.items()
+        )
+
+    def _serves_named_group(self, provider: Provider) -> bool:
+        return any(p is provider and slot.group.suffix for p, slot in zip(self._chosen, self._slots, strict=False))
+
+    def _state(self, provider: Provider) -> Hashable:
+        """Equal for two providers if the rest of the search cannot tell them apart."""
+        if provider.id not in self._likeness:
+            self._likeness[provider.id] = (
+                tuple(any(p is provider for p in slot.choices) for slot in self._slots),
+                tuple((n, self._cache.free(provider, n), i.max_unit) for n, i in provider.inventories.items()),
+                frozenset(provider.traits),
+            )
+        taken = frozenset(self._taken.get(provider.id, {}).items())
+        return self._likeness[provider.id], taken, self._serves_named_group(provider)
+
+    def _complete(self) -> Assignment | None:
+        serving: dict[str, dict[str, Provider]] = {}
+        for slot, provider in zip(self._slots, self._chosen, strict=True):
+            serving.setdefault(slot.group.suffix, {})[provider.id] = provider
+        for group in self._shape.groups:
+            if not group.suffix and group.traits:
+                counted = [*serving.get("", {}).values(), *([self._root] if self._root_counts else [])]
+                if not group.traits.met_by({trait for provider in counted for trait in provider.traits}):
+                    self.obstacle = "has the required traits only on providers that do not serve the request"
+                    return None
+        for suffixes in self._shape.same_subtree:
+            if not self._in_one_subtree([p for suffix in suffixes for p in serving[suffix].values()]):
+                return None
+        allocations = {key: amounts for key, amounts in self._taken.items() if amounts}
+        return Assignment(allocations, {suffix: list(providers) for suffix, providers in serving.items()})
+
+    def _in_one_subtree(self, providers: Sequence[Provider]) -> bool:
+        common = {provider.id for provider in providers}
+        for provider in providers:
+            line = [provider]
+            while line[-1].parent:
+                line.append(self._cache.providers[line[-1].parent])
+            common &= {ancestor.id for ancestor in line}
+        return bool(common)
+
+    def _why_none(self, slot: Slot, providers: Sequence[Provider]) -> str:
+        for name, amount in slot.amounts.items():
+            having = [provider for provider in providers if name in provider.inventories]
+            if not having:
+                return f"has no {name}"
+            allowing = [provider for provider in having if provider.inventories[name].allows(amount)]
+            if not allowing:
+                unit = having[0].inventories[name]
+                return (
+                    f"does not give out {amount} {name} at once (min_unit {unit.min_unit}, "
+                    f"max_unit {unit.max_unit}, step_size {unit.step_size})"
+                )
+            best = max(allowing, key=lambda provider: self._cache.free(provider, name))
+            if (short := amount - self._cache.free(best, name)) > 0:
+                where = "" if best is self._root else f" {'in pool' if best.is_pool else 'on'} {best.name}"
+                return f"is short of {short} {name}{where}"
+        wanted = ", ".join(f"{amount} {name}" for name, amount in slot.amounts.items()) or "the traits"
+        return f"has no provider that suits the request for {wanted}"

@@ -1,0 +1,1 @@
+"""The ledger: its records, and their storage in SQL."""

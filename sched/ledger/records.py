@@ -1,0 +1,130 @@
+"""The ledger's records. Each is immutable, has an `id`, and is stored whole as one row of JSON."""
+
+from roost.common.claims import Claim, ClaimState, Power
+from roost.common.names import SHARING_TRAIT
+from roost.common.requests import Group
+from roost.common.resources import Inventory, NodeFacts, Writer
+from roost.common.wire import Value
+
+
+class Provider(Value, frozen=True):
+    id: str
+    name: str
+    root: str
+    parent: str | None = None
+    generation: int = 0
+    inventories: dict[str, Inventory] = {}
+    traits: dict[str, Writer] = {}
+    aggregates: dict[str, Writer] = {}
+    """By aggregate id."""
+    writer: Writer = Writer.AGENT
+    cell: int | None = None
+    address: str = ""
+    updated_at: float = 0
+
+    @property
+    def is_pool(self) -> bool:
+        return SHARING_TRAIT in self.traits
+
+
+class Node(Value, frozen=True):
+    """A root provider where workloads run. It has the id of that provider."""
+
+    id: str
+    agent: str
+    epoch: int
+    interval_s: float
+    facts: NodeFacts = NodeFacts()
+    digest: str = ""
+    """Of the last description that its agent sent, so that an unchanged one costs nothing."""
+    journal: str = ""
+    disabled: str | None = None
+    """The operator's reason, if it is disabled."""
+    fenced: bool = False
+    returning: bool = False
+    """It was fenced and has registered again, but has not yet reported."""
+
+
+class Pulse(Value, frozen=True):
+    """A node's last snapshot in its present epoch."""
+
+    id: str
+    seq: int
+    stamp: float
+    heard_at: float
+    """On the scheduler's wall clock. It decides who gets new work, and never frees anything."""
+    metrics: dict[str, float] = {}
+
+
+class Holding(Value, frozen=True):
+    """A claim, and how far it has got."""
+
+    claim: Claim
+    state: ClaimState
+    epoch: int = 0
+    seq: int = 0
+    deadline: float = 0
+    power: Power = Power.NONE
+    writer: Writer = Writer.AGENT
+    generation: int = 0
+    consumer_type: str = ""
+    updated_at: float = 0
+
+    @property
+    def id(self) -> str:
+        return self.claim.id
+
+
+class Tombstone(Value, frozen=True):
+    """Keeps a late cast from reviving a dropped claim, until a snapshot passes it."""
+
+    node: str
+    claim: str
+    epoch: int
+    seq: int
+
+    @property
+    def id(self) -> str:
+        return f"{self.node}/{self.claim}"
+
+
+class Removal(Value, frozen=True):
+    """Keeps a late snapshot from reviving a removed node."""
+
+    id: str
+    epoch: int
+
+
+class Aggregate(Value, frozen=True):
+    """The name and metadata of an aggregate. Members name it by id, whether or not it has this record."""
+
+    id: str
+    name: str
+    zone: str | None = None
+    metadata: dict[str, str] = {}
+
+
+class CustomClass(Value, frozen=True):
+    id: str
+    updated_at: float = 0
+
+
+class CustomTrait(Value, frozen=True):
+    id: str
+    updated_at: float = 0
+
+
+Record = Provider | Node | Pulse | Holding | Tombstone | Removal | Aggregate | Group | CustomClass | CustomTrait
+
+TABLE_NAMES: dict[type[Record], str] = {
+    CustomClass: "custom_classes",
+    CustomTrait: "custom_traits",
+    Aggregate: "aggregates",
+    Group: "server_groups",
+    Provider: "providers",
+    Node: "nodes",
+    Pulse: "pulses",
+    Holding: "claims",
+    Tombstone: "tombstones",
+    Removal: "removals",
+}

@@ -1,0 +1,172 @@
+"""Keeps a cache and the ledger's tables equal, however many schedulers share them.
+
+Checking for conflicts at commit time would make schedulers race and retry. Instead the head row is a lock:
+whoever moves it decides on an exact cache, and appends what changed to a log from which the others catch up.
+Each entry has a random mark and names the mark before it, so a ledger that was restored from a backup is
+never taken for the one that the cache came from.
+"""
+
+import logging
+import secrets
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import msgspec
+import sqlalchemy as sa
+
+from roost.common.chunks import chunks
+from roost.common.database import DOCUMENT, TABLE_OPTIONS, Database, Upsert
+from roost.common.errors import Busy
+from roost.common.logs import event
+from roost.sched.cache import Cache, Change
+from roost.sched.ledger.records import TABLE_NAMES, Record
+
+LOG = logging.getLogger(__name__)
+
+LOG_ENTRIES = 5000
+"""How far a scheduler may lag before it has to reload."""
+MAX_ENTRY_BYTES = 8 * 1024 * 1024
+"""A larger batch is logged without its content, which makes the others reload."""
+_TRIM_EVERY = 100
+_PAGE = 5000
+
+METADATA = sa.MetaData()
+HEAD = sa.Table(
+    "ledger_head",
+    METADATA,
+    sa.Column("id", sa.Integer(), primary_key=True, autoincrement=False),
+    sa.Column("position", sa.BigInteger(), nullable=False),
+    sa.Column("mark", sa.String(32), nullable=False),
+    **TABLE_OPTIONS,
+)
+CHANGE_LOG = sa.Table(
+    "ledger_log",
+    METADATA,
+    sa.Column("position", sa.BigInteger(), primary_key=True, autoincrement=False),
+    sa.Column("previous", sa.String(32), nullable=False),
+    sa.Column("mark", sa.String(32), nullable=False),
+    sa.Column("body", DOCUMENT),
+    **TABLE_OPTIONS,
+)
+TABLES = {
+    kind: sa.Table(
+        name,
+        METADATA,
+        sa.Column("id", sa.String(255), primary_key=True),
+        sa.Column("body", DOCUMENT, nullable=False),
+        **TABLE_OPTIONS,
+    )
+    for kind, name in TABLE_NAMES.items()
+}
+
+_UPSERTS = {kind: Upsert(table) for kind, table in TABLES.items()}
+_DECODERS: dict[type[Record], msgspec.json.Decoder[Any]] = {kind: msgspec.json.Decoder(kind) for kind in TABLES}
+_KINDS = {name: kind for kind, name in TABLE_NAMES.items()}
+_ENTRY = msgspec.json.Decoder(list[tuple[str, str, msgspec.Raw]])
+_NULL = msgspec.Raw(b"null")
+_READ_HEAD = sa.select(HEAD.c.position, HEAD.c.mark)
+_ADVANCE = (
+    HEAD.update()
+    .where(HEAD.c.mark == sa.bindparam("known"))
+    .values(position=HEAD.c.position + 1, mark=sa.bindparam("fresh"))
+)
+_APPEND = CHANGE_LOG.insert()
+
+
+class _OutOfStep(Exception):
+    """The log does not lead from the cache to the head."""
+
+
+class LedgerStore:
+    """Only one thread may use it. `cache` is replaced by a reload, so do not keep it."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self.cache = Cache()
+        self._position = -1
+        self._mark = "not loaded"
+
+    def refresh(self) -> None:
+        """Catch up with other schedulers, without taking the lock."""
+        try:
+            with self._database.reading() as connection:
+                self._catch_up(connection, *connection.execute(_READ_HEAD).one())
+        except _OutOfStep:
+            self._reload()
+
+    def transact(self, work: Callable[[Cache], None]) -> None:
+        """Run `work` on an exact cache, and commit its changes. If this raises, the cache is without them.
+
+        Should a commit that raised have gone through after all, the next catch-up brings it in from the log.
+        """
+        try:
+            try:
+                self._transact(work)
+            except _OutOfStep:
+                self._reload()
+                self._transact(work)
+        except _OutOfStep:
+            raise Busy("the ledger changes faster than it can be loaded") from None
+        finally:
+            self.cache.roll_back()
+
+    def _transact(self, work: Callable[[Cache], None]) -> None:
+        fresh = secrets.token_hex(8)
+        with self._database.transaction() as connection:
+            if not connection.execute(_ADVANCE, {"known": self._mark, "fresh": fresh}).rowcount:
+                self._catch_up(connection, *connection.execute(_READ_HEAD.with_for_update()).one())
+                connection.execute(_ADVANCE, {"known": self._mark, "fresh": fresh})
+            work(self.cache)
+            if not self.cache.changes:
+                connection.rollback()
+                return
+            self._write(connection, self.cache.changes, fresh)
+        self.cache.changes.clear()
+        self._position, self._mark = self._position + 1, fresh
+
+    def _write(self, connection: sa.Connection, changes: Iterable[Change], mark: str) -> None:
+        bodies: dict[type[Record], dict[str, bytes]] = {}
+        for change in changes:
+            bodies.setdefault(change.kind, {})[change.id] = msgspec.json.encode(change.new)
+        entry = []
+        for kind, by_id in bodies.items():
+            table = TABLES[kind]
+            _UPSERTS[kind](connection, [{"id": k, "body": b.decode()} for k, b in by_id.items() if b != b"null"])
+            for keys in chunks([key for key, body in by_id.items() if body == b"null"]):
+                connection.execute(table.delete().where(table.c.id.in_(keys)))
+            entry += [(TABLE_NAMES[kind], key, msgspec.Raw(body)) for key, body in by_id.items()]
+        text = msgspec.json.encode(entry)
+        position = self._position + 1
+        body = text.decode() if len(text) <= MAX_ENTRY_BYTES else None
+        connection.execute(_APPEND, {"position": position, "previous": self._mark, "mark": mark, "body": body})
+        if position % _TRIM_EVERY == 0:
+            connection.execute(CHANGE_LOG.delete().where(CHANGE_LOG.c.position <= position - LOG_ENTRIES))
+
+    def _catch_up(self, connection: sa.Connection, position: int, mark: str) -> None:
+        while self._mark != mark:
+            wanted = CHANGE_LOG.c.position.between(self._position + 1, min(position, self._position + 100))
+            entries = connection.execute(CHANGE_LOG.select().where(wanted).order_by(CHANGE_LOG.c.position)).all()
+            if not entries:
+                raise _OutOfStep
+            for entry in entries:
+                if entry.previous != self._mark or entry.body is None:
+                    raise _OutOfStep
+                for name, key, raw in _ENTRY.decode(entry.body):
+                    kind = _KINDS[name]
+                    self.cache.apply(kind, key, None if raw == _NULL else _DECODERS[kind].decode(raw))
+                self._position, self._mark = entry.position, entry.mark
+
+    def _reload(self) -> None:
+        self.cache, self._position, self._mark = Cache(), -1, "not loaded"
+        with self._database.reading(snapshot=True) as connection:
+            position, mark = connection.execute(_READ_HEAD).one()
+            for kind, table in TABLES.items():
+                decode, last = _DECODERS[kind].decode, ""
+                page = table.select().where(table.c.id > sa.bindparam("last")).order_by(table.c.id).limit(_PAGE)
+                while rows := connection.execute(page, {"last": last}).all():
+                    for _, body in rows:
+                        record = decode(body)
+                        self.cache.apply(kind, record.id, record)
+                    last = rows[-1].id
+        self._position, self._mark = position, mark
+        event(LOG, "loaded the ledger", nodes=len(self.cache.nodes), claims=len(self.cache.holdings))

@@ -1,0 +1,256 @@
+"""The one thread that owns the cache. Handlers queue work for it, and one commit serves a whole batch.
+
+A batch takes usage casts first, because they free room; then callers' jobs; then snapshots. Each kind has its
+own share of time, so none can starve another. Casts are shed under overload, because the next snapshot
+repairs their loss, and only a node's newest snapshot is kept.
+"""
+
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, TypeVar
+
+from roost.common.claims import ClaimState
+from roost.common.context import Context
+from roost.common.daemon import spawn
+from roost.common.errors import Busy, RoostError, Unavailable
+from roost.common.logs import event
+from roost.common.reports import Report, Snapshot, Usage
+from roost.sched import reporting
+from roost.sched.cache import Cache, Change
+from roost.sched.ledger.records import Holding
+from roost.sched.ledger.store import LedgerStore
+
+LOG = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+MAX_JOBS = 200
+"""Fewer than there are handler threads, so that one is always free to say "busy"."""
+MAX_USAGES = 100_000
+MAX_SNAPSHOTS = 200_000
+USAGES_PER_BATCH = 1000
+JOBS_S = 0.05
+SNAPSHOTS_S = 0.02
+SNAPSHOTS_BESIDE_JOBS_S = 0.001
+WAIT_S = 60.0
+FOLLOW_S = 2.0
+"""How often an idle scheduler catches up, so that it is ready to take over."""
+
+
+@dataclass(slots=True)
+class _Job:
+    work: Callable[[Cache], Any]
+    request_id: str
+    expires: float = float("inf")
+    reply: Future[Any] | None = None
+    result: Any = None
+    error: RoostError | None = None
+    changes: Sequence[Change] = field(default=())
+
+
+class Loop:
+    def __init__(self, store: LedgerStore) -> None:
+        self._store = store
+        self._ready = threading.Condition()
+        self._writes: deque[_Job] = deque()
+        self._reads: deque[_Job] = deque()
+        self._usages: deque[Usage] = deque()
+        self._snapshots: dict[str, tuple[Report, Snapshot]] = {}
+        self._stopping = False
+        self._thread: threading.Thread | None = None
+
+    @property
+    def depth(self) -> int:
+        """How many callers wait."""
+        return len(self._writes) + len(self._reads)
+
+    def start(self) -> None:
+        self._thread = spawn(self._run)
+
+    def stop(self) -> None:
+        """Finish what is queued."""
+        with self._ready:
+            self._stopping = True
+            self._ready.notify()
+        if self._thread:
+            self._thread.join()
+
+    def write(self, context: Context, work: Callable[[Cache], T]) -> T:
+        """Run `work` under the ledger's lock, and return once its changes are committed."""
+        return self._submit(self._writes, context, work)
+
+    def read(self, context: Context, work: Callable[[Cache], T]) -> T:
+        """Run `work` on a cache that has caught up. Its changes are taken back. Records may be kept."""
+        return self._submit(self._reads, context, work)
+
+    def offer_usages(self, usages: Iterable[Usage]) -> None:
+        with self._ready:
+            if len(self._usages) < MAX_USAGES:
+                self._usages.extend(usages)
+                self._ready.notify()
+
+    def offer_report(self, report: Report) -> None:
+        with self._ready:
+            for snapshot in report.snapshots:
+                queued = self._snapshots.get(snapshot.spec.id)
+                if queued and (queued[1].epoch, queued[1].seq) > (snapshot.epoch, snapshot.seq):
+                    continue
+                if queued or len(self._snapshots) < MAX_SNAPSHOTS:
+                    self._snapshots[snapshot.spec.id] = report, snapshot
+            self._ready.notify()
+
+    def wait_for_reports(self) -> None:
+        """Return once the reports that have been offered are in the ledger."""
+        while self.read(Context(), lambda _: bool(self._snapshots or self._usages)):
+            time.sleep(0.01)
+
+    def _submit(self, queue: deque[_Job], context: Context, work: Callable[[Cache], T]) -> T:
+        timeout_s = min(context.timeout_s or WAIT_S, 3600)
+        reply: Future[T] = Future()
+        with self._ready:
+            if self._stopping or self.depth >= MAX_JOBS:
+                raise Busy("the scheduler is stopping" if self._stopping else "the scheduler is busy; try again")
+            queue.append(_Job(work, context.request_id or "", time.monotonic() + timeout_s, reply))
+            self._ready.notify()
+        try:
+            return reply.result(timeout_s)
+        except TimeoutError:
+            raise Unavailable(f"the scheduler did not get to the request within {timeout_s:g} s") from None
+
+    def _run(self) -> None:
+        while True:
+            with self._ready:
+                busy = self._ready.wait_for(lambda: self._has_changes() or self._reads or self._stopping, FOLLOW_S)
+                if self._stopping and not self._has_changes() and not self._reads:
+                    return
+            if self._has_changes():
+                self._write_batch()
+            if self._reads or not busy:
+                self._read_batch()
+
+    def _has_changes(self) -> bool:
+        return bool(self._writes or self._usages or self._snapshots)
+
+    def _write_batch(self) -> None:
+        done: list[_Job] = []
+        usages = [self._usages.popleft() for _ in range(min(len(self._usages), USAGES_PER_BATCH))]
+        snapshots: list[tuple[Report, Snapshot]] = []
+
+        def work(cache: Cache) -> None:
+            for usage in usages:
+                done.append(_execute(cache, _Job(partial(reporting.apply_usage, usage=usage), usage.request_id)))
+            callers = bool(self._writes)
+            _execute_for(JOBS_S, cache, self._writes, done)
+            end = time.monotonic() + (SNAPSHOTS_BESIDE_JOBS_S if callers else SNAPSHOTS_S)
+            while self._snapshots and time.monotonic() < end and (callers or not self._writes):
+                with self._ready:
+                    report, snapshot = self._snapshots.pop(next(iter(self._snapshots)))
+                snapshots.append((report, snapshot))
+                apply = partial(reporting.apply_snapshot, report=report, snapshot=snapshot, now=time.time())
+                done.append(_execute(cache, _Job(apply, "")))
+
+        try:
+            self._store.transact(work)
+        except Exception as error:
+            self._fail(error, done, self._writes)
+            self._put_back(usages, snapshots, isinstance(error, Unavailable))
+        else:
+            for job in done:
+                _answer(job)
+            for job in done:
+                _log_claims(self._store.cache, job)
+
+    def _read_batch(self) -> None:
+        waiting = deque(self._reads.popleft() for _ in range(len(self._reads)))
+        try:
+            self._store.refresh()
+        except Exception as error:
+            self._fail(error, [], waiting)
+            return
+        cache, end = self._store.cache, time.monotonic() + JOBS_S
+        while waiting and time.monotonic() < end:
+            with cache.trial():
+                job = _execute(cache, waiting.popleft())
+            _answer(job)
+        self._reads.extendleft(reversed(waiting))
+
+    def _fail(self, error: Exception, taken: list[_Job], queue: deque[_Job]) -> None:
+        if not isinstance(error, Unavailable):
+            LOG.error("the ledger failed", exc_info=error)
+        message = error.message if isinstance(error, Unavailable) else "the ledger failed; see the scheduler's log"
+        for job in [*taken, *(queue.popleft() for _ in range(len(queue)))]:
+            if job.reply:
+                job.reply.set_exception(Unavailable(message))
+
+    def _put_back(self, usages: list[Usage], snapshots: list[tuple[Report, Snapshot]], passing: bool) -> None:
+        """Keep reports through an outage. Those behind any other failure would only cause it again."""
+        with self._ready:
+            if self._stopping:
+                self._usages.clear()
+                self._snapshots.clear()
+            elif passing:
+                self._usages.extendleft(reversed(usages))
+                for report, snapshot in snapshots:
+                    self._snapshots.setdefault(snapshot.spec.id, (report, snapshot))
+            self._ready.wait_for(lambda: self.depth or self._stopping, 0.5)
+
+
+def _execute_for(seconds: float, cache: Cache, queue: deque[_Job], done: list[_Job]) -> None:
+    end = time.monotonic() + seconds
+    while queue and time.monotonic() < end:
+        done.append(_execute(cache, queue.popleft()))
+
+
+def _execute(cache: Cache, job: _Job) -> _Job:
+    """A job that fails, fails alone."""
+    mark = len(cache.changes)
+    try:
+        if time.monotonic() > job.expires:
+            raise Busy("the caller had stopped waiting")
+        job.result = job.work(cache)
+    except RoostError as error:
+        job.error = error
+    except Exception:
+        LOG.exception("a request failed request=%s", job.request_id)
+        job.error = RoostError(f"the scheduler failed unexpectedly; its log has more under {job.request_id}")
+    if job.error:
+        cache.roll_back(mark)
+    job.changes = cache.changes[mark:]
+    return job
+
+
+def _answer(job: _Job) -> None:
+    if job.reply and job.error:
+        job.reply.set_exception(job.error)
+    elif job.reply:
+        job.reply.set_result(job.result)
+    elif job.error:
+        event(LOG, "ignored a report", logging.WARNING, request=job.request_id, cause=job.error.message)
+
+
+def _log_claims(cache: Cache, job: _Job) -> None:
+    for _, _, old, new in job.changes:
+        holding = new or old
+        if not isinstance(holding, Holding) or (isinstance(old, Holding) and new and old.state is holding.state):
+            continue
+        if new:
+            what = str(holding.state)
+        else:
+            what = "lapsed" if holding.state is ClaimState.RESERVED and not job.request_id else "released"
+        claim = holding.claim
+        node = cache.providers.get(claim.node)
+        request = job.request_id or claim.request_id
+        event(
+            LOG,
+            what,
+            request=request,
+            instance=claim.instance,
+            claim=claim.id,
+            node=node.name if node else "",
+        )

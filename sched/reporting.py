@@ -1,0 +1,104 @@
+"""Applies what agents report to the ledger, in whatever order it arrives.
+
+Everything that an agent says of a node is ordered by (epoch, sequence number). A cast counts if it is later
+than the node's last snapshot, and later than all that is known of its own claim. A snapshot replaces all
+that is earlier. A reservation is not the agent's word, so a snapshot frees it only on evidence: it is from an
+epoch that the agent no longer honours, or the snapshot is stamped past its deadline.
+"""
+
+from msgspec.structs import replace
+
+from roost.common.claims import ClaimState
+from roost.common.errors import InvalidInput
+from roost.common.names import derive_id
+from roost.common.reports import Applicant, Held, Report, Snapshot, Usage
+from roost.common.resources import Writer
+from roost.sched import registry
+from roost.sched.cache import Cache
+from roost.sched.ledger.records import Holding, Pulse, Tombstone
+
+
+def apply_usage(cache: Cache, usage: Usage) -> None:
+    """`usage_claim`, `usage_update` and `usage_drop` alike, since each carries the whole state."""
+    if usage.held:
+        _check(usage.held, usage.node, usage.claim)
+    node, pulse = cache.nodes.get(usage.node), cache.pulses.get(usage.node)
+    if node is None or usage.epoch != node.epoch or (pulse and usage.seq <= pulse.seq):
+        return
+    key = _ledger_id(cache, usage.node, usage.claim)
+    holding, tombstone = cache.holdings.get(key), cache.tombstones.get(usage.node, {}).get(usage.claim)
+    if _is_later(holding, usage.epoch, usage.seq - 1) or _is_later(tombstone, usage.epoch, usage.seq - 1):
+        return
+    if usage.held:
+        cache.put(_holding(key, usage.held, usage.epoch, usage.seq, holding))
+        return
+    if holding:
+        cache.remove(holding)
+    cache.put(Tombstone(usage.node, usage.claim, usage.epoch, usage.seq))
+
+
+def apply_snapshot(cache: Cache, report: Report, snapshot: Snapshot, now: float) -> None:
+    spec = snapshot.spec
+    for held in snapshot.held:
+        _check(held, spec.id, held.claim.id)
+    if snapshot.epoch > registry.last_epoch(cache, spec.id):
+        # The ledger granted this epoch and has forgotten it, so it was restored from a backup.
+        applicant = Applicant(spec.id, spec.name, aggregates=spec.aggregates)
+        registry.open_epoch(cache, applicant, report.agent, snapshot.epoch, report.interval_s, now)
+    node, pulse = cache.nodes.get(spec.id), cache.pulses.get(spec.id)
+    if node is None or snapshot.epoch != node.epoch or (pulse and snapshot.seq <= pulse.seq):
+        return
+    _settle_claims(cache, snapshot, report.stamp)
+    digest = registry.digest_of(spec)
+    if digest != node.digest:
+        node = replace(node, facts=spec.facts, digest=digest if registry.describe_node(cache, spec, now) else "")
+    cache.put(replace(node, journal=report.journal, interval_s=report.interval_s, returning=False))
+    cache.put(Pulse(spec.id, snapshot.seq, report.stamp, now, snapshot.metrics))
+
+
+def _settle_claims(cache: Cache, snapshot: Snapshot, stamp: float) -> None:
+    node, epoch, seq = snapshot.spec.id, snapshot.epoch, snapshot.seq
+    tombstones = cache.tombstones.get(node, {})
+    reported = set()
+    for held in snapshot.held:
+        key = _ledger_id(cache, node, held.claim.id)
+        reported.add(key)
+        old = cache.holdings.get(key)
+        if old and (old.state, old.power, old.epoch) == (held.state, held.power, epoch):
+            continue
+        if not _is_later(old, epoch, seq) and not _is_later(tombstones.get(held.claim.id), epoch, seq):
+            cache.put(_holding(key, held, epoch, seq, old))
+    for holding in list(cache.on_node.members(node)):
+        if holding.id in reported or holding.writer is Writer.API or _is_later(holding, epoch, seq):
+            continue
+        if holding.state is not ClaimState.RESERVED or holding.epoch < epoch or stamp > holding.deadline:
+            cache.remove(holding)
+    for tombstone in list(tombstones.values()):
+        if not _is_later(tombstone, epoch, seq):
+            cache.remove(tombstone)
+
+
+def _is_later(known: Holding | Tombstone | None, epoch: int, seq: int) -> bool:
+    return known is not None and (known.epoch, known.seq) > (epoch, seq)
+
+
+def _ledger_id(cache: Cache, node: str, claim: str) -> str:
+    """The claim's own id, unless a restored ledger has given that out again elsewhere. Then both count."""
+    other = cache.holdings.get(claim)
+    if other is None or (other.claim.node == node and other.writer is Writer.AGENT):
+        return claim
+    return derive_id("displaced", node, claim)
+
+
+def _holding(key: str, held: Held, epoch: int, seq: int, old: Holding | None) -> Holding:
+    claim = held.claim if key == held.claim.id else replace(held.claim, id=key)
+    if old and old.claim == claim:
+        claim = old.claim  # it shares its strings and amounts with other claims
+    return Holding(claim, held.state, epoch, seq, old.deadline if old else 0, held.power)
+
+
+def _check(held: Held, node: str, claim: str) -> None:
+    if (held.claim.node, held.claim.id) != (node, claim):
+        raise InvalidInput(f"the report of claim {claim} on node {node} carries another claim")
+    if held.state not in (ClaimState.CLAIMED, ClaimState.DROPPING):
+        raise InvalidInput(f"claim {claim} is reported as {held.state}, which no journal holds")

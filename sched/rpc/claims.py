@@ -1,0 +1,87 @@
+"""Reserving claims, and agents' reports of them."""
+
+import logging
+import time
+
+from roost.common import bus
+from roost.common.context import Context, Role
+from roost.common.errors import NoValidHost
+from roost.common.logs import event
+from roost.common.reports import Grant, Registration, Report, Usage
+from roost.common.requests import Ids, Request, Selection
+from roost.common.resources import Writer
+from roost.common.views import ClaimView
+from roost.sched import nodes as node_views
+from roost.sched import registry, reserving
+from roost.sched.cache import Cache
+from roost.sched.rpc import Methods
+
+LOG = logging.getLogger(__name__)
+
+
+class ClaimMethods(Methods):
+    @bus.method
+    def select_destinations(self, context: Context, request: Request) -> list[list[Selection]]:
+        context.require(Role.MEMBER)
+        core, request_id = self._core, context.request_id or ""
+
+        def select(cache: Cache) -> list[list[Selection]]:
+            return reserving.select_destinations(cache, core.policy, request, request_id, time.time(), core.chance)
+
+        try:
+            return core.loop.write(context, select)
+        except NoValidHost as refusal:
+            count = len(request.instances)
+            event(
+                LOG,
+                "refused",
+                request=request_id,
+                instance=request.instances[0],
+                count=count,
+                why=refusal.message,
+            )
+            raise
+
+    @bus.method
+    def find_selections(self, context: Context, claims: Ids) -> dict[str, Selection]:
+        context.require(Role.ADMIN)
+
+        def find(cache: Cache) -> dict[str, Selection]:
+            held = filter(None, map(cache.holdings.get, claims))
+            return {h.id: reserving.selection_of(cache, h) for h in held if h.writer is Writer.AGENT}
+
+        return self._core.loop.read(context, find)
+
+    @bus.method
+    def get_claims(self, context: Context, nodes: Ids) -> list[ClaimView]:
+        context.require(Role.ADMIN)
+
+        def collect(cache: Cache) -> list[ClaimView]:
+            hosts = filter(None, map(cache.hosts.by_id.get, nodes))
+            return [view for host in hosts for view in node_views.claim_views(host)]
+
+        return self._core.loop.read(context, collect)
+
+    @bus.method
+    def register_nodes(self, context: Context, registration: Registration) -> list[Grant]:
+        context.require(Role.ADMIN)
+        grants = self._core.loop.write(context, lambda cache: registry.register_nodes(cache, registration, time.time()))
+        if granted := sum(grant.granted for grant in grants):
+            event(LOG, "registered", request=context.request_id, agent=registration.agent, nodes=granted)
+        return grants
+
+    @bus.method
+    def update_resource_stats(self, context: Context, report: Report) -> None:
+        self._core.loop.offer_report(report)
+
+    @bus.method
+    def usage_claim(self, context: Context, usages: list[Usage]) -> None:
+        self._core.loop.offer_usages(usages)
+
+    @bus.method
+    def usage_update(self, context: Context, usages: list[Usage]) -> None:
+        self._core.loop.offer_usages(usages)
+
+    @bus.method
+    def usage_drop(self, context: Context, usages: list[Usage]) -> None:
+        self._core.loop.offer_usages(usages)

@@ -1,0 +1,57 @@
+"""Looking at nodes, and taking them in and out of service."""
+
+import logging
+import time
+
+from roost.common import bus
+from roost.common.clients import PAGE, Limit
+from roost.common.context import Context, Role
+from roost.common.logs import event
+from roost.common.requests import Ids
+from roost.common.views import Location, NodeDetail, NodeView
+from roost.common.wire import Name, Text
+from roost.sched import nodes as ledger
+from roost.sched.hosts import HostState
+from roost.sched.rpc import Methods
+
+LOG = logging.getLogger(__name__)
+
+
+class NodeMethods(Methods):
+    @bus.method
+    def get_nodes(self, context: Context, marker: Text = "", limit: Limit = PAGE) -> list[NodeView]:
+        context.require(Role.ADMIN)
+        return self._core.loop.read(
+            context, lambda cache: [self._view(host) for host in ledger.page_of_nodes(cache, marker, limit)]
+        )
+
+    @bus.method
+    def get_node(self, context: Context, node: Name) -> NodeDetail:
+        context.require(Role.ADMIN)
+        in_service = self._core.policy.in_service
+        return self._core.loop.read(
+            context, lambda cache: ledger.node_detail(ledger.find_node(cache, node), in_service, time.time())
+        )
+
+    @bus.method
+    def locate_nodes(self, context: Context, nodes: Ids) -> dict[str, Location]:
+        context.require(Role.ADMIN)
+        return self._core.loop.read(context, lambda cache: ledger.locate(cache, nodes))
+
+    @bus.method
+    def disable_node(self, context: Context, node: Name, reason: Text = "") -> NodeView:
+        return self._set_disabled(context, node, reason)
+
+    @bus.method
+    def enable_node(self, context: Context, node: Name) -> NodeView:
+        return self._set_disabled(context, node, None)
+
+    def _set_disabled(self, context: Context, node: str, reason: str | None) -> NodeView:
+        context.require(Role.ADMIN)
+        view = self._core.loop.write(context, lambda cache: self._view(ledger.set_disabled(cache, node, reason)))
+        what = "enabled" if reason is None else "disabled"
+        event(LOG, what, request=context.request_id, node=view.name, by=context.user_id, reason=reason)
+        return view
+
+    def _view(self, host: HostState) -> NodeView:
+        return ledger.node_view(host, self._core.policy.in_service, time.time())

@@ -1,0 +1,41 @@
+"""roost-scheduler: joins the loop to the database and the bus."""
+
+from oslo_config import cfg
+
+from roost.common import bus, schema
+from roost.common.daemon import when_available
+from roost.common.database import Database
+from roost.common.options import Options
+from roost.common.packages import classes_of
+from roost.sched import policy, rpc
+from roost.sched.core import Core
+from roost.sched.ledger.store import LedgerStore
+from roost.sched.loop import Loop
+
+OPTIONS: list[Options] = [*policy.OPTIONS]
+
+
+class SchedulerService:
+    def __init__(self, conf: cfg.ConfigOpts, via: bus.Bus, database: Database | None = None) -> None:
+        self._bus = via
+        self._host: str = conf.host
+        self._database = database or Database(conf.database.connection)
+        self._store = LedgerStore(self._database)
+        self.core = Core(Loop(self._store), policy.load_policy(conf))
+        self._server: bus.Server | None = None
+
+    def start(self) -> None:
+        when_available(lambda: schema.check(self._database))
+        when_available(self._store.refresh)
+        self.core.loop.start()
+        endpoint = bus.Endpoint(*(methods(self.core) for methods in classes_of(rpc, rpc.Methods)))
+        self._server = self._bus.serve(bus.SCHEDULER, self._host, endpoint)
+
+    def reload(self, conf: cfg.ConfigOpts) -> None:
+        self.core.policy = policy.load_policy(conf)
+
+    def stop(self) -> None:
+        if self._server:
+            self._server.stop()
+        self.core.loop.stop()
+        self._database.close()

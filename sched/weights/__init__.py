@@ -1,0 +1,1 @@
+"""Weighers: which of the nodes that may take a request is best."""
