@@ -1,0 +1,92 @@
+"""What a driver must do.
+
+A guest belongs to one claim, and the driver stores the whole claim on it, so that an agent without a
+journal can rebuild one. Disks belong to the instance, and may pass from one claim's guest to the next.
+Every method may block, may be called from several threads for different claims, and must be safe to call
+again after it succeeded, failed or was cut short. A driver never touches a guest that is not Roost's.
+
+A move is these calls, where `send` is left out if the disks are on a pool or the node stays the same:
+
+    cold:  receive (destination), stop (source), send (source), create with keep_disks (destination)
+    live:  receive (destination), send (source), create with keep_disks and live (destination)
+
+It ends with `destroy` of the old claim, or, to go back, with `destroy` of the new one and `start`.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import ClassVar, NamedTuple
+
+from oslo_config import cfg
+
+from roost.common.claims import Claim
+from roost.common.errors import RoostError
+from roost.common.options import Options
+from roost.common.orders import GuestSpec
+from roost.common.resources import NodeSpec, Seeds
+
+
+class DriverError(RoostError):
+    """The message is shown to the instance's owner."""
+
+
+class Guest(NamedTuple):
+    claim: Claim
+    running: bool
+
+
+class Driver(ABC):
+    """Each node's `facts` declare its kinds and features. Only methods of declared features are called."""
+
+    options: ClassVar[Options] = {}
+
+    def __init__(self, conf: cfg.ConfigOpts) -> None:
+        """Check the options. Leave connecting to the first call, so that an outage does not stop start-up."""
+        self.conf = conf
+
+    def reload(self, conf: cfg.ConfigOpts) -> None:
+        """Take up new options, or raise and keep the old ones."""
+        self.conf = conf
+
+    def close(self) -> None:  # noqa: B027
+        """Let go of connections and files. Guests go on running."""
+
+    @abstractmethod
+    def nodes(self) -> Sequence[NodeSpec]:
+        """The nodes to serve now. If that is not known, raise: never answer with fewer."""
+
+    @abstractmethod
+    def guests(self) -> Sequence[Guest]:
+        """Every guest of Roost's on those nodes. If that is not known, raise."""
+
+    def seeds(self) -> Seeds:
+        return Seeds()
+
+    def metrics(self) -> Mapping[str, Mapping[str, float]]:
+        """Measured values, by node id and then by name."""
+        return {}
+
+    @abstractmethod
+    def create(self, claim: Claim, guest: GuestSpec, *, keep_disks: bool = False, live: bool = False) -> None:
+        """Return once the guest runs. With `live` it must have arrived by `send`: never boot a second copy."""
+
+    @abstractmethod
+    def destroy(self, claim: Claim, *, keep_disks: bool = False) -> None:
+        """Return only when it is certain that the claim has no guest."""
+
+    def start(self, claim: Claim) -> None:
+        raise DriverError("this driver cannot start a stopped guest")
+
+    def stop(self, claim: Claim) -> None:
+        raise DriverError("this driver cannot stop a guest")
+
+    def receive(self, claim: Claim, guest: GuestSpec, *, live: bool = False) -> str:
+        """Get ready for a guest or its disks, and return the address that the source's `send` needs."""
+        return ""
+
+    def send(self, claim: Claim, arriving: Claim, address: str, *, live: bool = False) -> None:
+        """Copy a stopped guest's disks; or with `live`, hand the running guest over to the claim `arriving`.
+
+        If this raises, the guest is still here, as it was.
+        """
+        raise DriverError("this driver cannot move a guest")

@@ -1,0 +1,164 @@
+"""Guests that are only rows in a file. Like real ones, they outlive the agent and its journal."""
+
+import sqlite3
+import threading
+import time
+import uuid
+from collections.abc import Callable, Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import ClassVar
+
+import msgspec
+from oslo_config import cfg
+
+from roost.agent.discovery import this_machine
+from roost.agent.drivers.base import Driver, DriverError, Guest
+from roost.agent.fleet import Fleet, read_fleet
+from roost.agent.state import state_folder
+from roost.common.claims import Claim
+from roost.common.options import Options
+from roost.common.orders import GuestSpec
+from roost.common.resources import Feature, Kind, NodeFacts, NodeSpec, Seeds
+
+FACTS = NodeFacts(driver="simulated", kinds=tuple(Kind), features=tuple(Feature))
+
+_SCHEMA = """
+    PRAGMA journal_mode=WAL;
+    PRAGMA synchronous=OFF;
+    CREATE TABLE IF NOT EXISTS machines (name TEXT PRIMARY KEY, id TEXT NOT NULL, present INTEGER NOT NULL);
+    CREATE TABLE IF NOT EXISTS guests (id TEXT PRIMARY KEY, claim BLOB NOT NULL, running INTEGER NOT NULL);
+"""
+
+
+class SimulatedDriver(Driver):
+    """Tests may set `before`, which is called with each operation's name and claim, to delay or fail it."""
+
+    options: ClassVar[Options] = {
+        "agent": [
+            cfg.StrOpt(
+                "fleet",
+                help="The simulated driver's nodes, as a YAML file; a relative path starts from the "
+                "configuration file's folder. Without one, its node is this machine.",
+            )
+        ],
+        "simulated": [
+            cfg.FloatOpt("delay", default=0.0, min=0, help="Seconds that each operation on a guest takes."),
+            cfg.ListOpt("failing_nodes", default=[], help="Patterns of node names on which no guest starts."),
+        ],
+    }
+
+    def __init__(self, conf: cfg.ConfigOpts) -> None:
+        super().__init__(conf)
+        self.before: Callable[[str, Claim], None] = lambda operation, claim: None
+        self._fleet = _fleet_of(conf)
+        self._lock = threading.Lock()
+        self._file: sqlite3.Connection | None = None
+        self._guests: dict[str, Guest] = {}
+        self._nodes: dict[str, NodeSpec] = {}
+
+    def reload(self, conf: cfg.ConfigOpts) -> None:
+        fleet = _fleet_of(conf)
+        with self._lock:
+            self.conf, self._fleet, self._nodes = conf, fleet, {}
+
+    def close(self) -> None:
+        with self._lock:
+            if self._file:
+                self._file.close()
+                self._file = None
+
+    def nodes(self) -> Sequence[NodeSpec]:
+        with self._lock:
+            if self._fleet is None:
+                specs = [this_machine(self.conf, FACTS)]
+            elif not self._nodes:
+                specs = self._fleet.nodes(self._identify(self._fleet.names), FACTS, self.conf)
+            else:
+                return list(self._nodes.values())
+            self._nodes = {spec.id: spec for spec in specs}
+            return specs
+
+    def guests(self) -> Sequence[Guest]:
+        with self._lock:
+            self._open()
+            return list(self._guests.values())
+
+    def seeds(self) -> Seeds:
+        return self._fleet.seeds if self._fleet else Seeds()
+
+    def create(self, claim: Claim, guest: GuestSpec, *, keep_disks: bool = False, live: bool = False) -> None:
+        self._begin("create", claim)
+        node = self._nodes.get(claim.node)
+        if node and any(fnmatchcase(node.name, pattern) for pattern in self.conf.simulated.failing_nodes):
+            raise DriverError("[simulated] failing_nodes has this node")
+        self._keep(claim, running=True)
+
+    def destroy(self, claim: Claim, *, keep_disks: bool = False) -> None:
+        self._begin("destroy", claim)
+        self._forget(claim)
+
+    def start(self, claim: Claim) -> None:
+        self._begin("start", claim)
+        self._keep(self._existing(claim), running=True)
+
+    def stop(self, claim: Claim) -> None:
+        self._begin("stop", claim)
+        self._keep(self._existing(claim), running=False)
+
+    def send(self, claim: Claim, arriving: Claim, address: str, *, live: bool = False) -> None:
+        self._begin("send", claim)
+        if live:
+            self._forget(claim)
+
+    def _begin(self, operation: str, claim: Claim) -> None:
+        self.before(operation, claim)
+        if delay := self.conf.simulated.delay:
+            time.sleep(delay)
+
+    def _existing(self, claim: Claim) -> Claim:
+        if claim.id not in self._guests:
+            raise DriverError("the guest does not exist")
+        return claim
+
+    def _keep(self, claim: Claim, *, running: bool) -> None:
+        with self._lock, self._open() as file:
+            file.execute("REPLACE INTO guests VALUES (?, ?, ?)", (claim.id, msgspec.json.encode(claim), running))
+            self._guests[claim.id] = Guest(claim, running)
+
+    def _forget(self, claim: Claim) -> None:
+        with self._lock, self._open() as file:
+            file.execute("DELETE FROM guests WHERE id = ?", (claim.id,))
+            self._guests.pop(claim.id, None)
+
+    def _open(self) -> sqlite3.Connection:
+        if self._file is None:
+            file = sqlite3.connect(state_folder(self.conf) / "simulated.sqlite", check_same_thread=False)
+            file.executescript(_SCHEMA)
+            self._guests = {
+                key: Guest(msgspec.json.decode(claim, type=Claim), bool(running))
+                for key, claim, running in file.execute("SELECT * FROM guests")
+            }
+            self._file = file
+        return self._file
+
+    def _identify(self, names: Sequence[str]) -> dict[str, str]:
+        """Each machine's stored id. If as many names appear as disappear, those machines were renamed."""
+        with self._open() as file:
+            rows = file.execute("SELECT name, id, present FROM machines ORDER BY rowid").fetchall()
+            ids, listed = {name: key for name, key, _ in rows}, set(names)
+            gone = [name for name, _, present in rows if present and name not in listed]
+            new = [name for name in names if name not in ids]
+            renamed = [ids.pop(name) for name in gone] if len(gone) == len(new) else []
+            ids.update(zip(new, renamed or [str(uuid.uuid4()) for _ in new], strict=True))
+            file.execute("DELETE FROM machines")
+            file.executemany("INSERT INTO machines VALUES (?, ?, ?)", [(n, k, n in listed) for n, k in ids.items()])
+        return ids
+
+
+def _fleet_of(conf: cfg.ConfigOpts) -> Fleet | None:
+    if not conf.agent.fleet:
+        return None
+    folders = [Path(file).parent for file in reversed(conf.config_file or ())] + [*map(Path, conf.config_dirs)]
+    places = [folder / conf.agent.fleet for folder in folders]
+    return read_fleet(next((place for place in places if place.exists()), conf.agent.fleet))

@@ -1,0 +1,255 @@
+"""The ResourceTracker: the owner of what is claimed on an agent's nodes.
+
+Orders come in, and either an answer or a task for the driver goes out. It has no threads and no clock of its
+own, and its only I/O is the journal, which has every change before anything else can see it. One thread at
+a time may use it.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from roost.agent import admission
+from roost.agent.drivers.base import Guest
+from roost.agent.journal import Entry, Journal
+from roost.common.claims import Claim, ClaimState, Power
+from roost.common.orders import Ack, Order, Outcome, Verb
+from roost.common.reports import Grant, Held, Snapshot, Usage
+from roost.common.resources import NodeSpec
+
+REMEMBER_S = 600.0
+"""How long past its deadline a refused or dropped id is kept. After that, the deadline alone refuses it."""
+
+
+class Task(NamedTuple):
+    """Work for the driver. Until it is finished, its claim gets no other."""
+
+    order: Order
+    claim: Claim
+
+
+@dataclass(slots=True)
+class ServedNode:
+    spec: NodeSpec
+    epoch: int
+    returning: bool
+    """It takes only drop orders, until those that waited for it have been fetched."""
+    withdrawn: set[tuple[str, str]] = field(default_factory=set)
+
+
+class ResourceTracker:
+    def __init__(self, journal: Journal, clock: Callable[[], float], checks: Sequence[admission.Check] = ()) -> None:
+        """`checks` may object to a claim that the node has room for."""
+        self._checks = checks
+        self._journal = journal
+        self.journal_id, stamp, self.epochs, self._entries = journal.read()
+        self._clock = clock
+        self._offset = stamp - clock()
+        self.nodes: dict[str, ServedNode] = {}
+        self._on_node: dict[str, dict[str, Entry]] = {}
+        for key, entry in self._entries.items():
+            self._on_node.setdefault(entry.held.claim.node, {})[key] = entry
+        self._seq = 0
+        self._busy: set[str] = set()
+        self._disturbed: set[str] = set()
+        """Claims that have changed since the driver was last asked for its guests."""
+        self._before: dict[str, Entry | None] = {}
+        self._refused: dict[str, float] = {}
+        self._news: dict[str, tuple[str, str]] = {}
+        self._outbox: dict[str, Usage] = {}
+
+    @property
+    def stamp(self) -> float:
+        """The agent's running time. It never falls below a stamp that a snapshot has carried."""
+        return self._clock() + self._offset
+
+    def held_on(self, node: str) -> tuple[Held, ...]:
+        return tuple(entry.held for entry in self._on_node.get(node, {}).values())
+
+    def adopt(self, granted: Sequence[tuple[NodeSpec, Grant]], guests: Mapping[str, Sequence[Guest]]) -> list[Task]:
+        """Begin to serve nodes, given their guests by node. Returns the drops that were left unfinished."""
+        with self._writing(epochs={grant.node: grant.epoch for _, grant in granted}):
+            for spec, grant in granted:
+                self._reconcile(spec.id, guests.get(spec.id, ()), stale=grant.journal not in ("", self.journal_id))
+            self._news.clear()  # the first snapshot says it all
+        tasks = []
+        for spec, grant in granted:
+            self.epochs[spec.id] = grant.epoch
+            self.nodes[spec.id] = ServedNode(spec, grant.epoch, grant.returning)
+            for key, entry in self._on_node.get(spec.id, {}).items():
+                if entry.held.state is ClaimState.DROPPING and key not in self._busy:
+                    self._busy.add(key)
+                    tasks.append(Task(Order(Verb.DROP, key, spec.id, keep_disks=entry.keep_disks), entry.held.claim))
+        return tasks
+
+    def describe(self, spec: NodeSpec) -> bool:
+        """Take a served node's new description. True if it differs."""
+        node = self.nodes[spec.id]
+        if node.spec is spec or node.spec == spec:
+            return False
+        node.withdrawn |= admission.capacities(node.spec).keys() - admission.capacities(spec).keys()
+        node.spec = spec
+        return True
+
+    def begin_observing(self) -> None:
+        """Call before asking the driver for its guests, so that a slow answer cannot undo newer facts."""
+        self._disturbed = set(self._busy)
+
+    def observe(self, guests: Mapping[str, Sequence[Guest]]) -> None:
+        with self._writing(durable=False):
+            for node in (self._on_node.keys() | guests.keys()) & self.nodes.keys():
+                self._reconcile(node, guests.get(node, ()), stale=False)
+
+    def accept(self, orders: Sequence[Order]) -> list[Ack | Task]:
+        """One commit serves them all. If it fails, none of them has been accepted."""
+        started: set[str] = set()
+        with self._writing():
+            results = [self._accept(order, started) for order in orders]
+        self._busy |= started
+        return results
+
+    def finish(self, task: Task, ack: Ack) -> Ack:
+        """Record what the driver did. Losing this record is harmless, because the order comes again."""
+        order, key = task.order, task.claim.id
+        self._busy.discard(key)
+        entry = self._entries[key]
+        with self._writing(durable=False):
+            if order.verb is not Verb.DROP:
+                power = _power_after(order, entry.held.power) if ack.outcome is Outcome.DONE else entry.held.power
+                ack = replace(ack, power=power)
+                self._set(key, replace(entry, held=replace(entry.held, power=power), ack=ack))
+                self._news[key] = order.node, order.request_id
+            elif ack.outcome is Outcome.DONE:
+                self._set(key, None)
+                self._refuse(order, entry.deadline)
+        return ack
+
+    def snapshots(self, nodes: Iterable[str]) -> tuple[float, list[Snapshot]]:
+        stamp = self.stamp
+        self._journal.write(stamp=stamp)
+        self._seq += 1
+        served = [node for node in map(self.nodes.get, nodes) if node and not node.returning]
+        return stamp, [Snapshot(node.spec, node.epoch, self._seq, self.held_on(node.spec.id)) for node in served]
+
+    def take_usages(self, limit: int) -> list[Usage]:
+        """The casts that are due; for each claim, only the newest."""
+        return [self._outbox.pop(key) for key in list(islice(self._outbox, limit))]
+
+    def return_usages(self, usages: Iterable[Usage]) -> None:
+        """Keep casts that could not be sent."""
+        for usage in usages:
+            self._outbox.setdefault(usage.claim, usage)
+
+    def _accept(self, order: Order, started: set[str]) -> Ack | Task:
+        key, node = order.claim, self.nodes.get(order.node)
+        if node is None or (node.returning and order.verb is not Verb.DROP):
+            return Ack(Outcome.PENDING, "the agent does not serve this node at present")
+        entry = self._entries.get(key)
+        if entry is None:
+            reason = "" if order.verb is Verb.DROP else self._objection(node, order)
+            if reason is not None or order.decision is None:
+                self._refuse(order, order.deadline)
+                stale = order.epoch != node.epoch or self.stamp > order.deadline
+                return Ack(Outcome.REFUSED, reason, stale=stale) if reason else Ack(Outcome.DONE)
+            entry = Entry(Held(order.decision), order.deadline)
+        if entry.held.claim.node != order.node:
+            return Ack(Outcome.DONE if order.verb is Verb.DROP else Outcome.REFUSED, "the claim is on another node")
+        if order.verb is Verb.DROP:
+            held = replace(entry.held, state=ClaimState.DROPPING)
+            self._set(key, replace(entry, held=held, keep_disks=order.keep_disks))
+            self._news[key] = order.node, order.request_id
+        elif entry.held.state is ClaimState.DROPPING or order.serial < entry.serial:
+            return Ack(Outcome.FAILED, "a later order has overtaken this one", entry.held.power)
+        elif order.serial == entry.serial and entry.ack:
+            return entry.ack
+        if key in self._busy or key in started:
+            return Ack(Outcome.PENDING)
+        if order.verb is not Verb.DROP:
+            self._set(key, replace(entry, serial=order.serial, ack=None))
+        started.add(key)
+        return Task(order, entry.held.claim)
+
+    def _objection(self, node: ServedNode, order: Order) -> str | None:
+        claim = order.decision
+        if order.verb not in (Verb.BUILD, Verb.RECEIVE):
+            return "the agent does not hold the claim"
+        if claim is None or order.guest is None or (claim.id, claim.node) != (order.claim, order.node):
+            return "the order does not carry its own claim and guest"
+        if claim.id in self._refused or self._journal.has_refused(claim.id):
+            return "the claim was refused or dropped before"
+        if order.epoch != node.epoch:
+            return f"the reservation is of epoch {order.epoch}, and the node is in epoch {node.epoch}"
+        if self.stamp > order.deadline:
+            return "the reservation is past its deadline"
+        held = [entry.held.claim for entry in self._on_node.get(order.node, {}).values()]
+        reasons = (check(node.spec, held, claim) for check in self._checks)
+        return admission.objection(node.spec, node.withdrawn, held, claim) or next(filter(None, reasons), None)
+
+    def _refuse(self, order: Order, deadline: float) -> None:
+        self._refused[order.claim] = max(deadline, order.deadline, self.stamp) + REMEMBER_S
+        self._news[order.claim] = order.node, order.request_id
+
+    def _reconcile(self, node: str, guests: Sequence[Guest], *, stale: bool) -> None:
+        """Guests add to the journal. A missing guest frees nothing, unless another journal has served the node."""
+        found = {guest.claim.id: guest for guest in guests}
+        entries = self._on_node.get(node, {})
+        for key in [*entries, *(key for key in found if key not in self._entries)]:
+            if key in self._disturbed or key in self._busy:
+                continue
+            entry, guest = entries.get(key), found.get(key)
+            if guest:
+                power = Power.RUNNING if guest.running else Power.STOPPED
+                entry = entry or Entry(Held(guest.claim))
+            elif entry is None or stale:
+                self._set(key, None)
+                continue
+            else:
+                power = Power.NONE if entry.held.power is Power.NONE else Power.MISSING
+            if power is not entry.held.power:
+                self._set(key, replace(entry, held=replace(entry.held, power=power)))
+                self._news[key] = node, ""
+
+    def _set(self, key: str, entry: Entry | None) -> None:
+        old = self._entries.pop(key, None)
+        self._before.setdefault(key, old)
+        self._disturbed.add(key)
+        if old:
+            del self._on_node[old.held.claim.node][key]
+        if entry:
+            self._entries[key] = self._on_node.setdefault(entry.held.claim.node, {})[key] = entry
+
+    @contextmanager
+    def _writing(self, *, durable: bool = True, epochs: Mapping[str, int] = {}) -> Iterator[None]:
+        """Changes made within are journalled and then announced, or else taken back."""
+        try:
+            yield
+            if self._before or self._refused or epochs:
+                entries = {key: self._entries.get(key) for key in self._before}
+                self._journal.write(entries=entries, refused=self._refused, epochs=epochs, durable=durable)
+        except Exception:
+            for key, old in list(self._before.items()):
+                self._set(key, old)
+            raise
+        else:
+            self._announce()
+        finally:
+            self._before, self._refused, self._news = {}, {}, {}
+
+    def _announce(self) -> None:
+        for key, (node, request_id) in self._news.items():
+            if served := self.nodes.get(node):
+                self._seq += 1
+                entry = self._entries.get(key)
+                self._outbox[key] = Usage(node, served.epoch, self._seq, key, entry.held if entry else None, request_id)
+
+
+def _power_after(order: Order, before: Power) -> Power:
+    if order.verb in (Verb.BUILD, Verb.START):
+        return Power.RUNNING
+    if order.verb is Verb.STOP:
+        return Power.STOPPED
+    return Power.NONE if order.verb is Verb.SEND and order.live else before
