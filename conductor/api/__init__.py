@@ -1,0 +1,1 @@
+"""The conductor's HTTP API, one module of routes for each noun."""

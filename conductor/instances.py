@@ -1,0 +1,148 @@
+"""What users can do with instances, by RPC and by HTTP alike. A request is stored before it is acknowledged."""
+
+import uuid
+from collections.abc import Callable, Sequence
+from typing import Annotated
+
+from msgspec import Meta
+from msgspec.structs import asdict, replace
+
+from roost.common import bus
+from roost.common.clients import PAGE, Limit, SchedulerClient
+from roost.common.context import Context, Role
+from roost.common.errors import Busy, Conflict, InvalidInput, NotFound, quoted
+from roost.common.instances import Build, InstanceState, InstanceView, Placing
+from roost.common.names import derive_id
+from roost.common.orders import Order
+from roost.common.requests import Group, Ids
+from roost.common.shape import parse_shape
+from roost.common.wire import Name, Text
+from roost.conductor.flavors import Flavors
+from roost.conductor.model import Instance, view_of
+from roost.conductor.runner import log_change
+from roost.conductor.store import InstanceStore
+from roost.conductor.workflows import build, delete
+from roost.conductor.workflows.dropping import drop_order
+
+SWAP_ATTEMPTS = 20
+
+Names = Annotated[list[Name], Meta(max_length=PAGE)]
+
+
+class Instances:
+    """`push` is told of each instance that has new work."""
+
+    def __init__(
+        self,
+        store: InstanceStore,
+        flavors: Flavors,
+        scheduler: SchedulerClient,
+        push: Callable[[Sequence[Instance]], None],
+        new_seed: Callable[[], str] = lambda: str(uuid.uuid4()),
+    ) -> None:
+        self._store = store
+        self._flavors = flavors
+        self._scheduler = scheduler
+        self._push = push
+        self._new_seed = new_seed
+
+    @bus.method
+    def build_instances(self, context: Context, request: Build) -> list[InstanceView]:
+        context.require(Role.MEMBER)
+        placing, group = self.resolve(context, request)
+        names = [f"{request.name}-{n}" for n in range(1, request.count + 1)] if request.count > 1 else [request.name]
+        if len(names[-1]) > 255:
+            raise InvalidInput("with its number, the name is over 255 characters")
+        request_id, seed = context.request_id or "", self._new_seed()
+        first = Instance(
+            "",
+            "",
+            context.project,
+            context.user_id or "",
+            request_id,
+            placing,
+            InstanceState.SCHEDULING,
+            group,
+            seed=seed,
+            batch=seed if request.count > 1 else None,
+        )
+        instances = [
+            build.with_attempt(replace(first, id=derive_id("instance", context.project, request_id, name), name=name))
+            for name in names
+        ]
+        stored = self._store.add(instances)
+        for instance in stored:
+            if instance.seed == seed:
+                log_change(None, instance)
+        self._push(stored)
+        order = {name: index for index, name in enumerate(names)}
+        return [view_of(instance) for instance in sorted(stored, key=lambda each: order[each.name])]
+
+    @bus.method
+    def get_instances(
+        self, context: Context, instances: Names | None = None, marker: Text = "", limit: Limit = PAGE
+    ) -> list[InstanceView]:
+        if instances is None:
+            return [view_of(instance) for instance in self._store.page(context.scope, marker, limit)]
+        return [view_of(instance) for instance in self._matching(context, instances)]
+
+    @bus.method
+    def delete_instance(self, context: Context, instance: Name) -> InstanceView:
+        return self.change(context, instance, lambda found: delete.begin(found, context.request_id or ""))
+
+    @bus.method
+    def get_drop_orders(self, context: Context, nodes: Ids) -> list[Order]:
+        context.require(Role.ADMIN)
+        claims = self._scheduler.get_claims(context, nodes)
+        owners = self._store.get(sorted({view.claim.instance for view in claims}))
+        return [drop_order(each, drop) for each in owners for drop in each.drops if drop.selection.node in nodes]
+
+    def resolve(self, context: Context, asked: Placing) -> tuple[Placing, Group | None]:
+        """Check a request, fill in its flavor, and look up its group."""
+        if asked.avoid or asked.force:
+            context.require(Role.ADMIN)
+        placing = Placing(**{key: value for key, value in asdict(asked).items() if key in Placing.__struct_fields__})
+        try:
+            if placing.flavor:
+                flavor = self._flavors.get(placing.flavor)
+                resources, extra_specs = (
+                    flavor.resources | placing.resources,
+                    flavor.extra_specs | placing.extra_specs,
+                )
+                placing = replace(placing, resources=resources, extra_specs=extra_specs)
+            parse_shape(placing.resources, placing.extra_specs)
+            return placing, self._scheduler.get_group(context, placing.group) if placing.group else None
+        except NotFound as error:
+            raise InvalidInput(error.message) from None
+
+    def find(self, context: Context, name_or_id: str) -> Instance:
+        """An admin sees all projects, and its own first."""
+        found = self._matching(context, [name_or_id])
+        found = [each for each in found if each.id == name_or_id or each.project == context.project] or found
+        if not found:
+            raise NotFound(f"there is no instance {quoted(name_or_id)}")
+        if len(found) > 1:
+            raise Conflict(f"{len(found)} instances are named {quoted(name_or_id)}: give an id")
+        return found[0]
+
+    def change(self, context: Context, name_or_id: str, begin: Callable[[Instance], Instance]) -> InstanceView:
+        """Begin an operation. If the instance changes meanwhile, `begin` judges it again."""
+        context.require(Role.MEMBER)
+        for _ in range(SWAP_ATTEMPTS):
+            old = self.find(context, name_or_id)
+            if (new := begin(old)) == old:
+                return view_of(old)
+            for _, stored in self._store.swap([(old, new)]):
+                assert stored
+                log_change(old, stored)
+                self._push([stored])
+                return view_of(stored)
+        raise Busy(f"{quoted(name_or_id)} keeps changing; try again")
+
+    def _matching(self, context: Context, names_or_ids: Sequence[str]) -> list[Instance]:
+        found = {each.id: each for each in self._store.get(names_or_ids) if context.scope in (None, each.project)}
+        names = [name for name in names_or_ids if name not in found]
+        return [
+            *found.values(),
+            *(each for each in self._store.named(names, context.scope) if each.id not in found),
+        ]
