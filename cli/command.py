@@ -1,0 +1,42 @@
+"""How a command is declared: its words, its arguments, and a function whose docstring is its help."""
+
+from argparse import Namespace
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+Handler = Callable[[Namespace], int | None]
+"""Returns the exit status; None is 0."""
+
+
+class Argument(NamedTuple):
+    flags: tuple[str, ...]
+    settings: dict[str, Any]
+
+
+class Command(NamedTuple):
+    words: tuple[str, ...]
+    arguments: tuple[Argument, ...]
+    handler: Handler
+
+
+class Commands(list[Command]):
+    def add(self, words: str, *arguments: Argument) -> Callable[[Handler], Handler]:
+        def register(handler: Handler) -> Handler:
+            self.append(Command(tuple(words.split()), arguments, handler))
+            return handler
+
+        return register
+
+
+def arg(*flags: str, **settings: Any) -> Argument:
+    """As for argparse's `add_argument`."""
+    return Argument(flags, settings)
+
+
+FORMAT = arg("-f", "--format", choices=["table", "json"], default="table", help="how to print (default: table)")
+WAIT = arg("--wait", action="store_true", help="wait for the outcome")
+CONFIG_FILE = arg("--config-file", action="append", default=[], metavar="FILE", help="may be given more than once")
+
+
+def config_arguments(args: Namespace) -> list[str]:
+    return [word for path in args.config_file for word in ("--config-file", path)]

@@ -1,0 +1,1 @@
+"""The commands, one module for each noun. A command imports what is heavy only when it runs."""

@@ -1,0 +1,17 @@
+"""Look after the database."""
+
+from argparse import Namespace
+
+from roost.cli.command import CONFIG_FILE, Commands
+
+COMMANDS = Commands()
+
+
+@COMMANDS.add("db sync", CONFIG_FILE)
+def sync(args: Namespace) -> None:
+    """Create the schema, or upgrade it."""
+    from roost.cli.local import open_database
+    from roost.common import schema
+
+    with open_database(args) as database:
+        print(f"the database has schema {schema.sync(database)}")

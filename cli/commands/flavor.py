@@ -1,0 +1,36 @@
+"""Keep shapes under a name."""
+
+from argparse import Namespace
+
+from roost.cli.api import Api
+from roost.cli.command import FORMAT, Commands, arg
+from roost.cli.output import print_list, print_one
+from roost.cli.shape import AMOUNTS, amounts_of
+
+COMMANDS = Commands()
+
+NAME = arg("name", metavar="NAME")
+
+
+@COMMANDS.add("flavor create", NAME, *AMOUNTS, FORMAT)
+def create(args: Namespace) -> None:
+    """Create a flavor."""
+    print_one(args, Api().post("flavors", body={"name": args.name, **amounts_of(args)}))
+
+
+@COMMANDS.add("flavor list", FORMAT)
+def list_(args: Namespace) -> None:
+    """List flavors."""
+    print_list(args, Api().get("flavors"), {"NAME": "name", "RESOURCES": "resources", "PROPERTIES": "extra_specs"})
+
+
+@COMMANDS.add("flavor show", NAME, FORMAT)
+def show(args: Namespace) -> None:
+    """Show one flavor."""
+    print_one(args, Api().get("flavors", args.name))
+
+
+@COMMANDS.add("flavor delete", NAME)
+def delete(args: Namespace) -> None:
+    """Delete a flavor. Instances keep their own copy."""
+    Api().delete("flavors", args.name)

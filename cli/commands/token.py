@@ -1,0 +1,69 @@
+"""Create, list and revoke tokens for the HTTP APIs."""
+
+import contextlib
+import json
+import time
+from argparse import Namespace
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from roost.cli.command import CONFIG_FILE, FORMAT, Commands, arg
+from roost.cli.output import Columns, print_list
+
+if TYPE_CHECKING:
+    from roost.common.tokens import Tokens
+
+COMMANDS = Commands()
+
+NAME = arg("name", metavar="NAME", help="who holds it")
+COLUMNS: Columns = {
+    "NAME": "name",
+    "ROLE": "role",
+    "PROJECT": "project",
+    "CREATED": lambda row: time.strftime("%Y-%m-%d %H:%M", time.localtime(row["created_at"])),
+}
+
+
+@COMMANDS.add(
+    "token create",
+    NAME,
+    arg("--role", choices=["admin", "member", "reader"], default="member", help="default: member"),
+    arg("--project", default="default"),
+    CONFIG_FILE,
+    FORMAT,
+)
+def create(args: Namespace) -> None:
+    """Print a new token. It cannot be shown again."""
+    from roost.common.context import Role
+
+    with _tokens(args) as tokens:
+        token = tokens.create(args.name, Role(args.role), args.project)
+    about = {"name": args.name, "role": args.role, "project": args.project, "token": token}
+    print(json.dumps(about, indent=2) if args.format == "json" else token)
+
+
+@COMMANDS.add("token list", CONFIG_FILE, FORMAT)
+def list_(args: Namespace) -> None:
+    """List who holds a token."""
+    from roost.common.wire import plain
+
+    with _tokens(args) as tokens:
+        print_list(args, plain(tokens.all()), COLUMNS)
+
+
+@COMMANDS.add("token revoke", NAME, CONFIG_FILE)
+def revoke(args: Namespace) -> None:
+    """Make a token useless from now on."""
+    with _tokens(args) as tokens:
+        tokens.revoke(args.name)
+
+
+@contextlib.contextmanager
+def _tokens(args: Namespace) -> Iterator["Tokens"]:
+    from roost.cli.local import open_database
+    from roost.common import schema
+    from roost.common.tokens import Tokens
+
+    with open_database(args) as database:
+        schema.check(database)
+        yield Tokens(database)

@@ -1,0 +1,39 @@
+"""Run a whole cloud in one process."""
+
+from argparse import Namespace
+
+from roost.cli.command import CONFIG_FILE, Commands, arg, config_arguments
+
+COMMANDS = Commands()
+
+
+@COMMANDS.add(
+    "up",
+    arg("--state-dir", required=True, metavar="DIR", help="holds the database, the journal, and the file env"),
+    arg("--fleet", metavar="FILE", help="simulated nodes; without it, the node is this machine"),
+    CONFIG_FILE,
+)
+def up(args: Namespace) -> None:
+    """Run scheduler, conductor and agent in the foreground, with no broker or database server."""
+    from roost.common import concurrency
+
+    concurrency.choose("threading")
+
+    from functools import partial
+
+    from roost.cli.embedded import Embedded, configure
+    from roost.common import daemon
+
+    load = partial(configure, args.state_dir, args.fleet, config_arguments(args))
+    conf = load()
+    daemon.set_up_logging(conf, "roost")
+    cloud = Embedded(conf)
+    daemon.leave(daemon.supervise("roost", cloud, load, cloud.write_env))
+
+
+@COMMANDS.add("demo")
+def demo(args: Namespace) -> int:
+    """Place a mixed workload on a sample fleet and this machine, and explain a refusal."""
+    from roost.cli.demo import run_demo
+
+    return run_demo()

@@ -1,0 +1,68 @@
+"""`roost demo`: a cloud that lives for a few seconds, driven by the commands that a user would type."""
+
+import contextlib
+import io
+import os
+import shlex
+import sys
+import tempfile
+from importlib.resources import files
+from pathlib import Path
+
+from roost.agent.service import AgentService
+from roost.cli.embedded import Embedded, configure
+from roost.cli.main import main
+from roost.common.errors import Unavailable
+
+_WORKLOAD = (
+    "instance create web --kind vm --vcpus 4 --ram 8G --disk 40 --count 4",
+    "instance create cache --kind container --vcpus 2 --ram 2G --count 3",
+    "instance create train --kind vm --vcpus 8 --ram 32G --resource PGPU=1 --property trait:CUSTOM_A100=required",
+    "instance create db --kind baremetal --resource CUSTOM_BAREMETAL_LARGE=1",
+    "instance create here --vcpus 1 --ram 128 --force-node this-machine",
+)
+_TOO_BIG = "instance create huge --kind vm --vcpus 16 --ram 256.5G"
+
+
+def run_demo() -> int:
+    with tempfile.TemporaryDirectory(prefix="roost-demo-") as folder:
+        cloud = Embedded(configure(folder, str(files("roost.etc") / "fleet.yaml")))
+        here = configure(Path(folder, "this-machine"), None)
+        here.set_override("host", "this-machine")
+        machine = AgentService(here, cloud.bus)
+        cloud.start()
+        machine.start()
+        try:
+            if not machine.reported.wait(10):
+                raise Unavailable("this machine's agent did not report")
+            cloud.scheduler.core.loop.wait_for_reports()
+            os.environ.update(ROOST_URL=cloud.conductor.http.url, ROOST_TOKEN=cloud.token)
+            return _tour()
+        finally:
+            machine.stop()
+            cloud.stop()
+
+
+def _tour() -> int:
+    print("Scheduler, conductor and agents are up, on a sample fleet and this machine. Guests are simulated.")
+    print("\nA mixed workload:\n")
+    statuses = [_run(f"{command} --wait", quiet=True) for command in _WORKLOAD]
+    print("\nWhere it went:\n")
+    statuses.append(_run("instance list"))
+    print()
+    statuses.append(_run("node list"))
+    print("\nA refusal says how many nodes each rule left, and which came nearest:\n")
+    refused = _run(f"{_TOO_BIG} --wait", quiet=True) == 1
+    print()
+    statuses.append(_run("audit"))
+    print("\nFor a cloud that stays: roost up --state-dir DIR --fleet etc/fleet.yaml")
+    return 0 if refused and not any(statuses) else 1
+
+
+def _run(command: str, *, quiet: bool = False) -> int:
+    print(f"$ roost {command}", flush=True)
+    with (
+        contextlib.redirect_stderr(sys.stdout),
+        contextlib.redirect_stdout(io.StringIO() if quiet else sys.stdout),
+    ):
+        return main(shlex.split(command))

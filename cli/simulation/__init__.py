@@ -1,0 +1,1 @@
+"""Replays traces against fleets with the scheduler's own decision code, and no daemon."""
