@@ -1,0 +1,39 @@
+"""The whole flow as separate processes on RabbitMQ, for each database and each kind of concurrency."""
+
+import json
+import shlex
+import signal
+
+import pytest
+
+from tests.rig.deployment import Deployment, roost
+
+FLEET = {"nodes": [{"name": "cn-{n}", "count": 3, "resources": {"VCPU": 4, "MEMORY_MB": 4096}}]}
+
+
+@pytest.mark.parametrize("concurrency", ["eventlet", "threading"])
+def test_build_refuse_restart_delete(rabbitmq, database_url, concurrency, tmp_path):
+    with Deployment(tmp_path, rabbitmq.new_url(), database_url, env={"ROOST_CONCURRENCY": concurrency}) as cloud:
+        cloud.start_all(FLEET, nodes=3)
+        created = roost(*shlex.split("instance create web --vcpus 3 --count 3 --wait -f json"), env=cloud.env)
+        built = json.loads(created.stdout)
+        assert {(each["state"], each["node"]) for each in built} == {("active", f"cn-{n}") for n in (1, 2, 3)}
+
+        cloud.daemons["scheduler"].stop(signal.SIGKILL)
+        cloud.daemons["scheduler"].start().expect()
+        refused = roost(*["instance", "create", "big", "--vcpus", "2", "--wait"], env=cloud.env)
+        assert refused.returncode == 1
+        assert "is short of 1 VCPU" in refused.stderr
+
+        assert roost("instance", "delete", "web-1", "big", "--wait", env=cloud.env).returncode == 0
+        assert sorted(node["used"]["VCPU"] for node in cloud.api.get("nodes")) == [0, 3, 3]
+        assert cloud.api.get("audit")["differences"] == []
+
+        for daemon in cloud.daemons.values():
+            daemon.process.terminate()
+        for daemon in cloud.daemons.values():
+            assert daemon.process.wait(60) == 0
+            story = [line for line in daemon.log.splitlines() if built[1]["id"] in line]
+            assert any(built[1]["request_id"] in line and built[1]["claim"] in line for line in story), daemon.log
+            assert "Traceback" not in daemon.log
+            assert "secret" not in daemon.log
