@@ -77,6 +77,9 @@ class Bus(Protocol):
 
     def cast(self, topic: str, server: str | None, name: str, context: Plain, arguments: Plain) -> None: ...
 
+    def check(self) -> None:
+        """Raise `Unavailable` if messages are known not to get through."""
+
     def close(self) -> None: ...
 
 
@@ -102,6 +105,9 @@ class LocalBus:
 
     def cast(self, topic: str, server: str | None, name: str, context: Plain, arguments: Plain) -> None:
         self.call(topic, server, name, context, arguments, 0)
+
+    def check(self) -> None:
+        """Direct calls always get through."""
 
     def close(self) -> None:
         self._endpoints.clear()

@@ -61,6 +61,8 @@ class Claim(Value, frozen=True):
     user: Text = ""
     request_id: Text = ""
     flavor: Text = ""
+    zone: Text = ""
+    """The zone that was asked for, if one was."""
     group: Uuid | None = None
     pool: Text = ""
     """The name of the pool that holds its disk, if that is not on the node."""

@@ -1,6 +1,7 @@
 """The shell of every daemon: logging, signals, reload, shutdown, and systemd's notify socket."""
 
 import logging
+import math
 import os
 import signal
 import socket
@@ -11,7 +12,7 @@ from collections.abc import Callable, Iterable
 from typing import NoReturn, Protocol, TypeVar
 
 from oslo_config import cfg
-from oslo_log import log
+from oslo_log import formatters, log
 
 from roost.common import config
 from roost.common.bus import Bus
@@ -19,15 +20,18 @@ from roost.common.errors import InvalidInput, RoostError, Unavailable
 from roost.common.logs import event
 from roost.common.messaging import OsloBus
 from roost.common.options import Options
+from roost.common.watchdog import stalled
 
 LOG = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
+VALIDATE = "--validate-config"
 DRAIN_S = 25.0
 """How long work in hand may take after SIGTERM. What is left is durable, and resumes at the next start."""
 
-_QUIET_LIBRARIES = ["alembic=WARN", "eventlet.wsgi=WARN", "oslo_messaging._drivers.amqpdriver=ERROR"]
+_LINE = "%(asctime)s.%(msecs)03d %(levelname)s %(name)s %(message)s"
+_QUIET_LIBRARIES = ["alembic=WARN", "eventlet.wsgi=WARN", "amqp=ERROR", "oslo.messaging._drivers.amqpdriver=ERROR"]
 
 
 class Service(Protocol):
@@ -44,10 +48,16 @@ class Service(Protocol):
 
 
 def run(name: str, options: Iterable[Options], create: Callable[[cfg.ConfigOpts, Bus], Service]) -> NoReturn:
-    """Run a service as this process, configured by its command line."""
+    """Run a service as this process, configured by its command line.
+
+    With `--validate-config` it only checks the configuration.
+    """
+    arguments = [argument for argument in sys.argv[1:] if argument != VALIDATE]
+    if {"-h", "--help"} & set(arguments):
+        print(f"{name} {VALIDATE} checks the configuration and exits.\n")
 
     def load() -> cfg.ConfigOpts:
-        return config.load(sys.argv[1:], options, search=True)
+        return config.load(arguments, options, search=True)
 
     try:
         conf = load()
@@ -56,17 +66,24 @@ def run(name: str, options: Iterable[Options], create: Callable[[cfg.ConfigOpts,
     except RoostError as error:
         print(f"{name}: {error.message}", file=sys.stderr)
         raise SystemExit(exit_status(error)) from None
+    if VALIDATE in sys.argv:
+        print(f"{name}: the configuration is valid")
+        leave(0)
     leave(supervise(name, service, load))
 
 
 def set_up_logging(conf: cfg.ConfigOpts, name: str) -> None:
     conf.set_default("use_stderr", not (conf.log_file or conf.log_dir or conf.use_journal or conf.use_syslog))
     conf.set_default("default_log_levels", [*log.get_default_log_levels(), *_QUIET_LIBRARIES])
-    conf.set_default("logging_default_format_string", "%(asctime)s.%(msecs)03d %(levelname)s %(name)s %(message)s")
+    conf.set_default("logging_default_format_string", _LINE)
     try:
         log.setup(conf, name, fix_eventlet=False)
     except (OSError, ValueError, cfg.Error, log.LogConfigError) as error:
         raise InvalidInput(f"cannot set up logging: {error}") from None
+    # oslo.log's formatter costs more than a decision, and appends any exception in hand, unescaped.
+    for handler in logging.getLogger().handlers:
+        if type(handler.formatter) is formatters.ContextFormatter and conf.logging_default_format_string == _LINE:
+            handler.setFormatter(logging.Formatter(_LINE, conf.log_date_format))
 
 
 def supervise(
@@ -95,11 +112,12 @@ def supervise(
             LOG.info("%s is ready", name)
             notify("READY=1")
 
-    starter = spawn(start)
+    starter, watchdog = spawn(start), _Watchdog()
     while not failures and not {signal.SIGTERM, signal.SIGINT}.intersection(signals):
         if signals and not starter.is_alive():
             signals.remove(signal.SIGHUP)
             _reload(name, service, load)
+        watchdog.tend()
         time.sleep(0.1)
     if failures:
         return failures[0]
@@ -108,6 +126,24 @@ def supervise(
         spawn(service.stop).join(DRAIN_S)
     LOG.info("%s has stopped", name)
     return 0
+
+
+class _Watchdog:
+    """Pings systemd at half the interval that it asks for, unless a vital thread is stuck."""
+
+    def __init__(self) -> None:
+        microseconds = os.environ.get("WATCHDOG_USEC", "")
+        self._every_s = int(microseconds) / 2e6 if microseconds.isdecimal() else math.inf
+        self._last = 0.0
+
+    def tend(self) -> None:
+        if time.monotonic() - self._last < self._every_s:
+            return
+        self._last = time.monotonic()
+        if stuck := stalled():
+            event(LOG, "leaving it to the watchdog", logging.CRITICAL, cause="; ".join(stuck))
+        else:
+            notify("WATCHDOG=1")
 
 
 def leave(status: int) -> NoReturn:

@@ -87,6 +87,10 @@ class Database:
             raise Unavailable("the database has no free connection") from None
         self.outage.ended()
 
+    def check(self) -> None:
+        with self.reading() as connection:
+            connection.execute(sa.select(1))
+
     def close(self) -> None:
         self.engine.dispose()
 

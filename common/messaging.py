@@ -94,6 +94,10 @@ class OsloBus:
         client = self._client.prepare(topic=topic, server=server)
         self._send(lambda: client.cast(dict(context), name, **arguments), describe(topic, server), CAST_TIMEOUT_S)
 
+    def check(self) -> None:
+        if cause := BROKER.outage.cause:
+            raise Unavailable(f"the broker is unavailable: {cause}")
+
     def close(self) -> None:
         self._transport.cleanup()
 

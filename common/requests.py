@@ -130,3 +130,13 @@ class Explanation(View, frozen=True):
             verdict = f"there is room for only {self.placed} of the instances"
         nearest = "".join(f"; nearest: {miss.node_name} {miss.reason}" for miss in self.nearest[:1])
         return f"{verdict} ({self.funnel}){nearest}"
+
+
+class Refusal(View, frozen=True):
+    at: float
+    request_id: str
+    project: str
+    count: int
+    resources: dict[str, int]
+    summary: str
+    explanation: Explanation

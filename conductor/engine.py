@@ -14,6 +14,7 @@ from collections.abc import Iterable, Sequence
 
 from roost.common.daemon import spawn
 from roost.common.errors import Unavailable
+from roost.common.watchdog import Heart
 from roost.conductor.model import Instance
 from roost.conductor.runner import Runner, Work
 from roost.conductor.store import LEASE_S
@@ -41,6 +42,11 @@ class Engine:
         self._running: set[Lane] = set()
         self._paused: dict[str, float] = {}
         self._stopping = False
+        self._heart = Heart("the sweep for unfinished work")
+
+    @property
+    def in_hand(self) -> int:
+        return len(self._in_hand)
 
     def start(self) -> None:
         self._sweeper = spawn(self._sweep)
@@ -52,6 +58,7 @@ class Engine:
             self._changed.notify_all()
             self._changed.wait_for(lambda: not self._running)
         self._sweeper.join()
+        self._heart.rest()
 
     def push(self, instances: Sequence[Instance]) -> None:
         """Take up the work of instances that have been stored. A batch must come whole."""
@@ -103,6 +110,7 @@ class Engine:
         # Work that is leased at start-up is most likely this conductor's own, from before a restart.
         within_s, sweep_at = LEASE_S, 0.0
         while True:
+            self._heart.beat()
             with self._changed:
                 wake_at = min(sweep_at, *self._paused.values()) if self._paused else sweep_at
                 if not self._stopping and wake_at > time.monotonic():

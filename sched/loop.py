@@ -21,10 +21,12 @@ from roost.common.daemon import spawn
 from roost.common.errors import Busy, RoostError, Unavailable
 from roost.common.logs import event
 from roost.common.reports import Report, Snapshot, Usage
+from roost.common.watchdog import Heart
 from roost.sched import reporting
 from roost.sched.cache import Cache, Change
 from roost.sched.ledger.records import Holding
 from roost.sched.ledger.store import LedgerStore
+from roost.sched.meters import Meters
 
 LOG = logging.getLogger(__name__)
 
@@ -57,6 +59,8 @@ class _Job:
 class Loop:
     def __init__(self, store: LedgerStore) -> None:
         self._store = store
+        self.meters = Meters()
+        self._heart = Heart("the ledger loop")
         self._ready = threading.Condition()
         self._writes: deque[_Job] = deque()
         self._reads: deque[_Job] = deque()
@@ -70,6 +74,11 @@ class Loop:
         """How many callers wait."""
         return len(self._writes) + len(self._reads)
 
+    @property
+    def backlog(self) -> int:
+        """How many reports wait."""
+        return len(self._usages) + len(self._snapshots)
+
     def start(self) -> None:
         self._thread = spawn(self._run)
 
@@ -80,6 +89,7 @@ class Loop:
             self._ready.notify()
         if self._thread:
             self._thread.join()
+        self._heart.rest()
 
     def write(self, context: Context, work: Callable[[Cache], T]) -> T:
         """Run `work` under the ledger's lock, and return once its changes are committed."""
@@ -107,7 +117,7 @@ class Loop:
 
     def wait_for_reports(self) -> None:
         """Return once the reports that have been offered are in the ledger."""
-        while self.read(Context(), lambda _: bool(self._snapshots or self._usages)):
+        while self.read(Context(), lambda _: self.backlog):
             time.sleep(0.01)
 
     def _submit(self, queue: deque[_Job], context: Context, work: Callable[[Cache], T]) -> T:
@@ -115,6 +125,7 @@ class Loop:
         reply: Future[T] = Future()
         with self._ready:
             if self._stopping or self.depth >= MAX_JOBS:
+                self.meters.shed.inc()
                 raise Busy("the scheduler is stopping" if self._stopping else "the scheduler is busy; try again")
             queue.append(_Job(work, context.request_id or "", time.monotonic() + timeout_s, reply))
             self._ready.notify()
@@ -125,6 +136,7 @@ class Loop:
 
     def _run(self) -> None:
         while True:
+            self._heart.beat()
             with self._ready:
                 busy = self._ready.wait_for(lambda: self._has_changes() or self._reads or self._stopping, FOLLOW_S)
                 if self._stopping and not self._has_changes() and not self._reads:
@@ -164,7 +176,7 @@ class Loop:
             for job in done:
                 _answer(job)
             for job in done:
-                _log_claims(self._store.cache, job)
+                _log_claims(self._store.cache, job, self.meters)
 
     def _read_batch(self) -> None:
         waiting = deque(self._reads.popleft() for _ in range(len(self._reads)))
@@ -234,7 +246,7 @@ def _answer(job: _Job) -> None:
         event(LOG, "ignored a report", logging.WARNING, request=job.request_id, cause=job.error.message)
 
 
-def _log_claims(cache: Cache, job: _Job) -> None:
+def _log_claims(cache: Cache, job: _Job, meters: Meters) -> None:
     for _, _, old, new in job.changes:
         holding = new or old
         if not isinstance(holding, Holding) or (isinstance(old, Holding) and new and old.state is holding.state):
@@ -243,6 +255,7 @@ def _log_claims(cache: Cache, job: _Job) -> None:
             what = str(holding.state)
         else:
             what = "lapsed" if holding.state is ClaimState.RESERVED and not job.request_id else "released"
+        meters.claims.labels(what).inc()
         claim = holding.claim
         node = cache.providers.get(claim.node)
         request = job.request_id or claim.request_id

@@ -54,6 +54,16 @@ def upgrade() -> None:
         sa.Index("instances_batch", "batch"),
         sa.Index("instances_due_at", "due_at"),
     )
+    _table(
+        "instance_events",
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), primary_key=True),
+        _column("instance", sa.String(36)),
+        _column("project", sa.String(255)),
+        _column("name", sa.String(255)),
+        _column("body", DOCUMENT),
+        sa.Index("instance_events_instance", "instance"),
+        sa.Index("instance_events_name", "name"),
+    )
     _table("flavors", _key("name", sa.String(255)), _column("body", DOCUMENT))
     _table(
         "tokens",
