@@ -1,0 +1,136 @@
+"""Hard server-group policies. They cannot be turned off, and a reservation counts like any other claim.
+
+A policy holds over places. A place is a node or, for a group with a domain, one value of that key of
+aggregate metadata.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+
+import numpy as np
+
+from roost.common.claims import Claim, ClaimState, Power
+from roost.common.requests import Group, GroupPolicy
+from roost.sched.ask import Ask
+from roost.sched.cache import Cache
+from roost.sched.filters.base import Filter, Rule, always
+from roost.sched.filters.capacity import free_with_pools
+from roost.sched.filters.metadata import carriers, carrying, labelled, values_of
+from roost.sched.hosts import Hosts, HostState, Mask, Vector
+
+
+class ServerGroups(Filter):
+    always_at = 50
+
+    def rules(self, hosts: Hosts, ask: Ask, alive: Mask) -> Iterable[Rule]:
+        group = ask.request.group
+        if group is None or group.policy not in (GroupPolicy.AFFINITY, GroupPolicy.ANTI_AFFINITY):
+            return ()
+        rules = []
+        if key := group.domain:
+            rules.append(Rule(f"has a {key}", labelled(hosts, key), lambda host: f"is in no aggregate with a {key}"))
+        rules.extend(
+            _together(hosts, ask, group) if group.policy is GroupPolicy.AFFINITY else _apart(hosts, ask, group)
+        )
+        return rules
+
+
+def other_claims(hosts: Hosts, ask: Ask, group: Group) -> list[Claim]:
+    return [claim for claim in hosts.cache.in_group.members(group.id) if claim.instance != ask.instance]
+
+
+def members_near(hosts: Hosts, group: Group, claims: Collection[Claim]) -> Vector:
+    """For each node, how many instances of these claims are in its place; in its fullest, if it has several."""
+    counts = np.zeros(hosts.size)
+    present = {(claim.instance, claim.node) for claim in claims if claim.node in hosts.by_id}
+    if not group.domain:
+        np.add.at(counts, [hosts.by_id[node].row for _, node in present], 1)
+        return counts
+    places = {node: values_of(hosts.by_id[node], group.domain) for node in {node for _, node in present}}
+    members = {(instance, place) for instance, node in present for place in places[node]}
+    rows_of = carriers(hosts, group.domain)
+    for place, count in Counter(place for _, place in members).items():
+        counts[rows_of[place]] = np.maximum(counts[rows_of[place]], count)
+    return counts
+
+
+def _apart(hosts: Hosts, ask: Ask, group: Group) -> Iterator[Rule]:
+    counts = members_near(hosts, group, other_claims(hosts, ask, group))
+    passes = counts < group.max_server_per_host
+    if own := _own_nodes(ask, group):
+        passes |= hosts.mask_of(own)  # staying adds nothing, even where the group is already past its limit
+
+    def why(host: HostState) -> str:
+        where = f"is in a {group.domain} that " if group.domain else ""
+        return f"{where}already has {counts[host.row]:.0f} of the anti-affinity group {group.name or group.id}"
+
+    yield Rule("anti-affinity", passes, why, always)
+
+
+def _together(hosts: Hosts, ask: Ask, group: Group) -> Iterator[Rule]:
+    claims = [claim for claim in other_claims(hosts, ask, group) if not _evacuated(hosts.cache, claim)]
+    leaving = _leaving(hosts.cache, ask, claims)
+    nodes = {claim.node for claim in claims if leaving.get(claim.instance) is not claim}
+    if not nodes:
+        if not group.domain and (leaving or len(ask.request.instances) > 1):
+            yield _room_for_all(hosts, ask, leaving.values())
+        return
+    if key := group.domain:
+        values = [values_of(hosts.by_id[node], key) if node in hosts.by_id else set() for node in nodes]
+        passes = carrying(hosts, key, set.intersection(*values))
+    else:
+        passes = hosts.mask_of(nodes if len(nodes) == 1 else ())
+    if not (ask.request.move and ask.request.move.companions):
+        passes |= hosts.mask_of(nodes & _own_nodes(ask, group))  # staying beside a member parts nobody
+
+    def why(host: HostState) -> str:
+        names = sorted(hosts.by_id[node].name if node in hosts.by_id else node for node in nodes)
+        where = ", ".join(names[:3]) + (" and others" if len(names) > 3 else "")
+        return f"is apart from the affinity group {group.name or group.id}, which is on {where}"
+
+    yield Rule("affinity", passes, why, always)
+
+
+def _own_nodes(ask: Ask, group: Group) -> set[str]:
+    return {claim.node for claim in ask.held if claim.group == group.id}
+
+
+def _evacuated(cache: Cache, claim: Claim) -> bool:
+    """Whether this is what a member left on a fenced node, now that its guest exists elsewhere."""
+    if not _fenced(cache, claim.node):
+        return False
+    others = (cache.holdings[c.id] for c in cache.of_instance.get(claim.instance, ()) if not _fenced(cache, c.node))
+    return any(other.state is ClaimState.CLAIMED and other.power is not Power.NONE for other in others)
+
+
+def _fenced(cache: Cache, node: str) -> bool:
+    return node in cache.nodes and cache.nodes[node].fenced
+
+
+def _leaving(cache: Cache, ask: Ask, claims: Iterable[Claim]) -> dict[str, Claim]:
+    """For each member that moves with this one, its claim on the node that they leave. Its others count."""
+    move = ask.request.move
+    if move is None or not ask.held:
+        return {}
+
+    def unlikely(node: str) -> tuple[bool, bool]:
+        # The instance may also hold what an earlier evacuation or a failed attempt left behind.
+        return _fenced(cache, node), node not in cache.nodes or cache.nodes[node].disabled is None
+
+    source = move.fenced or min((claim.node for claim in ask.held), key=unlikely)
+    moving = {*move.companions, *ask.request.instances}
+    return {claim.instance: claim for claim in claims if claim.node == source and claim.instance in moving}
+
+
+def _room_for_all(hosts: Hosts, ask: Ask, followers: Collection[Claim]) -> Rule:
+    """The first member decides for all who follow it, so it may not take a node that only it fits."""
+    copies = 1 if followers else len(ask.request.instances)
+    needed = Counter({name: amount * copies for name, amount in ask.shape.totals.items()})
+    for claim in followers:
+        for key, amounts in claim.allocations.items():
+            if key not in hosts.cache.pools:
+                needed.update(amounts)
+    passes = np.logical_and.reduce([free_with_pools(hosts, name) >= amount for name, amount in needed.items()])
+    passes |= hosts.mask_of([claim.node for claim in ask.held])
+    count = copies + len(followers)
+    return Rule("room for the group", passes, lambda host: f"lacks room for all {count} members at once", always)

@@ -1,0 +1,53 @@
+"""Aggregate metadata as rules read it: values are split on commas and trimmed, and a node's aggregates merge."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from roost.sched.hosts import Hosts, HostState, Mask, Rows
+from roost.sched.ledger.records import Aggregate
+
+ZONE_KEY = "availability_zone"
+
+
+def split(text: str) -> list[str]:
+    return [word for word in map(str.strip, text.split(",")) if word]
+
+
+def values_in(aggregate: Aggregate, key: str) -> list[str]:
+    return [aggregate.zone] if key == ZONE_KEY and aggregate.zone else split(aggregate.metadata.get(key, ""))
+
+
+def values_of(host: HostState, key: str) -> set[str]:
+    return {value for aggregate in host.aggregates for value in values_in(aggregate, key)}
+
+
+def rows_in(hosts: Hosts, aggregate: Aggregate) -> list[int]:
+    return [hosts.by_id[key].row for key in hosts.cache.in_aggregate.get(aggregate.id, ()) if key in hosts.by_id]
+
+
+def carriers(hosts: Hosts, key: str) -> dict[str, Rows]:
+    """For each value of a key, the rows of the nodes that have it."""
+
+    def compute() -> dict[str, Rows]:
+        found: dict[str, set[int]] = {}
+        for aggregate in hosts.cache.aggregates.values():
+            for value in values_in(aggregate, key):
+                found.setdefault(value, set()).update(rows_in(hosts, aggregate))
+        return {value: np.fromiter(rows, np.intp) for value, rows in found.items() if rows}
+
+    return hosts.memo(("carriers", key), compute)
+
+
+def carrying(hosts: Hosts, key: str, values: Iterable[str]) -> Mask:
+    """A new mask of the nodes that have any of these values."""
+    by_value, mask = carriers(hosts, key), np.zeros(hosts.size, np.bool_)
+    for value in values:
+        if value in by_value:
+            mask[by_value[value]] = True
+    return mask
+
+
+def labelled(hosts: Hosts, key: str) -> Mask:
+    """The nodes that have any value for a key."""
+    return hosts.memo(("labelled", key), lambda: carrying(hosts, key, carriers(hosts, key)))
