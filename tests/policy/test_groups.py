@@ -37,7 +37,7 @@ def test_batch_does_not_break_its_group(settings):
     ledger = ledger_of(settings, a=64, b=8)
     assert names(ledger.select(ONE, 2, group=group("anti-affinity"))) == ["a", "b"]
     before = dict(ledger.cache.holdings)
-    with pytest.raises(NoValidHost, match="room for only 2 .* already has 1 of the anti-affinity group"):
+    with pytest.raises(NoValidHost, match=r"room for only 2 .* already has 1 of the anti-affinity group"):
         ledger.select(ONE, 3, group=group("anti-affinity"))
     assert ledger.cache.holdings == before
 
