@@ -1,26 +1,52 @@
-"""This machine as a node."""
+"""This machine as a node. The result changes only when the machine or the options do."""
 
-import os
-import shutil
-
+from msgspec.structs import replace
 from oslo_config import cfg
 
-from roost.agent.overcommit import OPTIONS as OVERCOMMIT_OPTIONS
-from roost.agent.overcommit import host_inventory
-from roost.agent.state import node_id, state_folder
-from roost.common.names import DISK_GB, MEMORY_MB, VCPU
+from roost.agent import overcommit
+from roost.agent.discovery import cells, cpus, disks, kernel
+from roost.agent.discovery.processor import find_processor
+from roost.agent.state import node_id
+from roost.common.names import DISK_GB, MEMORY_MB, PCPU, VCPU
 from roost.common.options import Options
-from roost.common.resources import NodeFacts, NodeSpec
+from roost.common.resources import Inventory, NodeFacts, NodeSpec, PoolSpec
 
-OPTIONS: list[Options] = [OVERCOMMIT_OPTIONS]
+OPTIONS: list[Options] = [each.OPTIONS for each in (overcommit, kernel, cpus, cells, disks)]
+
+
+def check_options(conf: cfg.ConfigOpts) -> None:
+    """Raise `InvalidInput` for an option that would be wrong on any machine."""
+    cpus.stated_sets(conf)
+    cells.reserved_pages(conf)
+    disks.pool_folders(conf)
 
 
 def this_machine(conf: cfg.ConfigOpts, facts: NodeFacts) -> NodeSpec:
-    """`facts` are what the driver declares; discovery adds to them."""
+    """`facts` are what the driver declares; discovery adds to them.
+
+    Raises `InvalidInput` for an option that does not fit this machine.
+    """
+    key, found = node_id(conf), cpus.find_cpus(conf)
+    processor = find_processor(kernel.system_root(conf))
     totals = {
-        VCPU: os.cpu_count() or 1,
-        MEMORY_MB: os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2**20,
-        DISK_GB: shutil.disk_usage(state_folder(conf)).total // 2**30,
+        VCPU: len(found.shared),
+        PCPU: len(found.dedicated),
+        MEMORY_MB: cells.memory_mb(conf),
+        DISK_GB: disks.own_disk_gb(conf),
     }
-    inventories = {name: host_inventory(conf, name, total) for name, total in totals.items()}
-    return NodeSpec(node_id(conf), conf.host, inventories, facts=facts)
+    facts = replace(
+        facts, cells=cells.find_cells(conf, found), capabilities=processor.capabilities | facts.capabilities
+    )
+    return NodeSpec(
+        key,
+        conf.host,
+        {name: overcommit.host_inventory(conf, name, total) for name, total in totals.items() if total},
+        traits=tuple(sorted(processor.traits | ({"HW_CPU_HYPERTHREADING"} if found.threaded else set()))),
+        pools=tuple(_pool(name, size) for name, size in disks.mounted_pools_gb(conf).items()),
+        facts=facts,
+    )
+
+
+def _pool(name: str, size_gb: int) -> PoolSpec:
+    """No option of the agent's plays a part, so all who mount the pool say the same of it."""
+    return PoolSpec(name, {DISK_GB: Inventory(size_gb, max_unit=size_gb)})

@@ -1,0 +1,100 @@
+"""The machine's CPUs, and which of them guests share or have to themselves."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+from oslo_config import cfg
+
+from roost.agent.discovery.kernel import parse_cpus, read, read_number, system_root
+from roost.common.errors import InvalidInput
+from roost.common.options import Options
+
+CPU_FOLDER = "sys/devices/system/cpu"
+
+OPTIONS: Options = {
+    "DEFAULT": [
+        cfg.StrOpt(
+            "vcpu_pin_set",
+            help="The old way to name the CPUs that guests share. It outranks [compute] cpu_shared_set, and is "
+            "ignored if [compute] cpu_dedicated_set is set.",
+        )
+    ],
+    "compute": [
+        cfg.StrOpt("cpu_dedicated_set", help="The CPUs that guests are pinned to (PCPU), as in 4-12,^8,15."),
+        cfg.StrOpt("cpu_shared_set", help="The CPUs that guests share (VCPU). With neither set, it is all of them."),
+    ],
+}
+
+
+class CpuSet(NamedTuple):
+    option: str
+    cpus: frozenset[int]
+
+
+class Cpu(NamedTuple):
+    socket: int
+    siblings: frozenset[int]
+    """The online CPUs of its core, itself included."""
+
+
+class Cpus(NamedTuple):
+    online: Mapping[int, Cpu]
+    shared: frozenset[int]
+    dedicated: frozenset[int]
+
+    @property
+    def threaded(self) -> bool:
+        return any(len(cpu.siblings) > 1 for cpu in self.online.values())
+
+
+def stated_sets(conf: cfg.ConfigOpts) -> tuple[CpuSet | None, CpuSet | None]:
+    """The shared and the dedicated set, where the options have them."""
+    dedicated = _stated("[compute] cpu_dedicated_set", conf.compute.cpu_dedicated_set)
+    shared = _stated("[compute] cpu_shared_set", conf.compute.cpu_shared_set)
+    old = _stated("[DEFAULT] vcpu_pin_set", conf.vcpu_pin_set)
+    if shared and dedicated and (both := shared.cpus & dedicated.cpus):
+        raise InvalidInput(f"CPU {min(both)} is in both {shared.option} and {dedicated.option}")
+    return (shared if dedicated else old or shared), dedicated
+
+
+def find_cpus(conf: cfg.ConfigOpts) -> Cpus:
+    """A CPU that is offline is left out. One that the machine does not have is a slip in the options."""
+    folder = system_root(conf) / CPU_FOLDER
+    online = parse_cpus(read(folder / "online"))
+    if not online:
+        raise InvalidInput(f"{folder}/online lists no CPU: this must be Linux, with sys in [agent] system_root")
+    present = online | parse_cpus(read(folder / "present"))
+    shared, dedicated = stated_sets(conf)
+    for stated in filter(None, (shared, dedicated)):
+        if strange := stated.cpus - present:
+            raise InvalidInput(f"{stated.option} has CPU {min(strange)}, which this machine does not have")
+    return Cpus(
+        _topology(folder, online),
+        shared=online & shared.cpus if shared else frozenset() if dedicated else online,
+        dedicated=online & dedicated.cpus if dedicated else frozenset(),
+    )
+
+
+def _stated(option: str, text: str | None) -> CpuSet | None:
+    if not (text and text.strip()):
+        return None
+    try:
+        cpus = parse_cpus(text)
+    except ValueError as error:
+        raise InvalidInput(f"{option} is not valid: {error}") from None
+    if not cpus:
+        raise InvalidInput(f"{option} leaves no CPU")
+    return CpuSet(option, cpus)
+
+
+@lru_cache(maxsize=4)
+def _topology(folder: Path, online: frozenset[int]) -> dict[int, Cpu]:
+    """It takes two files for each CPU, and changes only when CPUs come or go."""
+    cpus = {}
+    for cpu in sorted(online):
+        topology = folder / f"cpu{cpu}/topology"
+        siblings = parse_cpus(read(topology / "thread_siblings_list")) & online | {cpu}
+        cpus[cpu] = Cpu(read_number(topology / "physical_package_id") or 0, siblings)
+    return cpus

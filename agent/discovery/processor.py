@@ -1,0 +1,86 @@
+"""What kind of processor the machine has: its traits, and the capabilities that filters match."""
+
+import platform
+from functools import lru_cache
+from itertools import takewhile
+from pathlib import Path
+from typing import NamedTuple
+
+from roost.agent.discovery.kernel import read
+from roost.common.names import STANDARD_TRAITS
+
+_VENDORS = {
+    "GenuineIntel": "Intel",
+    "AuthenticAMD": "AMD",
+    "HygonGenuine": "Hygon",
+    "0x41": "ARM",
+    "0x43": "Cavium",
+    "0x46": "Fujitsu",
+    "0x48": "HiSilicon",
+    "0x4e": "NVIDIA",
+    "0x51": "Qualcomm",
+    "0x61": "Apple",
+    "0xc0": "Ampere",
+}
+
+_TRAIT_WORDS = {
+    "aes": "AESNI",
+    "bmi1": "BMI",
+    "fma": "FMA3",
+    "hle": "TSX",
+    "pclmulqdq": "CLMUL",
+    "pni": "SSE3",
+    "rtm": "TSX",
+    "sha_ni": "SHA",
+    "gfni": "AVX512GFNI",
+    "vaes": "AVX512VAES",
+    "vpclmulqdq": "AVX512VPCLMULQDQ",
+}
+"""The x86 flags whose traits have another name."""
+
+_LIBVIRT_NAMES = {"sse4_1": "sse4.1", "sse4_2": "sse4.2", "pclmulqdq": "pclmuldq"}
+
+
+class Processor(NamedTuple):
+    traits: frozenset[str]
+    capabilities: dict[str, str | tuple[str, ...]]
+
+
+@lru_cache(maxsize=4)
+def find_processor(root: Path) -> Processor:
+    """Read once: on a large machine the kernel takes long to write cpuinfo."""
+    lines = takewhile(str.strip, read(root / "proc/cpuinfo").splitlines())
+    fields = {key.strip(): " ".join(value.split()) for key, _, value in (line.partition(":") for line in lines)}
+    arch = read(root / "proc/sys/kernel/arch") or platform.machine()
+    vendor = fields.get("vendor_id") or fields.get("CPU implementer", "")
+    vendor = _VENDORS.get(vendor, vendor)
+    flags = set((fields.get("flags") or fields.get("Features", "")).split())
+    traits = {f"HW_ARCH_{arch.upper()}"}
+    if arch == "aarch64":
+        traits.update(f"HW_CPU_AARCH64_{flag.upper()}" for flag in flags)
+    elif "flags" in fields:
+        traits.update(_x86_traits(flags, vendor))
+    return Processor(
+        STANDARD_TRAITS & traits,
+        {
+            "cpu_info:arch": arch,
+            "cpu_info:model": (fields.get("model name") or fields.get("cpu") or fields.get("CPU part", ""))[:255],
+            "cpu_info:vendor": vendor,
+            "cpu_info:features": tuple(sorted(flags | _as_libvirt_spells(flags))),
+        },
+    )
+
+
+def _x86_traits(flags: set[str], vendor: str) -> set[str]:
+    """Every name that the flags could have as traits; the caller keeps those that exist."""
+    traits = set()
+    for flag in flags:
+        word = _TRAIT_WORDS.get(flag, flag.upper())
+        if not word.startswith("AVX512") or "avx512f" in flags:
+            traits |= {f"HW_CPU_X86_{word.replace('_', '')}", f"HW_CPU_X86_{vendor.upper()}_{word}"}
+    return traits
+
+
+def _as_libvirt_spells(flags: set[str]) -> set[str]:
+    """Flavors that were written for Nova name features as libvirt does."""
+    return {_LIBVIRT_NAMES.get(flag) or flag.replace("avx512_vnni", "avx512vnni").replace("_", "-") for flag in flags}
