@@ -39,6 +39,8 @@ class Driver(ABC):
     """Each node's `facts` declare its kinds and features. Only methods of declared features are called."""
 
     options: ClassVar[Options] = {}
+    shares_nodes: ClassVar[bool] = False
+    """Whether several agents may list the same node. Then one serves it, and the others stand by."""
 
     def __init__(self, conf: cfg.ConfigOpts) -> None:
         """Check the options. Leave connecting to the first call, so that an outage does not stop start-up."""
