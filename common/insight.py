@@ -1,0 +1,93 @@
+"""Answers that hold nothing: where a shape would go, how many of it fit, and how the fleet stands."""
+
+from roost.common.requests import Explanation, Step
+from roost.common.views import NodeState
+from roost.common.wire import View
+
+
+class Candidate(View, frozen=True):
+    """A node that can take the shape."""
+
+    node: str
+    node_name: str
+    weight: float
+    shares: dict[str, float]
+    """What each weigher adds to `weight`. Weighers that tell no nodes apart are left out."""
+    allocations: dict[str, dict[str, int]]
+    """Amounts by the name of the provider."""
+    pinned_cpus: list[int]
+
+
+class Standing(View, frozen=True):
+    """How one node fares."""
+
+    node: str
+    node_name: str
+    reason: str
+    """Words that follow its name."""
+    rank: int | None = None
+    """Its place by weight among the nodes that pass every rule, from 1; nodes of equal weight share one."""
+    candidate: Candidate | None = None
+
+
+class Forecast(View, frozen=True):
+    """What a request for one instance would meet now."""
+
+    fits: bool
+    summary: str
+    nodes: int
+    steps: tuple[Step, ...]
+    best: list[Candidate]
+    """The node that would be chosen, then the next best."""
+    refusal: Explanation | None
+    standing: Standing | None
+
+
+class Bottleneck(View, frozen=True):
+    what: str
+    """A resource class, a class in a pool, a rule, or what fitting lacks."""
+    nodes: int
+    """The number of nodes that it stops. Two things can run out together on one node."""
+
+
+class Headroom(View, frozen=True):
+    """How many more of a shape can be placed."""
+
+    fits: int
+    exact: bool
+    """False if counting stopped at its bound, so that at least `fits` can be placed."""
+    runs_out: str | None
+    """What stops the most nodes."""
+    bottlenecks: list[Bottleneck]
+    nodes: int
+    """The number of nodes that take some."""
+    refusal: Explanation | None
+    """Why not even one fits."""
+
+
+class Refusal(View, frozen=True):
+    """A real request that found no node."""
+
+    at: float
+    request_id: str
+    project: str
+    count: int
+    resources: dict[str, int]
+    flavor: str
+    summary: str
+    explanation: Explanation
+
+
+class Load(View, frozen=True):
+    capacity: list[int]
+    used: list[int]
+
+
+class FleetMap(View, frozen=True):
+    """Every list has one entry for each node, in the same order."""
+
+    names: list[str]
+    zones: list[str | None]
+    states: list[NodeState]
+    resources: dict[str, Load]
+    """By resource class. It includes devices, and leaves out pools."""
