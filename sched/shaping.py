@@ -14,4 +14,4 @@ class Shaper:
         self._conf = conf
 
     def shape_of(self, request: Request) -> Shape:
-        return parse_shape(request.resources, request.extra_specs)
+        return parse_shape(request.resources, request.extra_specs, request.image_properties)

@@ -1,11 +1,19 @@
 """Fits one instance onto one node. The result is exact, and the agent claims it as it stands."""
 
+from collections import Counter
+from collections.abc import Collection
+from functools import partial
 from typing import NamedTuple
 
+from roost.common.cells import ORDINARY
 from roost.common.claims import Allocations, CellClaim
-from roost.common.names import DISK_GB
+from roost.common.names import DISK_GB, PCPU
+from roost.common.shape import Affinity, Layout, Pages
 from roost.sched.ask import Ask
-from roost.sched.fitting.tree import Slot, TreeSearch
+from roost.sched.fitting.cells import Seating, seat, seatings, why_no_seating
+from roost.sched.fitting.nearness import affinity_of, free_devices, is_device, within_reach
+from roost.sched.fitting.room import Room, demands_of, ordinary_room_mb, rooms_of
+from roost.sched.fitting.tree import STEPS, Slot, TreeSearch
 from roost.sched.hosts import HostState
 from roost.sched.ledger.records import Provider
 
@@ -20,12 +28,76 @@ class Fit(NamedTuple):
 
 def fit(host: HostState, ask: Ask) -> Fit | str:
     """The fit, or else why there is none, in words that follow the node's name."""
-    if simple := _on_root_alone(host, ask):
-        return simple
-    search = TreeSearch(host, ask.shape, lambda slot: _arrange(host, ask, slot), root_counts=True)
+    found = _on_root_alone(host, ask) or _search(
+        TreeSearch(host, ask.shape, partial(_arrange, host, ask), root_counts=True)
+    )
+    if isinstance(found, str) or ask.shape.numa is None:
+        return found
+    return _in_cells(host, ask, ask.shape.numa, found)
+
+
+def _search(search: TreeSearch) -> Fit | str:
     for assignment in search:
-        return Fit(*assignment)
+        return Fit(assignment.allocations, assignment.mappings)
     return search.obstacle
+
+
+def _in_cells(host: HostState, ask: Ask, layout: Layout, anywhere: Fit) -> Fit | str:
+    """`anywhere` is a fit that heeds no cells. It stands unless it has devices."""
+    wants_devices = any(is_device(host, host.cache.providers[key]) for key in anywhere.allocations)
+    rooms = _in_order(host, ask, layout, wants_devices)
+    held = [claim for claim in ask.held if claim.node == host.id]
+    obstacle, steps = "", STEPS
+    # Every set of cells is tried with its own devices before any with those that the policy merely allows.
+    for strict in (True, False) if wants_devices else (True,):
+        for chosen in seatings(layout, rooms):
+            found: Fit | str = anywhere
+            if wants_devices:
+                arrange = partial(_arrange_near, host, ask, {room.cell.id for room in chosen}, strict)
+                search = TreeSearch(host, ask.shape, arrange, root_counts=True, steps=steps)
+                found, steps = _search(search), search.steps
+            if isinstance(found, str):
+                obstacle = found if steps <= 0 else "has too few free devices near the NUMA cells that have room"
+            elif isinstance(seated := _seated(host, layout, found, seat(layout, chosen, held)), str):
+                obstacle = seated
+            else:
+                return seated
+            if steps <= 0:
+                return obstacle
+    return obstacle or why_no_seating(layout, rooms)
+
+
+def _in_order(host: HostState, ask: Ask, layout: Layout, wants_devices: bool) -> list[Room]:
+    """The instance's own cells; then those with free devices, if it wants any, or else without; then the emptiest."""
+    held = {cell.cell for claim in ask.held if claim.node == host.id for cell in claim.cells}
+    devices = free_devices(host) if len(host.tree) > 1 else []
+    if wants_devices:
+        devices = [device for device in devices if not ask.shape.totals.keys().isdisjoint(device.inventories)]
+    near = Counter(device.cell for device in devices)
+    measures = [measure for measure, _ in demands_of(layout)[0].amounts]
+    sign = 1 if layout.packs else -1
+
+    def order(room: Room) -> tuple[object, ...]:
+        count = near[room.cell.id]
+        return room.cell.id not in held, -count if wants_devices else count, [sign * m.of(room) for m in measures]
+
+    return sorted(rooms_of(host, ask.held), key=order)
+
+
+def _seated(host: HostState, layout: Layout, found: Fit, seating: Seating) -> Fit | str:
+    """Threads that are kept empty are charged as PCPU, since no other guest can have them."""
+    allocations = found.allocations
+    if idle := sum(len(cell.idle_cpus) for cell in seating.cells):
+        provider = host.cache.providers[next(key for key, amounts in allocations.items() if PCPU in amounts)]
+        amount = allocations[provider.id][PCPU] + idle
+        if amount > host.cache.free(provider, PCPU) or not provider.inventories[PCPU].allows(amount):
+            return f"cannot give {amount} PCPU, which includes the threads that are kept empty"
+        allocations = allocations | {provider.id: allocations[provider.id] | {PCPU: amount}}
+    if layout.pages is Pages.ANY:
+        ordinary_mb = sum(cell.memory_mb for cell in seating.cells if cell.page_size_kb == ORDINARY)
+        if ordinary_mb > max(0, ordinary_room_mb(host)):
+            return f"has no room for {ordinary_mb} MiB, in huge pages or outside them"
+    return Fit(allocations, found.mappings, *seating)
 
 
 def _on_root_alone(host: HostState, ask: Ask) -> Fit | None:
@@ -59,3 +131,9 @@ def _arrange(host: HostState, ask: Ask, slot: Slot) -> list[Provider]:
         return not held, provider.id != host.id, shared, -free if shared else free
 
     return sorted(choices, key=order)
+
+
+def _arrange_near(host: HostState, ask: Ask, cells: Collection[int], strict: bool, slot: Slot) -> list[Provider]:
+    affinity = Affinity.REQUIRED if strict else affinity_of(ask.shape, slot.group)
+    choices = [provider for provider in _arrange(host, ask, slot) if within_reach(host, provider, cells, affinity)]
+    return sorted(choices, key=lambda provider: not within_reach(host, provider, cells, Affinity.REQUIRED))

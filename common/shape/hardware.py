@@ -1,0 +1,138 @@
+"""The `hw:` extra specs: which exist, what values they take, and how an image's properties join them."""
+
+import re
+from collections.abc import Mapping
+from functools import partial
+from typing import NamedTuple
+
+from roost.common.errors import InvalidInput, did_you_mean, quoted
+from roost.common.shape.model import Affinity, Pages, Threads
+from roost.common.shape.values import Reader, bad_value, flag, guest_cpus, one_of, page_size, whole
+
+MAX_CELLS = 64
+
+
+def _among(*choices: str) -> Reader:
+    return partial(one_of, choices=choices)
+
+
+def _labels(key: str, text: str) -> None:
+    if not re.fullmatch(r"\w{1,200}(\s*,\s*\w{1,200})*,?", text, re.ASCII):
+        raise bad_value(key, text, "a list of labels such as 4GB,SMALL")
+
+
+_POSITIVE = partial(whole, least=1)
+_READERS: dict[str, Reader] = {
+    "boot_menu": flag,
+    "cpu_cores": _POSITIVE,
+    "cpu_dedicated_mask": guest_cpus,
+    "cpu_max_cores": _POSITIVE,
+    "cpu_max_sockets": _POSITIVE,
+    "cpu_max_threads": _POSITIVE,
+    "cpu_policy": _among("shared", "dedicated", "mixed"),
+    "cpu_realtime": flag,
+    "cpu_realtime_mask": guest_cpus,
+    "cpu_sockets": _POSITIVE,
+    "cpu_thread_policy": _among(*Threads),
+    "cpu_threads": _POSITIVE,
+    "emulator_threads_policy": _among("share", "isolate"),
+    "ephemeral_encryption": flag,
+    "ephemeral_encryption_format": _among("plain", "luks", "luksv2"),
+    "hide_hypervisor_id": flag,
+    "locked_memory": flag,
+    "maxphysaddr_bits": _POSITIVE,
+    "maxphysaddr_mode": _among("emulate", "passthrough"),
+    "mem_encryption": flag,
+    "mem_encryption_model": _among("amd-sev", "amd-sev-es", "amd-sev-snp", "intel-tdx"),
+    "mem_page_size": page_size,
+    "numa_cpus.N": guest_cpus,
+    "numa_mem.N": _POSITIVE,
+    "numa_nodes": partial(whole, least=1, most=MAX_CELLS),
+    "pci_numa_affinity_policy": _among(*Affinity),
+    "pmem": _labels,
+    "pmu": flag,
+    "redirected_usb_ports": partial(whole, most=15),
+    "serial_port_count": whole,
+    "sound_model": _among("ac97", "es1370", "ich6", "ich9", "pcspk", "sb16", "usb", "virtio"),
+    "tpm_model": _among("tpm-tis", "tpm-crb"),
+    "tpm_secret_security": _among("user", "host", "deployment"),
+    "tpm_version": _among("1.2", "2.0"),
+    "usb_model": _among("none", "nec-xhci", "qemu-xhci"),
+    "vif_multiqueue_enabled": flag,
+    "viommu_model": _among("auto", "intel", "smmuv3", "virtio"),
+    "virtio_packed_ring": flag,
+    "watchdog_action": _among("disabled", "none", "pause", "poweroff", "reset"),
+}
+_FROM_IMAGES = {
+    "cpu_policy",
+    "cpu_realtime_mask",
+    "cpu_thread_policy",
+    "mem_encryption",
+    "mem_page_size",
+    "numa_cpus.N",
+    "numa_mem.N",
+    "numa_nodes",
+    "pci_numa_affinity_policy",
+    "tpm_model",
+    "tpm_version",
+}
+
+
+class Setting(NamedTuple):
+    """A valid value, under the key that its author wrote."""
+
+    key: str
+    text: str
+
+    def __str__(self) -> str:
+        return f"{self.key}={self.text}"
+
+
+Hardware = dict[str, Setting]
+"""By name, without `hw:` or `hw_`."""
+
+
+def read_hardware(specs: Mapping[str, str], image: Mapping[str, str]) -> Hardware:
+    hardware: Hardware = {}
+    for key, text in specs.items():
+        if key[:3].lower() == "hw:":
+            if not key.startswith("hw:") or _form(key) not in _READERS or key.endswith(".N"):
+                known = (f"hw:{name.replace('.N', '.0')}" for name in _READERS)
+                raise InvalidInput(f"unknown extra spec {quoted(key)}{did_you_mean(key, known)}")
+            hardware[key[3:]] = _setting(key, text)
+    for key, text in image.items():
+        if key.startswith("hw_") and _form(key) in _FROM_IMAGES and not key.endswith(".N"):
+            hardware[key[3:]] = _joined(key[3:], hardware.get(key[3:]), _setting(key, text))
+    return hardware
+
+
+def text_of(hardware: Hardware, name: str) -> str:
+    return hardware[name].text.lower() if name in hardware else ""
+
+
+def is_on(hardware: Hardware, name: str) -> bool:
+    return name in hardware and flag(*hardware[name])
+
+
+def _form(key: str) -> str:
+    return re.sub(r"\.(0|[1-9][0-9]*)\Z", ".N", key[3:])
+
+
+def _setting(key: str, text: str) -> Setting:
+    _READERS[_form(key)](key, text)
+    return Setting(key, text)
+
+
+def _joined(name: str, flavor: Setting | None, image: Setting) -> Setting:
+    """An image may fill in what the flavor leaves open. It cannot take what the flavor does not grant."""
+    read = _READERS[_form(image.key)]
+    if flavor is None:
+        if name == "mem_page_size" and read(*image) is not Pages.SMALL:
+            raise InvalidInput(f"the image's {image} needs hw:mem_page_size to be large or any")
+        return image
+    ours, theirs = read(*flavor), read(*image)
+    if name == "cpu_realtime_mask" or (name == "mem_page_size" and ours in (Pages.LARGE, Pages.ANY)):
+        return image
+    if ours == theirs or ours in ("dedicated", "prefer") or (ours, theirs) == ("mixed", "shared"):
+        return flavor
+    raise InvalidInput(f"the image's {image} conflicts with {flavor}")
