@@ -34,10 +34,10 @@ def open_epoch(cache: Cache, applicant: Applicant, agent: str, epoch: int, inter
     if provider := cache.providers.get(key):
         if provider.parent:
             raise Conflict(f"its id is that of {provider.name}, which is not a root provider")
-        _store(cache, replace(provider, name=applicant.name, writer=Writer.AGENT), now)
+        store_provider(cache, replace(provider, name=applicant.name, writer=Writer.AGENT), now)
     else:
         joined = {_aggregate_id(cache, name): Writer.API for name in applicant.aggregates}
-        _store(cache, Provider(key, applicant.name, key, aggregates=joined), now)
+        store_provider(cache, Provider(key, applicant.name, key, aggregates=joined), now)
     if key in cache.pulses:
         cache.remove(cache.pulses[key])
     if key in cache.removals:
@@ -58,7 +58,7 @@ def describe_node(cache: Cache, spec: NodeSpec, now: float) -> bool:
     root = cache.providers[spec.id]
     mounted = [_report_pool(cache, pool, now) for pool in spec.pools]
     root = replace(root, name=spec.name, aggregates=_merged(root.aggregates, mounted))
-    _store(cache, _described(cache, root, spec.inventories, spec.traits), now)
+    store_provider(cache, _described(cache, root, spec.inventories, spec.traits), now)
     for device in spec.devices:
         parent = cache.providers.get(device.parent or spec.id)
         child = cache.providers.get(device.id) or Provider(device.id, device.name, spec.id, spec.id)
@@ -66,7 +66,7 @@ def describe_node(cache: Cache, spec: NodeSpec, now: float) -> bool:
             raise Conflict(f"the device {quoted(device.name)} is not within its node's tree")
         child = replace(child, name=device.name, cell=device.cell, address=device.address)
         child = child if child.id in cache.providers else replace(child, parent=parent.id)
-        _store(cache, _described(cache, child, device.inventories, device.traits), now)
+        store_provider(cache, _described(cache, child, device.inventories, device.traits), now)
     return _retire_devices(cache, spec, now)
 
 
@@ -89,7 +89,7 @@ def _seed(cache: Cache, seeds: Seeds, now: float) -> None:
     for pool in seeds.pools:
         key = derive_id("pool", pool.name)
         if key not in cache.providers and pool.name not in cache.provider_ids:
-            _declare(cache, pool.inventories, pool.traits)
+            declare_names(cache, pool.inventories, pool.traits)
             provider = Provider(
                 key,
                 pool.name,
@@ -99,7 +99,7 @@ def _seed(cache: Cache, seeds: Seeds, now: float) -> None:
                 aggregates={_aggregate_id(cache, name): Writer.API for name in pool.aggregates},
                 writer=Writer.API,
             )
-            _store(cache, provider, now)
+            store_provider(cache, provider, now)
 
 
 def _aggregate_id(cache: Cache, name: str) -> str:
@@ -118,7 +118,7 @@ def _report_pool(cache: Cache, spec: PoolSpec, now: float) -> str:
     mounts = derive_id("mounts", key)
     pool = pool or Provider(key, spec.name, key)
     pool = replace(pool, aggregates=pool.aggregates | {mounts: Writer.AGENT})
-    _store(cache, _described(cache, pool, spec.inventories, (SHARING_TRAIT, *spec.traits)), now)
+    store_provider(cache, _described(cache, pool, spec.inventories, (SHARING_TRAIT, *spec.traits)), now)
     return mounts
 
 
@@ -128,7 +128,7 @@ def _retire_devices(cache: Cache, spec: NodeSpec, now: float) -> bool:
     complete = True
     for device in reversed(missing):
         if device.id in cache.used or any(p.parent == device.id for p in cache.trees.members(spec.id)):
-            _store(cache, _described(cache, device, {}, ()), now)
+            store_provider(cache, _described(cache, device, {}, ()), now)
             complete = False
         else:
             cache.remove(device)
@@ -138,7 +138,7 @@ def _retire_devices(cache: Cache, spec: NodeSpec, now: float) -> bool:
 def _described(
     cache: Cache, provider: Provider, inventories: Mapping[str, Inventory], traits: Iterable[str]
 ) -> Provider:
-    _declare(cache, inventories, traits)
+    declare_names(cache, inventories, traits)
     own = {name: replace(inventory, writer=Writer.AGENT) for name, inventory in inventories.items()}
     others = {name: inventory for name, inventory in provider.inventories.items() if inventory.writer is Writer.API}
     return replace(provider, inventories=own | others, traits=_merged(provider.traits, traits))
@@ -148,7 +148,8 @@ def _merged(present: Mapping[K, Writer], own: Iterable[K]) -> dict[K, Writer]:
     return dict.fromkeys(own, Writer.AGENT) | {key: who for key, who in present.items() if who is Writer.API}
 
 
-def _declare(cache: Cache, classes: Iterable[str], traits: Iterable[str]) -> None:
+def declare_names(cache: Cache, classes: Iterable[str], traits: Iterable[str]) -> None:
+    """Check the names, and record the custom ones."""
     for name in classes:
         if is_custom(check_class(name)) and name not in cache.custom_classes:
             cache.put(CustomClass(name))
@@ -162,7 +163,8 @@ def _check_name(cache: Cache, key: str, name: str) -> None:
         raise Conflict(f"the name {quoted(name)} belongs to {owner}: remove that node, or give this one another name")
 
 
-def _store(cache: Cache, provider: Provider, now: float) -> None:
+def store_provider(cache: Cache, provider: Provider, now: float) -> None:
+    """If the provider has changed, store it in its next generation."""
     old = cache.providers.get(provider.id)
     if provider != old:
         _check_name(cache, provider.id, provider.name)

@@ -15,6 +15,7 @@ from roost.common.packages import modules_of
 from roost.conductor import api
 from roost.conductor.api.routing import Route
 from roost.conductor.core import Core
+from roost.conductor.web import add_page
 
 LOG = logging.getLogger(__name__)
 
@@ -33,6 +34,7 @@ def create_app(core: Core) -> falcon.App[Any, Any]:
         responders.setdefault(route.path, {})[f"on_{route.verb.lower()}"] = partial(route.respond, core)
     for path, verbs in responders.items():
         app.add_route(path, SimpleNamespace(**verbs))
+    add_page(app)
     app.add_error_handler(Exception, _on_error)
     app.add_error_handler(falcon.HTTPError, _on_error)
     return app

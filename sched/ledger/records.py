@@ -1,6 +1,7 @@
 """The ledger's records. Each is immutable, has an `id`, and is stored whole as one row of JSON."""
 
 from roost.common.claims import Claim, ClaimState, Power
+from roost.common.instances import Flavor
 from roost.common.names import SHARING_TRAIT
 from roost.common.requests import Group
 from roost.common.resources import Inventory, NodeFacts, Writer
@@ -114,9 +115,19 @@ class CustomTrait(Value, frozen=True):
     updated_at: float = 0
 
 
-Record = Provider | Node | Pulse | Holding | Tombstone | Removal | Aggregate | Group | CustomClass | CustomTrait
+class Catalogue(Value, frozen=True):
+    """The conductor's flavors, as it last told them. There is one, and only packing reads it."""
+
+    flavors: tuple[Flavor, ...]
+    id: str = "flavors"
+
+
+Record = (
+    Provider | Node | Pulse | Holding | Tombstone | Removal | Aggregate | Group | CustomClass | CustomTrait | Catalogue
+)
 
 TABLE_NAMES: dict[type[Record], str] = {
+    Catalogue: "catalogues",
     CustomClass: "custom_classes",
     CustomTrait: "custom_traits",
     Aggregate: "aggregates",

@@ -12,6 +12,7 @@ down_revision = None
 
 RECORD_TABLES = (
     "aggregates",
+    "catalogues",
     "claims",
     "custom_classes",
     "custom_traits",
