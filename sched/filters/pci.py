@@ -1,0 +1,140 @@
+"""Enough devices that can each serve a request group whole, and near enough to the cells that have room.
+
+Totals cannot tell: four GPUs that are each half free have no room for one whole GPU. Without these rules,
+such a request would be refused only after every node had been searched.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from functools import lru_cache, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from roost.common.shape import Affinity, Layout, Need, Shape
+from roost.sched.ask import Ask
+from roost.sched.filters.base import Filter, Rule
+from roost.sched.filters.numa import cell_grid, cells_that_fit, or_held
+from roost.sched.fitting.nearness import affinity_of, within_reach
+from roost.sched.fitting.room import demands_of
+from roost.sched.hosts import Follows, Hosts, HostState, Mask
+from roost.sched.ledger.records import Provider
+
+
+class _Part(NamedTuple):
+    """What one provider must serve whole."""
+
+    amounts: tuple[tuple[str, int], ...]
+    traits: Need
+    alone: bool
+    """It shares its provider with no other part like it."""
+    affinity: Affinity
+
+    def times_on(self, host: HostState, provider: Provider, empty: bool) -> int:
+        """How many such parts the provider has room for."""
+        if not self.traits.met_by(provider.traits):
+            return 0
+        times = min(_room(host, provider, name, empty) // amount for name, amount in self.amounts)
+        return min(times, 1) if self.alone else times
+
+    def __str__(self) -> str:
+        traits = [" or ".join(sorted(choices)) for choices in self.traits.any_of]
+        traits += [f"no {trait}" for trait in sorted(self.traits.none_of)]
+        amounts = " and ".join(f"{amount} {name}" for name, amount in self.amounts)
+        return f"{amounts} ({', '.join(traits)})" if traits else amounts
+
+
+class PciPassthroughFilter(Filter):
+    always_at = 80
+
+    def rules(self, hosts: Hosts, ask: Ask, alive: Mask) -> Iterable[Rule]:
+        on_devices = hosts.memo("classes of devices", partial(_classes_of_devices, hosts))
+        if on_devices.isdisjoint(ask.shape.totals):
+            return
+        for part, count in _parts(ask.shape).items():
+            names = {name for name, _ in part.amounts}
+            in_pools = any(names <= pool.inventories.keys() for pool in hosts.cache.pools.values())
+            if names <= on_devices and not in_pools:
+                yield _enough(hosts, part, count)
+                if ask.shape.numa and part.affinity is not Affinity.PREFERRED:
+                    yield _near(hosts, ask, ask.shape.numa, part, count)
+
+
+def _classes_of_devices(hosts: Hosts) -> frozenset[str]:
+    def classes(host: HostState) -> frozenset[str]:
+        return frozenset(name for provider in host.tree if provider.parent for name in provider.inventories)
+
+    return frozenset().union(*filter(None, set(hosts.column("classes of devices", classes, object))))
+
+
+@lru_cache(maxsize=1024)
+def _parts(shape: Shape) -> Counter[_Part]:
+    def each() -> Iterator[_Part]:
+        for group in shape.groups:
+            affinity = affinity_of(shape, group) if shape.numa else Affinity.PREFERRED
+            if not group.suffix:
+                traits = Need(none_of=group.traits.none_of)
+                yield from (_Part((item,), traits, False, affinity) for item in group.resources.items())
+            elif group.resources:
+                yield _Part(tuple(sorted(group.resources.items())), group.traits, shape.isolate, affinity)
+
+    return Counter(each())
+
+
+def _room(host: HostState, provider: Provider, name: str, empty: bool) -> int:
+    if (inventory := provider.inventories.get(name)) is None:
+        return 0
+    return max(0, min(inventory.capacity if empty else host.cache.free(provider, name), inventory.max_unit))
+
+
+def _times(part: _Part, empty: bool, host: HostState) -> int:
+    return sum(part.times_on(host, provider, empty) for provider in host.tree)
+
+
+def _largest(name: str, traits: Need, empty: bool, host: HostState) -> int:
+    return max((_room(host, p, name, empty) for p in host.tree if not traits or traits.met_by(p.traits)), default=0)
+
+
+def _enough(hosts: Hosts, part: _Part, count: int) -> Rule:
+    def passes(empty: bool) -> Mask:
+        follows = Follows.FACTS if empty else Follows.CLAIMS
+        if count > 1 or len(part.amounts) > 1:
+            return hosts.column(("times", part), partial(_times, part, empty), follows=follows) >= count
+        # One column serves every size of share.
+        [(name, amount)] = part.amounts
+        largest = partial(_largest, name, part.traits, empty)
+        return hosts.column(("largest", name, part.traits), largest, follows=follows) >= amount
+
+    def why(host: HostState) -> str:
+        if found := _times(part, False, host):
+            return f"has devices for only {found} of {count} request groups of {part}"
+        if not _times(part, True, host) and all(host.capacity(name) >= amount > 1 for name, amount in part.amounts):
+            return f"has no one device with {part}: ask for each device in a request group of its own"
+        return f"has no device with {part} free"
+
+    return Rule("PciPassthroughFilter", passes(False), why, partial(passes, True))
+
+
+def _times_by_cell(part: _Part, empty: bool, host: HostState) -> list[int]:
+    offers = [(p, times) for p in host.tree if (times := min(part.times_on(host, p, empty), 1024))]
+    return [
+        sum(times for provider, times in offers if within_reach(host, provider, (cell.id,), part.affinity))
+        for cell in host.facts.cells
+    ]
+
+
+def _near(hosts: Hosts, ask: Ask, layout: Layout, part: _Part, count: int) -> Rule:
+    def passes(empty: bool) -> Mask:
+        follows = Follows.FACTS if empty else Follows.CLAIMS
+        times = cell_grid(hosts, ("times by cell", part), partial(_times_by_cell, part, empty), follows)
+        roomy = np.logical_or.reduce([cells_that_fit(hosts, each, empty=empty) for each in set(demands_of(layout))])
+        near = np.multiply(times, roomy, order="C")
+        most: Mask = (near.max(axis=0) if len(layout.cells) == 1 else near.sum(axis=0)) >= count
+        return most
+
+    return Rule(
+        "devices near their cells",
+        or_held(hosts, ask, passes(False)),
+        lambda host: f"has too few devices with {part} free near the NUMA cells that have room",
+        partial(passes, True),
+    )

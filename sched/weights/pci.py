@@ -1,0 +1,35 @@
+"""Prefers the node with the fewest free devices, which keeps those with many for the guests that need them."""
+
+from oslo_config import cfg
+
+from roost.sched.ask import Ask
+from roost.sched.fitting.nearness import is_device
+from roost.sched.hosts import Follows, Hosts, HostState, Rows, Vector
+from roost.sched.weights.base import Weigher, multiplier_option
+
+MOST_COUNTED = 99
+
+
+class PCIWeigher(Weigher):
+    strategy = "spread"
+    options = multiplier_option("pci_weight_multiplier", 1.0, "How much it counts to have few free devices.")
+
+    def __init__(self, conf: cfg.ConfigOpts) -> None:
+        super().__init__(conf)
+        self.multiplier = conf.filter_scheduler.pci_weight_multiplier
+
+    def weigh(self, hosts: Hosts, ask: Ask, rows: Rows) -> Vector | None:
+        if not hosts.memo("any devices", lambda: bool(hosts.where("has devices", _has_devices).any())):
+            return None
+        return hosts.column("few free devices", _scarcity, follows=Follows.CLAIMS)[rows]
+
+
+def _has_devices(host: HostState) -> bool:
+    return any(is_device(host, provider) for provider in host.tree)
+
+
+def _scarcity(host: HostState) -> int:
+    """A provider of several functions, such as those of one network card, counts once for each."""
+    devices = [provider for provider in host.tree if provider.inventories and is_device(host, provider)]
+    free = sum(max(0, min(host.cache.free(device, name) for name in device.inventories)) for device in devices)
+    return MOST_COUNTED + 1 - min(free, MOST_COUNTED)
