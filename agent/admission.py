@@ -84,7 +84,7 @@ def _wrong_cpus(spec: NodeSpec, claim: Claim) -> str | None:
         wanted.update(cpus)
     if twice := [cpu for cpu, count in wanted.items() if count > 1]:
         return f"the claim has CPU {min(twice)} twice"
-    if len(wanted) != (paid := claim.resources.get(PCPU, 0)):
+    if len(wanted) > (paid := claim.resources.get(PCPU, 0)):
         return f"the claim has {len(wanted)} dedicated CPUs and {paid} {PCPU}"
     return None
 
