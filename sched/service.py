@@ -1,18 +1,25 @@
-"""roost-scheduler: joins the loop to the database and the bus."""
+"""roost-scheduler: joins the loop to the database, the bus and HTTP."""
 
 from oslo_config import cfg
 
 from roost.common import bus, schema
 from roost.common.daemon import when_available
 from roost.common.database import Database
+from roost.common.http import HttpServer
 from roost.common.options import Options
 from roost.common.packages import classes_of
+from roost.common.tokens import Tokens
 from roost.sched import policy, rpc
+from roost.sched.api.access import access_for
+from roost.sched.api.app import create_app
 from roost.sched.core import Core
 from roost.sched.ledger.store import LedgerStore
 from roost.sched.loop import Loop
 
-OPTIONS: list[Options] = [*policy.OPTIONS]
+OPTIONS: list[Options] = [
+    *policy.OPTIONS,
+    {"scheduler": [cfg.StrOpt("bind", default="127.0.0.1:8778", help="HOST:PORT of the Resource View API.")]},
+]
 
 
 class SchedulerService:
@@ -22,12 +29,15 @@ class SchedulerService:
         self._database = database or Database(conf.database.connection)
         self._store = LedgerStore(self._database)
         self.core = Core(Loop(self._store), policy.load_policy(conf))
+        self.http = HttpServer(conf.scheduler.bind, "[scheduler] bind")
+        self._access = access_for(conf, Tokens(self._database), self.http)
         self._server: bus.Server | None = None
 
     def start(self) -> None:
         when_available(lambda: schema.check(self._database))
         when_available(self._store.refresh)
         self.core.loop.start()
+        self.http.start(create_app(self.core, self._access))
         endpoint = bus.Endpoint(*(methods(self.core) for methods in classes_of(rpc, rpc.Methods)))
         self._server = self._bus.serve(bus.SCHEDULER, self._host, endpoint)
 
@@ -35,6 +45,7 @@ class SchedulerService:
         self.core.policy = policy.load_policy(conf)
 
     def stop(self) -> None:
+        self.http.stop()
         if self._server:
             self._server.stop()
         self.core.loop.stop()

@@ -5,7 +5,7 @@ providers that are alike are tried once at each level unless one of them led som
 produced lazily, and a budget bounds what is left.
 """
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from roost.common.claims import Allocations
@@ -32,8 +32,50 @@ class Slot(NamedTuple):
     choices: list[Provider]
 
 
+class Site(NamedTuple):
+    """All that a search reads, so that it can run on a copy as well as on the cache."""
+
+    root: Provider
+    providers: Sequence[Provider]
+    """Those of its tree, and then its pools."""
+    by_id: Mapping[str, Provider]
+    """At least these providers and their ancestors."""
+    free: Callable[[Provider, str], int]
+
+
 Arrange = Callable[[Slot], list[Provider]]
 """Puts a slot's choices in the order in which to try them, and may leave some out."""
+
+
+def on_lone_root(site: Site, shape: Shape) -> Assignment | None:
+    """What `TreeSearch` finds for one request group on a site of one provider, at a fraction of the cost."""
+    root, [group] = site.root, shape.groups
+    if not _suits(site, root, group, group.resources):
+        return None
+    if any(need and not need.met_by(root.traits) for need in (group.traits, shape.root_traits)):
+        return None
+    return Assignment({root.id: group.resources}, {group.suffix: [root.id]})
+
+
+def _suits(site: Site, provider: Provider, group: RequestGroup, amounts: Amounts) -> bool:
+    for name, amount in amounts.items():
+        inventory = provider.inventories.get(name)
+        if not inventory or not inventory.allows(amount) or site.free(provider, name) < amount:
+            return False
+    shared = provider.root != site.root.id
+    if group.in_tree:
+        named = site.by_id.get(group.in_tree)
+        if provider.root != (named.root if named else group.in_tree) or (shared and not group.suffix):
+            return False
+    if group.suffix:
+        return group.traits.met_by(provider.traits) and group.aggregates.met_by(provider.aggregates)
+    if need := group.aggregates:
+        # A root's aggregates stand for its whole tree. They can bar its pools too, but not admit them.
+        if not need.none_of.isdisjoint((*provider.aggregates, *site.root.aggregates)):
+            return False
+        if not need.met_by(provider.aggregates) and (shared or not need.met_by(site.root.aggregates)):
+            return False
+    return group.traits.none_of.isdisjoint(provider.traits) if group.traits.none_of else True
 
 
 class TreeSearch:
@@ -44,22 +86,25 @@ class TreeSearch:
 
     def __init__(
         self,
-        host: HostState,
+        host: HostState | Site,
         shape: Shape,
         arrange: Arrange | None = None,
         *,
         root_counts: bool = False,
         steps: int = STEPS,
     ) -> None:
-        self._cache = host.cache
+        if isinstance(host, HostState):
+            host = Site(host.provider, [*host.tree, *host.pools], host.cache.providers, host.cache.free)
+        self._free = host.free
+        self._by_id = host.by_id
         self._shape = shape
-        self._root = host.provider
+        self._root = host.root
         self._root_counts = root_counts
         self.steps = steps
         self.obstacle = "has no combination of providers that serves every request group"
-        providers = [*host.tree, *host.pools]
+        providers = host.providers
         self._slots = [
-            Slot(group, amounts, [p for p in providers if self._suits(p, group, amounts)])
+            Slot(group, amounts, [p for p in providers if _suits(host, p, group, amounts)])
             for group in shape.groups
             for amounts in ([group.resources] if group.suffix else [{n: a} for n, a in group.resources.items()])
         ]
@@ -76,21 +121,6 @@ class TreeSearch:
         if not self._shape.root_traits.met_by(self._root.traits):
             return iter(())
         return self._extend()
-
-    def _suits(self, provider: Provider, group: RequestGroup, amounts: Amounts) -> bool:
-        for name, amount in amounts.items():
-            inventory = provider.inventories.get(name)
-            if not inventory or not inventory.allows(amount) or self._cache.free(provider, name) < amount:
-                return False
-        if group.in_tree and provider.root != self._cache.providers.get(group.in_tree, provider).root:
-            return False
-        if group.suffix:
-            return group.traits.met_by(provider.traits) and group.aggregates.met_by(provider.aggregates)
-        if group.aggregates:
-            root = self._cache.providers[provider.root]
-            if not group.aggregates.met_by({*provider.aggregates, *root.aggregates}):
-                return False
-        return group.traits.none_of.isdisjoint(provider.traits) if group.traits.none_of else True
 
     def _extend(self) -> Iterator[Assignment]:
         if len(self._chosen) == len(self._slots):
@@ -123,7 +153,7 @@ class TreeSearch:
             return False
         taken = self._taken.get(provider.id)
         return not taken or all(
-            taken.get(name, 0) + amount <= min(self._cache.free(provider, name), provider.inventories[name].max_unit)
+            taken.get(name, 0) + amount <= min(self._free(provider, name), provider.inventories[name].max_unit)
             for name, amount in slot.amounts.items()
         )
 
@@ -135,7 +165,7 @@ class TreeSearch:
         if provider.id not in self._likeness:
             self._likeness[provider.id] = (
                 tuple(any(p is provider for p in slot.choices) for slot in self._slots),
-                tuple((n, self._cache.free(provider, n), i.max_unit) for n, i in provider.inventories.items()),
+                tuple((n, self._free(provider, n), i.max_unit) for n, i in provider.inventories.items()),
                 frozenset(provider.traits),
             )
         taken = frozenset(self._taken.get(provider.id, {}).items())
@@ -162,7 +192,7 @@ class TreeSearch:
         for provider in providers:
             line = [provider]
             while line[-1].parent:
-                line.append(self._cache.providers[line[-1].parent])
+                line.append(self._by_id[line[-1].parent])
             common &= {ancestor.id for ancestor in line}
         return bool(common)
 
@@ -178,8 +208,8 @@ class TreeSearch:
                     f"does not give out {amount} {name} at once (min_unit {unit.min_unit}, "
                     f"max_unit {unit.max_unit}, step_size {unit.step_size})"
                 )
-            best = max(allowing, key=lambda provider: self._cache.free(provider, name))
-            if (short := amount - self._cache.free(best, name)) > 0:
+            best = max(allowing, key=lambda provider: self._free(provider, name))
+            if (short := amount - self._free(best, name)) > 0:
                 where = "" if best is self._root else f" {'in pool' if best.is_pool else 'on'} {best.name}"
                 return f"is short of {short} {name}{where}"
         wanted = ", ".join(f"{amount} {name}" for name, amount in slot.amounts.items()) or "the traits"

@@ -1,0 +1,93 @@
+"""Who calls, by each `[api] auth_strategy`."""
+
+from collections.abc import Callable
+
+import falcon
+from oslo_config import cfg
+
+from roost.common import wire
+from roost.common.context import Context, Role
+from roost.common.errors import Forbidden, InvalidInput, NotAuthenticated
+from roost.common.http import Application, HttpServer
+from roost.common.tokens import Tokens
+
+
+class Access:
+    """Roost's own tokens."""
+
+    def __init__(self, tokens: Tokens) -> None:
+        self._tokens = tokens
+
+    def wrap(self, application: Application) -> Application:
+        return application
+
+    def caller(self, request: falcon.Request, request_id: str) -> Context:
+        token = request.get_header("X-Auth-Token") or (request.auth or "").removeprefix("Bearer ")
+        return self._tokens.authenticate(token, request_id)
+
+
+class _Trusting(Access):
+    """A token is `USER` or `USER:PROJECT`, and is taken at its word. The user `admin` is one."""
+
+    def caller(self, request: falcon.Request, request_id: str) -> Context:
+        user, _, project = (request.get_header("X-Auth-Token") or "").partition(":")
+        if not user:
+            raise NotAuthenticated("send X-Auth-Token: admin, or USER:PROJECT")
+        roles = request.get_header("X-Roles", default="admin" if user == "admin" else "member")
+        return _context(request_id, user, project or user, roles, system=False)
+
+
+class _Keystone(Access):
+    """keystonemiddleware strips the identity headers that a caller sent, and sets those that Keystone confirms."""
+
+    def __init__(self, conf: cfg.ConfigOpts) -> None:
+        try:
+            from keystoneauth1.exceptions import ClientException
+            from keystonemiddleware.auth_token import AuthProtocol
+            from keystonemiddleware.exceptions import KeystoneMiddlewareException
+        except ImportError:
+            raise InvalidInput("[api] auth_strategy = keystone needs Roost's [keystone] extra") from None
+        self._application: Application
+        forward: Callable[..., object] = lambda *call: self._application(*call)  # noqa: E731
+        try:
+            self._middleware: Application = AuthProtocol(
+                forward, {"oslo_config_config": conf, "delay_auth_decision": "true"}
+            )
+        except (ClientException, KeystoneMiddlewareException, cfg.Error) as error:
+            raise InvalidInput(f"[keystone_authtoken] is not valid: {error}") from None
+
+    def wrap(self, application: Application) -> Application:
+        self._application = application
+        return self._middleware
+
+    def caller(self, request: falcon.Request, request_id: str) -> Context:
+        header = request.get_header
+        if header("X-Identity-Status") != "Confirmed":
+            raise NotAuthenticated("send a token that Keystone confirms in X-Auth-Token")
+        system = header("OpenStack-System-Scope") == "all"
+        return _context(request_id, header("X-User-Id"), header("X-Project-Id"), header("X-Roles") or "", system=system)
+
+
+def access_for(conf: cfg.ConfigOpts, tokens: Tokens, server: HttpServer) -> Access:
+    if conf.api.auth_strategy == "keystone":
+        return _Keystone(conf)
+    if conf.api.auth_strategy == "token":
+        return Access(tokens)
+    if not server.is_loopback:
+        raise InvalidInput(
+            "[api] auth_strategy = noauth2 lets anyone in, so [scheduler] bind must be a loopback address, "
+            f"not {conf.scheduler.bind}"
+        )
+    return _Trusting(tokens)
+
+
+def _context(request_id: str, user: str | None, project: str | None, roles: str, *, system: bool) -> Context:
+    """Every tenant is a reader of its project in Keystone. Only a reader of the whole system is one here."""
+    held = {name.strip().lower() for name in roles.split(",")}
+    if held & {"admin", "service"}:
+        role = Role.ADMIN
+    elif held & {"reader", "member"} and (system or project):
+        role = Role.READER if system else Role.MEMBER
+    else:
+        raise Forbidden("the caller needs the role admin, service, member or reader, on a project or the system")
+    return wire.parse(Context(request_id, project, user, role), Context, "the caller")

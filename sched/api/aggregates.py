@@ -1,0 +1,53 @@
+"""The aggregates of each provider."""
+
+from typing import Annotated, Any
+
+from msgspec import Meta
+from msgspec.structs import replace
+
+from roost.common.errors import InvalidInput
+from roost.sched.api import books
+from roost.sched.api.fields import MAX_ITEMS, Body, check_uuid
+from roost.sched.api.routing import Call, Reply, Routes
+from roost.sched.cache import Cache
+from roost.sched.ledger.records import Provider
+
+ROUTES = Routes()
+
+_PATH = "/resource_providers/{uuid}/aggregates"
+_Ids: Any = Annotated[list[str], Meta(max_length=MAX_ITEMS)]
+
+
+class _Aggregates(Body, frozen=True):
+    aggregates: Annotated[list[str], Meta(max_length=MAX_ITEMS)]
+    resource_provider_generation: int
+
+
+@ROUTES.on("GET", _PATH, since=1)
+def list_aggregates(call: Call, uuid: str) -> Reply:
+    return _show(call.read(lambda cache: books.find_provider(cache, uuid)), call.version)
+
+
+@ROUTES.on("PUT", _PATH, since=1)
+def replace_aggregates(call: Call, uuid: str) -> Reply:
+    """Before 1.19 the body is the bare list, and generations play no part."""
+    call.read(lambda cache: books.find_provider(cache, uuid))  # a 404 comes before any fault of the body
+    body = call.body(_Aggregates) if call.version >= 19 else None
+    ids = [check_uuid(each, "an aggregate") for each in (body.aggregates if body else call.body(_Ids))]
+    if len(set(ids)) < len(ids):
+        raise InvalidInput("the list has the same aggregate twice")
+
+    def store(cache: Cache) -> Provider:
+        provider = books.find_provider(cache, uuid, body.resource_provider_generation if body else None)
+        provider = replace(provider, aggregates=books.replaced(provider.aggregates, ids, "aggregate", provider))
+        if body:
+            return books.advance(cache, provider, call.now)
+        cache.put(provider)
+        return provider
+
+    return _show(call.write(store), call.version)
+
+
+def _show(provider: Provider, version: int) -> Reply:
+    generation = {"resource_provider_generation": provider.generation} if version >= 19 else {}
+    return Reply({"aggregates": list(provider.aggregates), **generation})

@@ -1,0 +1,44 @@
+"""Changes inventories and the allocations on them in one step."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from roost.common.errors import InvalidInput
+from roost.sched.api import books, codes, consumers
+from roost.sched.api.allocations import Written, parse_consumers
+from roost.sched.api.fields import MAX_ITEMS, Body, by_uuid
+from roost.sched.api.inventories import Inventories, set_inventories
+from roost.sched.api.routing import DONE, Call, Reply, Routes
+from roost.sched.cache import Cache
+
+ROUTES = Routes()
+
+
+class _Reshape(Body, frozen=True):
+    inventories: Annotated[dict[str, Inventories], Meta(min_length=1, max_length=MAX_ITEMS)]
+    allocations: dict[str, Written]
+
+
+@ROUTES.on("POST", "/reshaper", since=30)
+def reshape(call: Call) -> Reply:
+    body = call.body(_Reshape)
+    given = by_uuid(body.inventories, "a provider in inventories")
+    inventories = {key: each.parse(call.version) for key, each in given.items()}
+    wanted = parse_consumers(body.allocations, call.version)
+
+    def change(cache: Cache) -> None:
+        for key, each in given.items():
+            if key not in cache.providers:
+                raise InvalidInput(f"there is no resource provider {key}", placement_code=codes.PROVIDER_NOT_FOUND)
+            books.find_provider(cache, key, each.resource_provider_generation)
+        # Old and new inventories stand side by side while the allocations move.
+        for key, new in inventories.items():
+            if new:
+                set_inventories(cache, cache.providers[key], cache.providers[key].inventories | new, call.now)
+        consumers.set_allocations(cache, wanted, call.now)
+        for key, new in inventories.items():
+            set_inventories(cache, cache.providers[key], new, call.now)
+
+    call.write(change)
+    return DONE

@@ -1,0 +1,46 @@
+"""What is in use, by provider and by project."""
+
+from collections import Counter
+
+from roost.common.errors import Forbidden, InvalidInput, quoted
+from roost.sched.api import books, consumers
+from roost.sched.api.allocations import CONSUMER_TYPE
+from roost.sched.api.consumers import NOBODY, UNKNOWN_TYPE
+from roost.sched.api.routing import EVERYONE, Call, Reply, Routes
+from roost.sched.cache import Cache
+
+ROUTES = Routes()
+
+
+@ROUTES.on("GET", "/resource_providers/{uuid}/usages")
+def show_provider_usages(call: Call, uuid: str) -> Reply:
+    def count(cache: Cache) -> Reply:
+        provider = books.find_provider(cache, uuid)
+        usages = dict.fromkeys(provider.inventories, 0) | cache.used.get(provider.id, {})
+        return Reply({"resource_provider_generation": provider.generation, "usages": usages})
+
+    return call.read(count)
+
+
+@ROUTES.on("GET", "/usages", since=9, roles=EVERYONE)
+def show_project_usages(call: Call) -> Reply:
+    query = call.query(project_id=9, user_id=9, consumer_type=38)
+    project, user, kind = query.get("project_id"), query.get("user_id"), query.get("consumer_type")
+    if call.caller.scope not in (None, project):
+        raise Forbidden(f"the caller may see only the usage of the project {call.caller.scope}")
+    if not project or user == "" or max(len(project), len(user or "")) > 255:
+        raise InvalidInput("give project_id, and user_id if you wish, each of 1 to 255 characters")
+    if kind is not None and kind not in ("all", UNKNOWN_TYPE) and not CONSUMER_TYPE.fullmatch(kind):
+        raise InvalidInput(f"consumer_type must be all, unknown, or of A-Z, 0-9 and _, unlike {quoted(kind)}")
+    holdings = call.read(lambda cache: list(cache.holdings.values()))
+    as_one = kind == "all" or call.version < 38
+    totals: dict[str, Counter[str]] = {}
+    with call.shared.turn:
+        for consumer in consumers.all_shown(each for each in holdings if (each.claim.project or NOBODY) == project):
+            if user in (None, consumer.user) and kind in (None, "all", consumer.consumer_type):
+                total = totals.setdefault("all" if as_one else consumer.consumer_type, Counter())
+                for amounts in consumer.allocations.values():
+                    total.update(amounts)
+                if call.version >= 38:
+                    total["consumer_count"] += 1
+    return Reply({"usages": totals if call.version >= 38 else totals.get("all", {})})
