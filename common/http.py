@@ -4,7 +4,7 @@ import contextlib
 import ipaddress
 import logging
 import socket
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 from cheroot import wsgi
@@ -12,10 +12,9 @@ from cheroot import wsgi
 from roost.common.concurrency import is_green
 from roost.common.daemon import spawn
 from roost.common.errors import Conflict, InvalidInput, quoted
+from roost.common.monitoring import Application
 
 LOG = logging.getLogger(__name__)
-
-Application = Callable[..., Iterable[bytes]]
 
 THREADS = 16
 BACKLOG = 1024

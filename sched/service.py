@@ -15,6 +15,7 @@ from roost.sched.api.app import create_app
 from roost.sched.core import Core
 from roost.sched.ledger.store import LedgerStore
 from roost.sched.loop import Loop
+from roost.sched.monitoring import with_monitoring
 
 OPTIONS: list[Options] = [
     *policy.OPTIONS,
@@ -37,7 +38,7 @@ class SchedulerService:
         when_available(lambda: schema.check(self._database))
         when_available(self._store.refresh)
         self.core.loop.start()
-        self.http.start(create_app(self.core, self._access))
+        self.http.start(with_monitoring(create_app(self.core, self._access), self.core, self._bus))
         endpoint = bus.Endpoint(*(methods(self.core) for methods in classes_of(rpc, rpc.Methods)))
         self._server = self._bus.serve(bus.SCHEDULER, self._host, endpoint)
 

@@ -8,7 +8,8 @@ from oslo_config import cfg
 from roost.common import wire
 from roost.common.context import Context, Role
 from roost.common.errors import Forbidden, InvalidInput, NotAuthenticated
-from roost.common.http import Application, HttpServer
+from roost.common.http import HttpServer
+from roost.common.monitoring import Application
 from roost.common.tokens import Tokens
 
 

@@ -15,7 +15,7 @@ import msgspec
 
 from roost.common.context import Context, new_request_id
 from roost.common.errors import Forbidden, InvalidInput, NotFound, RoostError, quoted
-from roost.common.http import Application
+from roost.common.monitoring import Application
 from roost.common.packages import modules_of
 from roost.sched import api
 from roost.sched.api import codes
@@ -25,8 +25,6 @@ from roost.sched.core import Core
 
 LOG = logging.getLogger(__name__)
 
-OPEN_PATHS = frozenset({"/", "/healthcheck", "/metrics"})
-"""They need no token."""
 REQUEST_ID = "X-OpenStack-Request-Id"
 VERSION = "OpenStack-API-Version"
 
@@ -63,7 +61,7 @@ class _Gate:
         request.context.version = version = _microversion(request.get_header(VERSION) or "")
         response.set_header(VERSION, f"placement 1.{version}")
         response.set_header("Vary", VERSION.lower())
-        is_open = request.path in OPEN_PATHS
+        is_open = request.path == "/"
         request.context.caller = Context(request_id) if is_open else self._access.caller(request, request_id)
         if request.content_length and not request.content_type:
             raise InvalidInput("a request with a body needs Content-Type: application/json")

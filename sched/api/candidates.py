@@ -45,7 +45,8 @@ def _limit(query: Query) -> int | None:
 
 
 def _shape(query: Query) -> Shape:
-    since, suffixes = _OF_REQUEST | _OF_GROUP, {}
+    since = _OF_REQUEST | _OF_GROUP
+    suffixes: dict[str, None] = {}
     for match in filter(None, map(_GROUP_KEY.fullmatch, query.values)):
         suffixes[match[2]] = None
         since[match[0]] = max(_OF_GROUP[match[1]], 0 if not match[2] else 25 if _NUMBER.fullmatch(match[2]) else 33)

@@ -111,7 +111,7 @@ def _rename(cache: Cache, old: CustomClass, name: str, now: float) -> None:
     providers = [provider for provider in cache.providers.values() if old.id in provider.inventories]
     in_use = any(old.id in cache.used.get(provider.id, ()) for provider in providers)
     holdings = [holding for holding in cache.holdings.values() if old.id in holding.claim.resources] if in_use else []
-    if any(each.writer is Writer.AGENT for each in (*holdings, *(p.inventories[old.id] for p in providers))):
+    if Writer.AGENT in {holding.writer for holding in holdings} | {p.inventories[old.id].writer for p in providers}:
         raise books.agents_own(f"an inventory or a claim of {old.id}")
     for provider in providers:
         cache.put(replace(provider, inventories=renamed(provider.inventories)))

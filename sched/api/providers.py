@@ -191,7 +191,7 @@ def _move(cache: Cache, provider: Provider, parent: str | None) -> None:
     if parent in moving:
         raise InvalidInput(f"{provider.name} cannot be placed below itself")
     holdings = [h for h in cache.on_node.members(provider.root) if not moving.keys().isdisjoint(h.claim.allocations)]
-    if any(each.writer is Writer.AGENT for each in (*moving.values(), *holdings)):
+    if Writer.AGENT in {each.writer for each in moving.values()} | {holding.writer for holding in holdings}:
         raise books.agents_own(f"a provider or a claim at or below {provider.name}")
     stays = parent in cache.trees[provider.root]
     root = _root_under(cache, parent, 0 if stays else len(moving), len(levels)) if parent else provider.id
@@ -217,5 +217,6 @@ def _delete(cache: Cache, provider: Provider) -> None:
 
 def _forget_node(cache: Cache, key: str) -> None:
     """A node with no agent is known only for as long as its provider is a root."""
-    for record in filter(None, (cache.nodes.get(key), cache.pulses.get(key))):
-        cache.remove(record)
+    for records in (cache.nodes, cache.pulses):
+        if key in records:
+            cache.remove(records[key])
