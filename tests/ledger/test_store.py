@@ -1,0 +1,96 @@
+"""Caches stay equal to the tables, on each database."""
+
+import pytest
+import sqlalchemy as sa
+from alembic.autogenerate import compare_metadata
+from alembic.runtime.migration import MigrationContext
+
+from roost.common import schema, tokens
+from roost.common.database import Database
+from roost.common.errors import Conflict, Unavailable
+from roost.conductor import events, flavors, store
+from roost.sched.ledger import store as ledger
+from roost.sched.ledger.records import Aggregate
+from roost.sched.ledger.store import CHANGE_LOG, HEAD, LedgerStore
+
+
+@pytest.fixture
+def database(database_url):
+    database = Database(database_url)
+    schema.sync(database)
+    yield database
+    database.close()
+
+
+def add(to, *names):
+    to.transact(lambda cache: [cache.put(Aggregate(name, name)) for name in names])
+
+
+def seen_by(scheduler):
+    scheduler.refresh()
+    return sorted(scheduler.cache.aggregates)
+
+
+def test_the_migrations_make_the_tables_that_the_code_expects(database):
+    declared = [module.METADATA for module in (tokens, events, flavors, store, ledger)]
+    with database.reading() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), declared) == []
+
+
+def test_an_unknown_schema_is_refused(database):
+    database.write(lambda db: db.execute(sa.text("UPDATE alembic_version SET version_num = '9999'")))
+    for action in (schema.check, schema.sync):
+        with pytest.raises(Conflict, match="9999, from a later release"):
+            action(database)
+
+
+def test_each_scheduler_decides_on_what_the_others_wrote(database):
+    one, two = LedgerStore(database), LedgerStore(database)
+    add(one, "a", "A", "a ", "é'\"🙂")
+    add(two, "b")
+    one.transact(lambda cache: cache.remove(cache.aggregates["b"]))
+    assert seen_by(one) == seen_by(two) == seen_by(LedgerStore(database)) == ["A", "a", "a ", "é'\"🙂"]
+
+
+def test_a_scheduler_behind_the_trimmed_log_reloads(database):
+    one, two = LedgerStore(database), LedgerStore(database)
+    add(one, "a")
+    add(two, "b")
+    database.write(lambda db: db.execute(CHANGE_LOG.delete()))
+    add(one, "c")
+    assert sorted(one.cache.aggregates) == ["a", "b", "c"]
+
+
+def test_a_scheduler_ahead_of_a_restored_ledger_reloads(database):
+    one = LedgerStore(database)
+    add(one, "before the backup")
+    with database.reading() as db:
+        backup = db.execute(HEAD.select()).one()
+    add(one, "lost")
+
+    def restore(db):
+        table = ledger.TABLES[Aggregate]
+        db.execute(HEAD.update().values(position=backup.position, mark=backup.mark))
+        db.execute(CHANGE_LOG.delete().where(CHANGE_LOG.c.position > backup.position))
+        db.execute(table.delete().where(table.c.id == "lost"))
+
+    database.write(restore)
+    add(LedgerStore(database), "since")
+    assert seen_by(one) == ["before the backup", "since"]
+
+
+@pytest.mark.parametrize("went_through", [False, True])
+def test_after_a_commit_that_raised_the_cache_is_what_the_ledger_holds(database, went_through):
+    one = LedgerStore(database)
+    add(one, "a")
+
+    def lose_the_answer(connection):
+        (connection.connection.commit if went_through else connection.connection.rollback)()
+        raise sa.exc.OperationalError("COMMIT", None, OSError("the connection was cut"))
+
+    sa.event.listen(database.engine, "commit", lose_the_answer, once=True)
+    with pytest.raises(Unavailable):
+        add(one, "b")
+    assert sorted(one.cache.aggregates) == ["a"]
+    add(one, "c")
+    assert sorted(one.cache.aggregates) == (["a", "b", "c"] if went_through else ["a", "c"])
