@@ -1,0 +1,46 @@
+"""Installed outside the checkout, from a wheel and from a git URL alike, the demo runs."""
+
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+
+import pytest
+
+from tests.rig.needs import ROOT
+
+
+def run(*command, **settings):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **settings)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize("source", ["wheel", "git URL"])
+def test_the_demo_runs_from_an_installed_package(source, tmp_path):
+    copy, venv = tmp_path / "copy", tmp_path / "venv"
+    for name in run("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=ROOT).split("\0"):
+        if (ROOT / name).is_file():
+            (copy / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, copy / name)
+    run(sys.executable, "-m", "venv", "--without-pip", venv)
+    # The dependencies are borrowed from this environment. A folder named in a .pth file brings none of its
+    # own .pth files, so the editable install stays out of sight.
+    borrowed = [path for path in sys.path if path.endswith("site-packages")]
+    (venv / os.path.relpath(sysconfig.get_path("purelib"), sys.prefix) / "borrowed.pth").write_text("\n".join(borrowed))
+    pip, alone = (venv / "bin/python", "-m", "pip", "--quiet"), ("--no-deps", "--no-build-isolation", "--no-index")
+    if source == "wheel":
+        run(*pip, "wheel", *alone, "--wheel-dir", tmp_path, copy)
+        [target] = tmp_path.glob("roost-*.whl")
+    else:
+        for words in ("init", "add .", "-c user.name=Test -c user.email=test@example.org commit -m Copy"):
+            run("git", *words.split(), cwd=copy)
+        target = f"git+file://{copy}"
+    run(*pip, "install", "--ignore-installed", *alone, target)
+    shutil.rmtree(copy)
+
+    assert str(venv) in run(venv / "bin/python", "-c", "import roost.sched.cache as m; print(m.__file__)", cwd=venv)
+    shown = run(venv / "bin/roost", "demo", cwd=venv)
+    for expected in ("this-machine", "baremetal", "is short of 512 MEMORY_MB", "all agree"):
+        assert expected in shown
