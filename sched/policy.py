@@ -1,23 +1,20 @@
 """The filters and weighers in force, built once from the configuration."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from oslo_config import cfg
 
 from roost.common import config
 from roost.common.options import Options
-from roost.common.packages import classes_of
 from roost.common.requests import Request
 from roost.common.shape import Shape
-from roost.sched import filters, shaping, weights
+from roost.sched import catalog, shaping
 from roost.sched.filters.base import Filter
 from roost.sched.filters.service import InService
 from roost.sched.resources import demands
 from roost.sched.weights.base import Weigher
-
-_FILTERS = classes_of(filters, Filter)
-_WEIGHERS = classes_of(weights, Weigher)
 
 OPTIONS: list[Options] = [
     {
@@ -34,12 +31,25 @@ OPTIONS: list[Options] = [
                 min=2,
                 help="How many of a node's report intervals may pass before an unclaimed reservation lapses.",
             ),
-        ]
+        ],
+        "filter_scheduler": [
+            cfg.IntOpt(
+                "host_subset_size",
+                default=1,
+                min=1,
+                deprecated_opts=[cfg.DeprecatedOpt("scheduler_host_subset_size", group="DEFAULT")],
+                help="The node is picked at random from this many of the best.",
+            ),
+            cfg.BoolOpt(
+                "shuffle_best_same_weighed_hosts", default=False, help="Nodes of equal weight come in random order."
+            ),
+        ],
     },
+    catalog.OPTIONS,
     *shaping.OPTIONS,
     *demands.OPTIONS,
-    *(each.options for each in _FILTERS),
-    *(each.options for each in _WEIGHERS),
+    *(each.options for each in catalog.FILTERS.values()),
+    *(each.options for each in catalog.WEIGHERS.values()),
 ]
 
 
@@ -52,21 +62,36 @@ class Policy:
     demands: demands.Demands
     alternates: int
     reservation_intervals: int
+    subset_size: int
+    shuffle: bool
 
     def shape_of(self, request: Request) -> Shape:
         return self.shaper.shape_of(self.demands.added_to(request))
 
+    def with_instant_builds(self) -> Self:
+        """For a replay or a forecast, whose reservations stand for running guests and not for builds."""
+        return replace(
+            self,
+            filters=[each for each in self.filters if not each.counts_builds],
+            weighers=[each for each in self.weighers if not each.counts_builds],
+        )
+
 
 def load_policy(conf: cfg.ConfigOpts) -> Policy:
+    merged: dict[str, list[cfg.Opt]] = {}
     for options in OPTIONS:
-        config.register(conf, options)
-    always = sorted((each for each in _FILTERS if each.always_at is not None), key=lambda each: each.always_at or 0)
+        for section, members in options.items():
+            merged.setdefault(section, []).extend(members)
+    config.register(conf, merged)  # all at once, because one may refer to another
+    weighers = catalog.load_weighers(conf)
     return Policy(
         in_service=InService(conf),
-        filters=[create(conf) for create in always],
-        weighers=[create(conf) for create in _WEIGHERS if create.strategy in (None, conf.scheduler.strategy)],
+        filters=catalog.load_filters(conf),
+        weighers=weighers,
         shaper=shaping.Shaper(conf),
         demands=demands.Demands(conf),
         alternates=conf.scheduler.max_attempts - 1,
         reservation_intervals=conf.scheduler.reservation_intervals,
+        subset_size=conf.filter_scheduler.host_subset_size,
+        shuffle=conf.filter_scheduler.shuffle_best_same_weighed_hosts or not weighers,
     )

@@ -8,6 +8,7 @@ from typing import ClassVar
 import numpy as np
 from oslo_config import cfg
 
+from roost.common.errors import quoted
 from roost.common.options import Options
 from roost.sched.ask import Ask
 from roost.sched.hosts import Hosts, HostState, Mask, Vector
@@ -25,6 +26,14 @@ class Rule:
     """The nodes that would pass if all were empty and in service. By default, those that pass now."""
     shortfall: Callable[[], Vector] | None = None
     """How far each node is from passing, from 0 to 1. By default, one that fails is further than 1."""
+    room: Callable[[], Vector | float] | None = None
+    """How many more of the request each node that passes can take under this rule, whatever other nodes take.
+    A rule with no `ever` needs none. One with an `ever` and no `room` makes `roost capacity` place one by one."""
+
+
+def unlimited() -> float:
+    """The `room` of a rule that new instances cannot break, or that only anticipates what fitting checks."""
+    return np.inf
 
 
 def always() -> bool:
@@ -38,6 +47,10 @@ class Filter(ABC):
     options: ClassVar[Options] = {}
     always_at: ClassVar[int | None] = None
     """For a built-in filter that cannot be turned off, its place in the order."""
+    counts_builds = False
+    """It looks at builds in progress, so it has no place where they are taken to be instant."""
+    idle = False
+    """Its options leave it nothing to do, so it is never asked."""
 
     def __init__(self, conf: cfg.ConfigOpts) -> None:
         self.name = type(self).__name__
@@ -59,5 +72,7 @@ class HostFilter(Filter):
         reasons = {}
         for row in np.flatnonzero(alive):
             if (reason := self.refuse(hosts.at(row), ask)) is not None:
+                if not isinstance(reason, str):
+                    raise TypeError(f"refuse must return a reason or None, not {quoted(reason)}")
                 passes[row], reasons[int(row)] = False, reason
         yield Rule(self.name, passes, lambda host: reasons[host.row], always)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from roost.sched.ask import Ask
-from roost.sched.filters.base import Filter, Rule
+from roost.sched.filters.base import Filter, Rule, unlimited
 from roost.sched.hosts import Hosts, HostState, Mask, Vector
 from roost.sched.ledger.records import Provider
 
@@ -46,4 +46,4 @@ def _enough(hosts: Hosts, name: str, amount: int) -> Rule:
     def ever() -> Mask:
         return _plus_pools(hosts, name, hosts.capacity(name), lambda p: p.inventories[name].capacity) >= amount
 
-    return Rule(name, free >= amount, why, ever, lambda: np.clip(1 - free / amount, 0, 1))
+    return Rule(name, free >= amount, why, ever, lambda: np.clip(1 - free / amount, 0, 1), unlimited)

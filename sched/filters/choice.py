@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from roost.common.resources import Feature
 from roost.sched.ask import Ask
-from roost.sched.filters.base import Filter, Rule, always
+from roost.sched.filters.base import Filter, Rule, always, unlimited
 from roost.sched.hosts import Hosts, Mask
 
 
@@ -21,7 +21,9 @@ class Choice(Filter):
         if request.force:
             yield Rule("forced nodes", hosts.mask_of(request.force), lambda host: "is not among the forced nodes")
         if request.avoid:
-            yield Rule("avoided nodes", ~hosts.mask_of(request.avoid), lambda host: "is to be avoided", always)
+            yield Rule(
+                "avoided nodes", ~hosts.mask_of(request.avoid), lambda host: "is to be avoided", always, room=unlimited
+            )
 
 
 def _feature_rule(hosts: Hosts, feature: Feature) -> Rule:

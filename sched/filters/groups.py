@@ -64,7 +64,8 @@ def _apart(hosts: Hosts, ask: Ask, group: Group) -> Iterator[Rule]:
         where = f"is in a {group.domain} that " if group.domain else ""
         return f"{where}already has {counts[host.row]:.0f} of the anti-affinity group {group.name or group.id}"
 
-    yield Rule("anti-affinity", passes, why, always)
+    room = None if group.domain else lambda: group.max_server_per_host - counts
+    yield Rule("anti-affinity", passes, why, always, room=room)
 
 
 def _together(hosts: Hosts, ask: Ask, group: Group) -> Iterator[Rule]:
@@ -74,6 +75,8 @@ def _together(hosts: Hosts, ask: Ask, group: Group) -> Iterator[Rule]:
     if not nodes:
         if not group.domain and (leaving or len(ask.request.instances) > 1):
             yield _room_for_all(hosts, ask, leaving.values())
+        # The first member may go anywhere. The rule tells `roost capacity` that the next ones may not.
+        yield Rule("affinity", np.ones(hosts.size, np.bool_), lambda host: "", always)
         return
     if key := group.domain:
         values = [values_of(hosts.by_id[node], key) if node in hosts.by_id else set() for node in nodes]

@@ -1,10 +1,11 @@
 """Aggregate metadata as rules read it: values are split on commas and trimmed, and a node's aggregates merge."""
 
+import math
 from collections.abc import Iterable
 
 import numpy as np
 
-from roost.sched.hosts import Hosts, HostState, Mask, Rows
+from roost.sched.hosts import Hosts, HostState, Mask, Rows, Vector
 from roost.sched.ledger.records import Aggregate
 
 ZONE_KEY = "availability_zone"
@@ -51,3 +52,26 @@ def carrying(hosts: Hosts, key: str, values: Iterable[str]) -> Mask:
 def labelled(hosts: Hosts, key: str) -> Mask:
     """The nodes that have any value for a key."""
     return hosts.memo(("labelled", key), lambda: carrying(hosts, key, carriers(hosts, key)))
+
+
+def smallest(hosts: Hosts, key: str, default: float) -> Vector | None:
+    """For each node, the least number that its aggregates give a key, or the default. None if no node has one."""
+    return hosts.memo(("smallest", key, default), lambda: _smallest(hosts, key, default))
+
+
+def _smallest(hosts: Hosts, key: str, default: float) -> Vector | None:
+    least = None
+    for aggregate in hosts.cache.aggregates.values():
+        if (number := number_in(aggregate.metadata.get(key, ""))) is not None:
+            least = np.full(hosts.size, np.inf) if least is None else least
+            rows = rows_in(hosts, aggregate)
+            least[rows] = np.minimum(least[rows], number)
+    return None if least is None else np.where(least == np.inf, default, least)
+
+
+def number_in(text: str) -> float | None:
+    try:
+        number = float(text or "nan")
+    except ValueError:
+        return None
+    return number if math.isfinite(number) else None

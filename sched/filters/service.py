@@ -8,8 +8,10 @@ from oslo_config import cfg
 from roost.common.options import Options
 from roost.common.views import NodeState
 from roost.sched.ask import Ask
-from roost.sched.filters.base import Filter, Rule, always
+from roost.sched.filters.base import Filter, Rule, always, unlimited
 from roost.sched.hosts import Follows, Hosts, HostState, Mask
+
+_DISABLED = "COMPUTE_STATUS_DISABLED"
 
 
 class InService(Filter):
@@ -34,7 +36,7 @@ class InService(Filter):
 
     def rules(self, hosts: Hosts, ask: Ask, alive: Mask) -> Iterable[Rule]:
         until = hosts.column(("serves until", self.down_time_s), self._serves_until, follows=Follows.PULSE)
-        yield Rule("in service", until > ask.now, lambda host: self.state(host, ask.now)[1], always)
+        yield Rule("in service", until > ask.now, lambda host: self.state(host, ask.now)[1], always, room=unlimited)
 
     def state(self, host: HostState, now: float) -> tuple[NodeState, str]:
         """A node's state, and what it is due to."""
@@ -49,6 +51,8 @@ class InService(Filter):
             return NodeState.DISABLED, f"is disabled: {node.disabled}" if node.disabled else "is disabled"
         if node.facts.maintenance:
             return NodeState.DISABLED, f"is in maintenance: {node.facts.maintenance}"
+        if _DISABLED in host.provider.traits:
+            return NodeState.DISABLED, f"has the trait {_DISABLED}"
         return NodeState.UP, ""
 
     def _silent_at(self, host: HostState) -> float:
@@ -59,4 +63,4 @@ class InService(Filter):
         node = host.node
         if node is None or node.fenced or node.disabled is not None or node.facts.maintenance:
             return 0
-        return self._silent_at(host)
+        return 0 if _DISABLED in host.provider.traits else self._silent_at(host)

@@ -31,8 +31,8 @@ class Zone(Filter):
         zone = ask.request.zone or self._unless_named
         if not zone:
             return ()
-        inside = hosts.where(("zone", zone, self._default), lambda host: self._zone_of(host) == zone)
-        return [Rule(f"zone {zone}", inside, lambda host: f"is in the zone {self._zone_of(host)}, not {zone}")]
+        inside = hosts.where(("zone", zone, self._default), lambda host: self.zone_of(host) == zone)
+        return [Rule(f"zone {zone}", inside, lambda host: f"is in the zone {self.zone_of(host)}, not {zone}")]
 
-    def _zone_of(self, host: HostState) -> str:
+    def zone_of(self, host: HostState) -> str:
         return host.zone or self._default

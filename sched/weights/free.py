@@ -1,13 +1,15 @@
 """Weighers that prefer the node with the most left of a resource. A negative multiplier stacks."""
 
+from collections.abc import Callable
 from typing import ClassVar
 
-from oslo_config import cfg
+import numpy as np
 
-from roost.common.names import DISK_GB, MEMORY_MB, VCPU
+from roost.common.names import DISK_GB, MEMORY_MB, PCPU, VCPU
+from roost.common.resources import Inventory
 from roost.sched.ask import Ask
 from roost.sched.filters.capacity import free_with_pools
-from roost.sched.hosts import Hosts, Rows, Vector
+from roost.sched.hosts import Hosts, HostState, Rows, Vector
 from roost.sched.weights.base import Weigher, multiplier_option
 
 
@@ -16,12 +18,8 @@ class _MostFree(Weigher):
     strategy = "spread"
     floor = 0
 
-    def __init__(self, conf: cfg.ConfigOpts) -> None:
-        super().__init__(conf)
-        self.multiplier = conf.filter_scheduler[self.options["filter_scheduler"][0].dest]
-
     def weigh(self, hosts: Hosts, ask: Ask, rows: Rows) -> Vector:
-        return free_with_pools(hosts, self.resource_class)[rows]
+        return _free(hosts, self.resource_class, rows, _real)
 
 
 class RAMWeigher(_MostFree):
@@ -30,10 +28,38 @@ class RAMWeigher(_MostFree):
 
 
 class CPUWeigher(_MostFree):
-    resource_class = VCPU
     options = multiplier_option("cpu_weight_multiplier", 1.0, "How much free vCPUs count. Below 0 stacks.")
+
+    def weigh(self, hosts: Hosts, ask: Ask, rows: Rows) -> Vector:
+        return _free(hosts, PCPU if PCPU in ask.shape.totals else VCPU, rows, _overcommitted)
 
 
 class DiskWeigher(_MostFree):
     resource_class = DISK_GB
     options = multiplier_option("disk_weight_multiplier", 1.0, "How much free disk counts. Below 0 stacks.")
+
+
+def _real(inventory: Inventory) -> float:
+    return inventory.total - inventory.reserved
+
+
+def _overcommitted(inventory: Inventory) -> float:
+    return inventory.total * inventory.allocation_ratio - inventory.reserved
+
+
+def _free(hosts: Hosts, name: str, rows: Rows, size_of: Callable[[Inventory], float]) -> Vector:
+    """What is left of `size_of`, which on most nodes is their capacity and so needs no second column."""
+
+    def offset(host: HostState) -> float:
+        inventory = host.provider.inventories.get(name)
+        return size_of(inventory) - inventory.capacity if inventory else 0
+
+    def offsets() -> Vector | None:
+        column = hosts.column(("size less capacity", name), offset)
+        return column if column.any() else None
+
+    free = free_with_pools(hosts, name)[rows]
+    if (by_node := hosts.memo(("sizes differ", name), offsets)) is not None:
+        free += by_node[rows]
+        np.maximum(free, 0, out=free)
+    return free

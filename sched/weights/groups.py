@@ -2,8 +2,6 @@
 
 from typing import ClassVar
 
-from oslo_config import cfg
-
 from roost.common.requests import GroupPolicy
 from roost.sched.ask import Ask
 from roost.sched.filters.groups import members_near, other_claims
@@ -15,10 +13,6 @@ class _SoftPolicy(Weigher):
     policy: ClassVar[GroupPolicy]
     sign: ClassVar[int]
 
-    def __init__(self, conf: cfg.ConfigOpts) -> None:
-        super().__init__(conf)
-        self.multiplier = conf.filter_scheduler[self.options["filter_scheduler"][0].dest]
-
     def weigh(self, hosts: Hosts, ask: Ask, rows: Rows) -> Vector | None:
         group = ask.request.group
         if group is None or group.policy is not self.policy:
@@ -29,10 +23,10 @@ class _SoftPolicy(Weigher):
 class ServerGroupSoftAffinityWeigher(_SoftPolicy):
     policy = GroupPolicy.SOFT_AFFINITY
     sign = 1
-    options = multiplier_option("soft_affinity_weight_multiplier", 1.0, "How much being beside the group counts.")
+    options = multiplier_option("soft_affinity_weight_multiplier", 1.0, "How much being beside the group counts.", 0)
 
 
 class ServerGroupSoftAntiAffinityWeigher(_SoftPolicy):
     policy = GroupPolicy.SOFT_ANTI_AFFINITY
     sign = -1
-    options = multiplier_option("soft_anti_affinity_weight_multiplier", 1.0, "How much being apart from it counts.")
+    options = multiplier_option("soft_anti_affinity_weight_multiplier", 1.0, "How much being apart from it counts.", 0)

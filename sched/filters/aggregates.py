@@ -1,0 +1,78 @@
+"""Filters that match a request against the metadata of a node's aggregates."""
+
+from collections.abc import Iterable, Iterator
+from typing import ClassVar
+
+from oslo_config import cfg
+
+from roost.common.errors import quoted
+from roost.common.options import Options
+from roost.common.shape import as_text
+from roost.sched.ask import Ask
+from roost.sched.filters.base import Filter, Rule
+from roost.sched.filters.metadata import carriers, carrying, labelled, values_of
+from roost.sched.filters.operators import parse_test
+from roost.sched.hosts import Hosts, HostState, Mask
+
+_SCOPE = "aggregate_instance_extra_specs:"
+
+
+class AggregateInstanceExtraSpecsFilter(Filter):
+    """Each extra spec in its scope, or in none, must be satisfied by a value of that key."""
+
+    def rules(self, hosts: Hosts, ask: Ask, alive: Mask) -> Iterator[Rule]:
+        for spec, text in ask.shape.specs.items():
+            if spec.startswith(_SCOPE) or (":" not in spec and spec != "group_policy"):
+                yield _satisfied(hosts, spec, text)
+
+
+class AggregateTypeAffinityFilter(Filter):
+    """A node with `instance_type` takes only those flavors."""
+
+    def rules(self, hosts: Hosts, ask: Ask, alive: Mask) -> Iterable[Rule]:
+        return _only_for(hosts, "instance_type", ask.request.flavor)
+
+
+class AggregateImagePropertiesIsolation(Filter):
+    """Where a node's metadata has a key that is also a property of the image, the values must agree."""
+
+    options: ClassVar[Options] = {
+        "filter_scheduler": [
+            cfg.StrOpt(
+                "aggregate_image_properties_isolation_namespace",
+                help="If set, AggregateImagePropertiesIsolation looks only at keys that start with this.",
+            ),
+            cfg.StrOpt(
+                "aggregate_image_properties_isolation_separator", default=".", help="What follows that namespace."
+            ),
+        ]
+    }
+
+    def __init__(self, conf: cfg.ConfigOpts) -> None:
+        super().__init__(conf)
+        namespace = conf.filter_scheduler.aggregate_image_properties_isolation_namespace
+        separator = conf.filter_scheduler.aggregate_image_properties_isolation_separator
+        self._prefix: str = namespace + separator if namespace else ""
+
+    def rules(self, hosts: Hosts, ask: Ask, alive: Mask) -> Iterator[Rule]:
+        for key, value in ask.request.image_properties.items():
+            if value and key.startswith(self._prefix):
+                yield from _only_for(hosts, key, as_text(value), str(value))
+
+
+def _satisfied(hosts: Hosts, spec: str, text: str) -> Rule:
+    key, test = spec.removeprefix(_SCOPE), parse_test(spec, text)
+    passes = hosts.memo(("metadata meets", key, text), lambda: carrying(hosts, key, filter(test, carriers(hosts, key))))
+    return Rule(f"aggregate {key}", passes, lambda host: f"is in no aggregate whose {key} is {quoted(text)}")
+
+
+def _only_for(hosts: Hosts, key: str, *spellings: str) -> list[Rule]:
+    """A node that has the key must have this value for it."""
+    if not carriers(hosts, key):
+        return []
+
+    def why(host: HostState) -> str:
+        return f"is kept for {key} {quoted(', '.join(sorted(values_of(host, key))))}"
+
+    passes = hosts.memo(("only for", key, spellings), lambda: ~labelled(hosts, key) | carrying(hosts, key, spellings))
+    return [Rule(f"aggregate {key}", passes, why)]

@@ -1,0 +1,50 @@
+"""Extra specs that a node's own capabilities must satisfy."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from roost.common.errors import quoted
+from roost.sched.ask import Ask
+from roost.sched.filters.attributes import LOAD, attribute
+from roost.sched.filters.base import Filter, Rule, always
+from roost.sched.filters.operators import parse_test
+from roost.sched.hosts import Follows, Hosts, HostState, Mask
+
+
+class ComputeCapabilitiesFilter(Filter):
+    """`capabilities:a:b` needs that capability. A key with no scope binds only the nodes that have it."""
+
+    def rules(self, hosts: Hosts, ask: Ask, alive: Mask) -> Iterable[Rule]:
+        return _rules(hosts, ask.shape.specs) if ask.shape.specs else ()
+
+
+def _rules(hosts: Hosts, specs: Mapping[str, str]) -> Iterator[Rule]:
+    for key, text in specs.items():
+        if key.startswith("capabilities:"):
+            yield _rule(hosts, key, key.removeprefix("capabilities:"), text)
+        elif key == "hw:maxphysaddr_bits":
+            yield _rule(hosts, key, "cpu_info:maxphysaddr:bits", f">= {text}")
+        elif ":" not in key and _known_anywhere(hosts, key):
+            yield _rule(hosts, key, key, text)
+
+
+def _known_anywhere(hosts: Hosts, path: str) -> bool:
+    return bool(hosts.where(("has attribute", path), lambda host: attribute(host, path) is not None).any())
+
+
+def _rule(hosts: Hosts, key: str, path: str, text: str) -> Rule:
+    test = parse_test(key, text)
+
+    def satisfies(host: HostState) -> bool:
+        value = attribute(host, path)
+        if value is None:
+            return key == path
+        if isinstance(value, bool):
+            return test(str(value) if "True" in text or "False" in text else str(value).lower())
+        return test(str(list(value) if isinstance(value, tuple) else value))
+
+    def why(host: HostState) -> str:
+        value = attribute(host, path)
+        return f"has no {path}" if value is None else f"has {path} {quoted(value)}, not {quoted(text)}"
+
+    passes = hosts.where(("capability", key, text), satisfies, Follows.CLAIMS if path in LOAD else Follows.FACTS)
+    return Rule(f"capability {path}", passes, why, always if path in LOAD else None)

@@ -1,0 +1,70 @@
+"""Scheduler hints that place an instance beside others, away from them, or in a subnet."""
+
+import ipaddress
+from collections.abc import Iterable
+
+from roost.common.errors import InvalidInput, quoted
+from roost.sched.ask import Ask
+from roost.sched.filters.base import Filter, Rule, always, unlimited
+from roost.sched.filters.metadata import split
+from roost.sched.hosts import Hosts, HostState, Mask
+
+
+class SameHostFilter(Filter):
+    def rules(self, hosts: Hosts, ask: Ask, alive: Mask) -> Iterable[Rule]:
+        if not (named := _instances(ask, "same_host")):
+            return ()
+        return [Rule("same_host", _nodes_with(hosts, named), lambda host: "has none of the same_host instances")]
+
+
+class DifferentHostFilter(Filter):
+    def rules(self, hosts: Hosts, ask: Ask, alive: Mask) -> Iterable[Rule]:
+        if not (named := _instances(ask, "different_host")):
+            return ()
+        passes = ~_nodes_with(hosts, named)
+        return [
+            Rule(
+                "different_host", passes, lambda host: "has one of the different_host instances", always, room=unlimited
+            )
+        ]
+
+
+class SimpleCIDRAffinityFilter(Filter):
+    def rules(self, hosts: Hosts, ask: Ask, alive: Mask) -> Iterable[Rule]:
+        if not (address := hint(ask, "build_near_host_ip")):
+            return ()
+        text = f"{address}/{(hint(ask, 'cidr') or '24').removeprefix('/')}"
+        try:
+            network = ipaddress.ip_network(text, strict=False)
+        except ValueError:
+            raise InvalidInput(f"the hints build_near_host_ip and cidr make no subnet: {quoted(text)}") from None
+
+        def inside(host: HostState) -> bool:
+            try:
+                return ipaddress.ip_address(str(host.facts.capabilities.get("host_ip"))) in network
+            except ValueError:
+                return False
+
+        passes = hosts.where(("in subnet", network), inside)
+        return [Rule(f"subnet {network}", passes, lambda host: f"has no host_ip in {network}")]
+
+
+def hint(ask: Ask, name: str) -> str:
+    """A hint that has one value."""
+    values = ask.request.hints.get(name, ())
+    if len(values) > 1:
+        raise InvalidInput(f"the hint {name} takes one value, not {len(values)}")
+    return values[0].strip() if values else ""
+
+
+def _instances(ask: Ask, name: str) -> list[str]:
+    return [word.lower() for value in ask.request.hints.get(name, ()) for word in split(value)]
+
+
+def _nodes_with(hosts: Hosts, instances: Iterable[str]) -> Mask:
+    cache, nodes = hosts.cache, set()
+    for instance in instances:
+        nodes |= {claim.node for claim in cache.of_instance.get(instance, ())}
+        if holding := cache.holdings.get(instance):  # allocations written through the API bear the instance's id
+            nodes.add(holding.claim.node)
+    return hosts.mask_of(nodes)
