@@ -11,7 +11,7 @@ from enum import StrEnum
 
 from roost.common.names import DISK_GB
 from roost.common.resources import Amounts
-from roost.common.wire import Amount, Text, Uuid, Value
+from roost.common.wire import Amount, Name, Scalar, Text, Uuid, Value
 
 Allocations = dict[str, Amounts]
 """Amounts by provider id."""
@@ -73,6 +73,8 @@ class Claim(Value, frozen=True):
     """The address of each device, by provider id."""
     copy_of: Uuid | None = None
     """The claim whose disk this one's is copied from. While both exist, the two disks add up."""
+    image_properties: dict[Name, Scalar] = {}
+    """Those of its request, for the weigher that gathers or spreads like images."""
 
     @property
     def pinned_cpus(self) -> list[int]:

@@ -4,6 +4,7 @@ import json
 import logging
 import re
 import threading
+import time
 
 _BARE = re.compile(r"[\w.:/@+,-]+")
 _PASSWORD = re.compile(r"(://[^/:@\s]*:)[^\s]*@")
@@ -36,12 +37,14 @@ class Outage:
         self._lock = threading.Lock()
         self._count = 0
         self.cause: str | None = None
+        self.since: float | None = None
 
     def failed(self, cause: object) -> None:
         with self._lock:
             self._count += 1
             self.cause = without_passwords(cause)
             if self._count == 1:
+                self.since = time.time()
                 event(self._log, f"{self._subject} is unavailable; retrying", logging.ERROR, cause=self.cause)
 
     def ended(self) -> None:
@@ -50,4 +53,4 @@ class Outage:
         with self._lock:
             if self._count:
                 event(self._log, f"{self._subject} is available again", failures=self._count)
-            self._count, self.cause = 0, None
+            self._count, self.cause, self.since = 0, None, None

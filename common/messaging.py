@@ -5,6 +5,7 @@ own, which the caller can abandon; a fixed number of such threads may exist.
 """
 
 import logging
+import re
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -14,10 +15,11 @@ import oslo_messaging
 from oslo_config import cfg
 from oslo_messaging._drivers import impl_rabbit
 
-from roost.common import errors, wire
+from roost.common import config, errors, wire
 from roost.common.bus import EXCHANGE, VERSION, Endpoint, Plain, Server, describe
 from roost.common.errors import Busy, InvalidInput, RoostError, Unavailable
 from roost.common.logs import Outage, without_passwords
+from roost.common.options import SHARED
 
 LOG = logging.getLogger(__name__)
 
@@ -32,6 +34,14 @@ def set_library_defaults() -> None:
     cfg.set_defaults(impl_rabbit.rabbit_opts, rpc_conn_pool_size=MAX_SENDS)
     cfg.set_defaults(oslo_messaging.server._pool_opts, executor_thread_pool_size=HANDLER_THREADS)
     oslo_messaging.set_transport_defaults(EXCHANGE)
+
+
+def version_cap(conf: cfg.ConfigOpts) -> str:
+    config.register(conf, SHARED)
+    cap: str = conf.upgrade_levels.roost or VERSION
+    if not re.fullmatch(r"[0-9]{1,4}\.[0-9]{1,4}", cap) or cap.partition(".")[0] != VERSION.partition(".")[0]:
+        raise InvalidInput(f"[upgrade_levels] roost is {errors.quoted(cap)}, and this release speaks {VERSION}")
+    return cap
 
 
 class BrokerWatch(logging.Filter):
@@ -61,8 +71,7 @@ class OsloBus:
     def __init__(self, conf: cfg.ConfigOpts | None = None, url: str | None = None) -> None:
         set_library_defaults()
         if conf is None:
-            conf = cfg.ConfigOpts()
-            conf([], default_config_files=[], default_config_dirs=[])
+            conf = config.load([])
         try:
             self._transport = oslo_messaging.get_rpc_transport(conf, url, [errors.__name__])
         except (oslo_messaging.MessagingException, ValueError):
@@ -72,6 +81,7 @@ class OsloBus:
         self._client = oslo_messaging.get_rpc_client(
             self._transport,
             oslo_messaging.Target(exchange=self._exchange, version=VERSION),
+            version_cap=version_cap(conf),
             transport_options=oslo_messaging.TransportOptions(at_least_once=True),
         )
         self._senders = threading.Semaphore(MAX_SENDS)

@@ -44,5 +44,14 @@ SHARED: Options = {
             choices=["token", "keystone", "noauth2"],
             help="How HTTP callers prove who they are. noauth2 is for test suites, and binds only to loopback.",
         ),
+        cfg.StrOpt("tls_cert_file", help="A PEM certificate chain. With it, both HTTP ports speak only HTTPS."),
+        cfg.StrOpt("tls_key_file", help="The certificate's PEM key, with no passphrase, unless it is in that file."),
+    ],
+    "upgrade_levels": [
+        cfg.StrOpt(
+            "roost",
+            help="The highest RPC version to send, such as 1.0. During an upgrade, set it to the version of the "
+            "oldest daemon. By default it is this release's.",
+        ),
     ],
 }

@@ -22,13 +22,18 @@ def sync(database: Database) -> str:
         return str(_version(connection))
 
 
-def check(database: Database) -> None:
-    """Raise `Conflict`, saying what to run, unless the schema is the one that this code expects."""
+def versions(database: Database) -> tuple[str | None, str | None]:
+    """The schema that is there, and the one that this code needs. Raises `Conflict` for an unknown one."""
     config = _config()
     with database.reading() as connection:
         found = _version(connection)
     _refuse_unknown(found, config)
-    wanted = ScriptDirectory.from_config(config).get_current_head()
+    return found, ScriptDirectory.from_config(config).get_current_head()
+
+
+def check(database: Database) -> None:
+    """Raise `Conflict`, saying what to run, unless the schema is the one that this code expects."""
+    found, wanted = versions(database)
     if found != wanted:
         has = f"has schema {found}" if found else "has no schema"
         raise Conflict(f"the database {has}, and this release needs {wanted}: run `roost db sync`")

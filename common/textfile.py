@@ -1,6 +1,7 @@
 """Reads the files that people write, however their editor saved them."""
 
 import codecs
+import re
 from pathlib import Path
 from typing import Any
 
@@ -51,7 +52,7 @@ def read_yaml(path: str | Path) -> Any:
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InvalidInput(f"{path}{line}: not valid YAML: {error.problem}") from None
+        raise InvalidInput(f"{path}{line}: not valid YAML: {error.problem}{_likely_cause(text)}") from None
     except (yaml.YAMLError, ValueError) as error:
         raise InvalidInput(f"{path}: not valid YAML: {' '.join(str(error).split())}") from None
 
@@ -87,3 +88,17 @@ def _check_size(text: str, path: str | Path) -> None:
             sizes[anchor] = total - before
         if total > MAX_YAML_VALUES or len(opened) > MAX_YAML_DEPTH:
             raise TooLarge(f"{path} has over {MAX_YAML_VALUES} values or over {MAX_YAML_DEPTH} levels")
+
+
+def _likely_cause(text: str) -> str:
+    """YAML's own complaints do not name what an editor hides or a web page adds."""
+    causes = {
+        r"^ *\t": "is indented with a tab: use spaces",
+        r"(^ *|[:-])\xa0": "has a no-break space: use a plain one",
+        r"^```": "is a Markdown fence: delete it",
+    }
+    for pattern, cause in causes.items():
+        if found := re.search(pattern, text, re.MULTILINE):
+            number = text.count("\n", 0, found.start()) + 1
+            return f"; line {number} {cause}"
+    return ""

@@ -1,5 +1,7 @@
-"""Compares the ledger, the agents' journals and guests, and the instances. It changes nothing."""
+"""Compares the ledger, the agents' journals and guests, and the instances."""
 
+import contextlib
+import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
 
@@ -7,12 +9,16 @@ from roost.common.chunks import chunks
 from roost.common.claims import ClaimState, Power
 from roost.common.clients import PAGE, AgentClient, SchedulerClient
 from roost.common.context import Context, Role
-from roost.common.errors import RoostError
+from roost.common.errors import Conflict, NotFound, RoostError, Unavailable, quoted
 from roost.common.instances import AuditResult, Difference
+from roost.common.logs import event
+from roost.common.orders import Order, Outcome, Verb
 from roost.common.resources import Writer
 from roost.common.views import ClaimView, Holdings, NodeView
 from roost.conductor.model import Instance
 from roost.conductor.store import InstanceStore
+
+LOG = logging.getLogger(__name__)
 
 SETTLE_S = (0.2, 1.0)
 """The three cannot be read at one instant, so a difference counts only if it outlasts these pauses."""
@@ -35,6 +41,36 @@ class Auditor:
             before, result = set(result.differences), self.compare(context)
             result.differences[:] = [difference for difference in result.differences if difference in before]
         return result
+
+    def fix(self, context: Context) -> AuditResult:
+        """Each copy is mended from its owner: journals from guests, and the ledger from journals."""
+        context.require(Role.ADMIN)
+        if not self.compare(context).differences:
+            return self.audit(context)
+        for agent in sorted({node.agent for node in self._nodes(context) if node.agent and node.state != "down"}):
+            with contextlib.suppress(Unavailable):  # the audit below lists it
+                self._agent(agent).call(context, "report_now", type(None))
+        return self.audit(context)
+
+    def destroy_stray(self, context: Context, claim: str) -> None:
+        """The operator's explicit order for a guest that the database does not know, as after a restore."""
+        context.require(Role.ADMIN)
+        where = self._scheduler.find_selections(context, [claim]).get(claim)
+        if where is None or where.decision is None:
+            raise NotFound(f"the ledger has no claim {claim}")
+        owners = self._store.get([where.decision.instance])
+        if any(claim in owner.claim_ids for owner in owners):
+            raise Conflict(f"the claim belongs to the instance {quoted(owners[0].name)}: delete that instead")
+        event(
+            LOG, "destroying a stray", request=context.request_id, claim=claim, node=where.node_name, by=context.user_id
+        )
+        shared = bool(owners and where.decision.pool)
+        order = Order(
+            Verb.DROP, claim, where.node, 0, context.request_id or "", deadline=where.deadline, keep_disks=shared
+        )
+        [ack] = self._agent(where.agent).execute_orders(context, [order])
+        if ack.outcome is not Outcome.DONE and ack.reason:
+            raise Conflict(f"cannot destroy it yet: {ack.reason}")
 
     def compare(self, context: Context) -> AuditResult:
         """One pass, which also finds what is merely on its way."""

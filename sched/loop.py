@@ -19,7 +19,8 @@ from roost.common.claims import ClaimState
 from roost.common.context import Context
 from roost.common.daemon import spawn
 from roost.common.errors import Busy, RoostError, Unavailable
-from roost.common.logs import event
+from roost.common.logs import Outage, event
+from roost.common.messaging import BROKER
 from roost.common.reports import Report, Snapshot, Usage
 from roost.common.watchdog import Heart
 from roost.sched import reporting
@@ -57,7 +58,9 @@ class _Job:
 
 
 class Loop:
-    def __init__(self, store: LedgerStore) -> None:
+    def __init__(self, store: LedgerStore, broker: Outage = BROKER.outage) -> None:
+        self._broker = broker
+        self._deaf_since: float | None = None
         self._store = store
         self.meters = Meters()
         self._heart = Heart("the ledger loop")
@@ -141,7 +144,9 @@ class Loop:
                 busy = self._ready.wait_for(lambda: self._has_changes() or self._reads or self._stopping, FOLLOW_S)
                 if self._stopping and not self._has_changes() and not self._reads:
                     return
-            if self._has_changes():
+            if self._broker.since and not self._deaf_since:
+                self._deaf_since = self._broker.since
+            if self._has_changes() or self._hears_again():
                 self._write_batch()
             if self._reads or not busy:
                 self._read_batch()
@@ -149,12 +154,19 @@ class Loop:
     def _has_changes(self) -> bool:
         return bool(self._writes or self._usages or self._snapshots)
 
+    def _hears_again(self) -> bool:
+        return self._deaf_since is not None and not self._broker.since
+
     def _write_batch(self) -> None:
         done: list[_Job] = []
         usages = [self._usages.popleft() for _ in range(min(len(self._usages), USAGES_PER_BATCH))]
         snapshots: list[tuple[Report, Snapshot]] = []
 
+        deaf_since = self._deaf_since if self._hears_again() else None
+
         def work(cache: Cache) -> None:
+            if deaf_since:
+                reporting.forgive_silence(cache, deaf_since, time.time())
             for usage in usages:
                 done.append(_execute(cache, _Job(partial(reporting.apply_usage, usage=usage), usage.request_id)))
             callers = bool(self._writes)
@@ -173,6 +185,8 @@ class Loop:
             self._fail(error, done, self._writes)
             self._put_back(usages, snapshots, isinstance(error, Unavailable))
         else:
+            if deaf_since:
+                self._deaf_since = None
             for job in done:
                 _answer(job)
             for job in done:
@@ -193,7 +207,9 @@ class Loop:
         self._reads.extendleft(reversed(waiting))
 
     def _fail(self, error: Exception, taken: list[_Job], queue: deque[_Job]) -> None:
-        if not isinstance(error, Unavailable):
+        if isinstance(error, Unavailable):
+            self._deaf_since = self._deaf_since or time.time()
+        else:
             LOG.error("the ledger failed", exc_info=error)
         message = error.message if isinstance(error, Unavailable) else "the ledger failed; see the scheduler's log"
         for job in [*taken, *(queue.popleft() for _ in range(len(queue)))]:

@@ -56,6 +56,12 @@ def apply_snapshot(cache: Cache, report: Report, snapshot: Snapshot, now: float)
     cache.put(Pulse(spec.id, snapshot.seq, report.stamp, now, snapshot.metrics))
 
 
+def forgive_silence(cache: Cache, since: float, now: float) -> None:
+    """The scheduler could hear nobody from `since` until `now`, so that time counts against no node."""
+    for pulse in [pulse for pulse in cache.pulses.values() if pulse.heard_at <= since]:
+        cache.put(replace(pulse, heard_at=pulse.heard_at + now - since))
+
+
 def _settle_claims(cache: Cache, snapshot: Snapshot, stamp: float) -> None:
     node, epoch, seq = snapshot.spec.id, snapshot.epoch, snapshot.seq
     tombstones = cache.tombstones.get(node, {})

@@ -76,6 +76,7 @@ def make_claim(claim_id: str, host: HostState, fit: Fit, ask: Ask, request_id: s
         user=request.user,
         request_id=request_id,
         flavor=request.flavor,
+        image_properties=request.image_properties,
         zone=request.zone or "",
         group=request.group.id if request.group else None,
         pool=pool,

@@ -3,22 +3,47 @@
 from argparse import Namespace
 
 from roost.cli.api import Api
-from roost.cli.command import FORMAT, Commands
+from roost.cli.command import FORMAT, Commands, arg
 from roost.cli.output import print_one, table
 
 COMMANDS = Commands()
 
+_FIX = "`roost audit --fix` has the agent report again"
+ADVICE = {
+    "agent-unreachable": "start that agent; if its machine is off for good, `roost node fence` and `evacuate`",
+    "unclaimed-reservation": "it lapses by itself within a few report intervals",
+    "not-in-journal": _FIX,
+    "not-in-ledger": _FIX,
+    "ledger-differs": _FIX,
+    "guest-unclaimed": _FIX,
+    "guest-missing": "bring the guest back on its node, or `roost instance delete`",
+    "instance-without-claim": "it no longer runs there: `roost instance delete`",
+    "claim-without-instance": "it stays counted and running until `roost audit --destroy CLAIM`",
+}
 
-@COMMANDS.add("audit", FORMAT)
+
+@COMMANDS.add(
+    "audit",
+    arg("--fix", action="store_true", help="first mend what is safe to mend; no guest is touched"),
+    arg("--destroy", metavar="CLAIM", help="first destroy the guest of a claim that no instance has"),
+    FORMAT,
+)
 def audit(args: Namespace) -> int:
     """Compare ledger, journals, guests and instances. It exits 0 only if they agree."""
-    result = Api().get("audit")
+    api = Api()
+    if args.destroy:
+        api.post("audit", "destroy", body={"claim": args.destroy})
+    result = api.post("audit", "fix") if args.fix else api.get("audit")
     differences = result["differences"]
     if args.format == "json":
         print_one(args, result)
-    else:
-        if differences:
-            print(table(differences, {"DIFFERENCE": "kind", "NODE": "node", "CLAIM": "claim", "DETAIL": "detail"}))
-        verdict = f"{len(differences)} differences" if differences else "all agree"
-        print(f"{result['nodes']} nodes, {result['claims']} claims, {result['instances']} instances: {verdict}")
+        return 1 if differences else 0
+    if differences:
+        print(
+            table(differences, {"DIFFERENCE": "kind", "NODE": "node", "CLAIM": "claim", "DETAIL": "detail"}), end="\n\n"
+        )
+    for kind in sorted({difference["kind"] for difference in differences} & ADVICE.keys()):
+        print(f"{kind}: {ADVICE[kind]}")
+    verdict = f"{len(differences)} differences" if differences else "all agree"
+    print(f"{result['nodes']} nodes, {result['claims']} claims, {result['instances']} instances: {verdict}")
     return 1 if differences else 0

@@ -13,6 +13,7 @@ from roost.common.context import new_request_id
 from roost.common.errors import RoostError
 from roost.common.packages import modules_of
 from roost.conductor import api
+from roost.conductor.api.openapi import document
 from roost.conductor.api.routing import Route
 from roost.conductor.core import Core
 from roost.conductor.web import add_page
@@ -34,10 +35,15 @@ def create_app(core: Core) -> falcon.App[Any, Any]:
         responders.setdefault(route.path, {})[f"on_{route.verb.lower()}"] = partial(route.respond, core)
     for path, verbs in responders.items():
         app.add_route(path, SimpleNamespace(**verbs))
+    app.add_route("/openapi.json", SimpleNamespace(on_get=_describe))
     add_page(app)
     app.add_error_handler(Exception, _on_error)
     app.add_error_handler(falcon.HTTPError, _on_error)
     return app
+
+
+def _describe(request: falcon.Request, response: falcon.Response) -> None:
+    response.data = msgspec.json.encode(document(all_routes()))
 
 
 class _Gate:

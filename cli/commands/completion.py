@@ -1,0 +1,17 @@
+"""Complete commands in a shell."""
+
+from argparse import Namespace
+
+from roost.cli.command import Commands, arg
+
+COMMANDS = Commands()
+
+
+@COMMANDS.add("completion", arg("shell", choices=["bash", "zsh", "tcsh"]))
+def completion(args: Namespace) -> None:
+    """Print a script that completes commands and flags: eval "$(roost completion bash)"."""
+    import shtab
+
+    from roost.cli.main import build_parser
+
+    print(shtab.complete(build_parser(), args.shell))

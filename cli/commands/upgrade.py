@@ -1,0 +1,16 @@
+"""Prepare for an upgrade."""
+
+from argparse import Namespace
+
+from roost.cli.command import CONFIG_FILE, FORMAT, Commands, config_arguments
+from roost.cli.commands.doctor import report
+
+COMMANDS = Commands()
+
+
+@COMMANDS.add("upgrade check", CONFIG_FILE, FORMAT)
+def check(args: Namespace) -> int:
+    """Say whether this release can run on the configuration, database and journal that are here. It changes nothing."""
+    from roost.cli.checkup import readiness
+
+    return report(args, readiness(config_arguments(args)))
