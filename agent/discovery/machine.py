@@ -1,17 +1,22 @@
 """This machine as a node. The result changes only when the machine or the options do."""
 
+import logging
+
 from msgspec.structs import replace
 from oslo_config import cfg
 
 from roost.agent import overcommit
-from roost.agent.discovery import cells, cpus, disks, kernel
+from roost.agent.discovery import cells, cpus, device_spec, disks, kernel, pci
 from roost.agent.discovery.processor import find_processor
 from roost.agent.state import node_id
+from roost.common.logs import event
 from roost.common.names import DISK_GB, MEMORY_MB, PCPU, VCPU
 from roost.common.options import Options
 from roost.common.resources import Inventory, NodeFacts, NodeSpec, PoolSpec
 
-OPTIONS: list[Options] = [each.OPTIONS for each in (overcommit, kernel, cpus, cells, disks)]
+LOG = logging.getLogger(__name__)
+
+OPTIONS: list[Options] = [each.OPTIONS for each in (overcommit, kernel, cpus, cells, disks, device_spec)]
 
 
 def check_options(conf: cfg.ConfigOpts) -> None:
@@ -19,6 +24,9 @@ def check_options(conf: cfg.ConfigOpts) -> None:
     cpus.stated_sets(conf)
     cells.reserved_pages(conf)
     disks.pool_folders(conf)
+    for rule in device_spec.device_rules(conf):
+        for remark in rule.remarks:
+            event(LOG, "check [pci] device_spec", logging.WARNING, remark=remark)
 
 
 def this_machine(conf: cfg.ConfigOpts, facts: NodeFacts) -> NodeSpec:
@@ -42,6 +50,7 @@ def this_machine(conf: cfg.ConfigOpts, facts: NodeFacts) -> NodeSpec:
         conf.host,
         {name: overcommit.host_inventory(conf, name, total) for name, total in totals.items() if total},
         traits=tuple(sorted(processor.traits | ({"HW_CPU_HYPERTHREADING"} if found.threaded else set()))),
+        devices=pci.find_devices(conf, key, facts.cells),
         pools=tuple(_pool(name, size) for name, size in disks.mounted_pools_gb(conf).items()),
         facts=facts,
     )

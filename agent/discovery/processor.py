@@ -1,12 +1,14 @@
 """What kind of processor the machine has: its traits, and the capabilities that filters match."""
 
 import platform
+import re
+from collections.abc import Mapping
 from functools import lru_cache
 from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
-from roost.agent.discovery.kernel import read
+from roost.agent.discovery.kernel import read, read_number
 from roost.common.names import STANDARD_TRAITS
 
 _VENDORS = {
@@ -44,6 +46,8 @@ _LIBVIRT_NAMES = {"sse4_1": "sse4.1", "sse4_2": "sse4.2", "pclmulqdq": "pclmuldq
 class Processor(NamedTuple):
     traits: frozenset[str]
     capabilities: dict[str, str | tuple[str, ...]]
+    mhz: int
+    """Its rated speed, or 0 if the kernel does not know."""
 
 
 @lru_cache(maxsize=4)
@@ -68,6 +72,20 @@ def find_processor(root: Path) -> Processor:
             "cpu_info:vendor": vendor,
             "cpu_info:features": tuple(sorted(flags | _as_libvirt_spells(flags))),
         },
+        _rated_mhz(root, fields),
+    )
+
+
+def _rated_mhz(root: Path, fields: Mapping[str, str]) -> int:
+    """The best source first. cpuinfo's figure is last, being the speed of the moment on most real machines."""
+    folder = root / "sys/devices/system/cpu/cpu0"
+    named = re.search(r"@ ([0-9]+\.[0-9]+) ?GHz", fields.get("model name", ""))
+    return (
+        (read_number(folder / "cpufreq/base_frequency") or 0) // 1000
+        or (round(float(named[1]) * 1000) if named else 0)
+        or read_number(folder / "acpi_cppc/nominal_freq")
+        or (read_number(folder / "cpufreq/cpuinfo_max_freq") or 0) // 1000
+        or round(float(fields.get("cpu MHz") or 0))
     )
 
 

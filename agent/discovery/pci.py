@@ -1,0 +1,78 @@
+"""PCI functions as child providers: one for each function, so that a claim names the very device."""
+
+import os
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from oslo_config import cfg
+
+from roost.agent.discovery.device_spec import DeviceRule, device_rules
+from roost.agent.discovery.kernel import read, read_number, system_root
+from roost.common.claims import Claim
+from roost.common.names import derive_id
+from roost.common.resources import Cell, DeviceSpec, Inventory
+
+_DEVICES = "sys/bus/pci/devices"
+_BRIDGE_CLASS = "0x06"
+
+
+def find_devices(conf: cfg.ConfigOpts, node: str, cells: Collection[Cell]) -> tuple[DeviceSpec, ...]:
+    """Where the rules match both a physical function and its virtual ones, only the virtual ones are offered."""
+    rules = device_rules(conf)
+    folders = sorted((system_root(conf) / _DEVICES).glob("*:*")) if rules else []
+    devices, split = [], set()
+    for folder in folders:
+        parent = _physical_function(folder)
+        if match := _match(rules, folder, parent):
+            rule, name = match
+            cell = read_number(folder / "numa_node")
+            split.add(parent)
+            device = DeviceSpec(
+                derive_id(node, folder.name),
+                f"{conf.host[:230]}_{folder.name.upper()}",
+                {name: Inventory(rule.shares, max_unit=rule.shares)},
+                tuple(sorted(rule.traits)),
+                cell=cell if any(each.id == cell for each in cells) else None,
+                address=folder.name,
+            )
+            devices.append(device)
+    return tuple(device for device in devices if device.address not in split)
+
+
+def overlap(conf: cfg.ConfigOpts, held: Collection[Claim], claim: Claim) -> str | None:
+    """Why a claim's devices cannot be given out: the rules may have changed while their relatives were claimed."""
+    if not claim.devices:
+        return None
+    folder = system_root(conf) / _DEVICES
+    for taken in {address for other in held for address in other.devices.values() if address}:
+        for wanted in claim.devices.values():
+            if taken == _physical_function(folder / wanted) or wanted == _physical_function(folder / taken):
+                return f"the device {wanted} overlaps {taken}, which is claimed"
+    return None
+
+
+def _physical_function(folder: Path) -> str | None:
+    """Its address, if this is a virtual function."""
+    try:
+        return Path(os.readlink(folder / "physfn")).name
+    except OSError:
+        return None
+
+
+def _match(rules: Sequence[DeviceRule], folder: Path, parent: str | None) -> tuple[DeviceRule, str] | None:
+    """The first rule for a function, and its class. To name a physical function is to name its virtual ones."""
+    family = [folder, folder.with_name(parent)] if parent else [folder]
+    near = [rule for rule in rules if any(_is_named(rule, member) for member in family)]
+    ids = [read(folder / name) for name in ("vendor", "device")] if near else []
+    if not (ids and all(ids)):  # it may have been unplugged this moment
+        return None
+    vendor, product = (int(text, 16) for text in ids)
+    for rule in near:
+        if rule.vendor in (None, vendor) and rule.product in (None, product):
+            name = rule.resource_class or f"CUSTOM_PCI_{vendor:04X}_{product:04X}"
+            return None if read(folder / "class").startswith(_BRIDGE_CLASS) else (rule, name)
+    return None
+
+
+def _is_named(rule: DeviceRule, folder: Path) -> bool:
+    return os.path.exists(folder / "net" / rule.devname) if rule.devname else rule.covers(folder.name)
