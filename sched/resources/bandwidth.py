@@ -1,0 +1,15 @@
+"""`bandwidth:egress_mbps` and `bandwidth:ingress_mbps`: what an instance may count on, in each direction."""
+
+from collections.abc import Mapping
+
+from roost.common.requests import Request
+from roost.common.throughput import EGRESS_KBPS, INGRESS_KBPS, MAX_MBPS
+from roost.sched.resources.base import Demand, whole_numbers
+
+_CLASSES = {"egress_mbps": EGRESS_KBPS, "ingress_mbps": INGRESS_KBPS}
+_LIMITS = dict.fromkeys(_CLASSES, MAX_MBPS)
+
+
+class BandwidthDemand(Demand):
+    def amounts(self, request: Request) -> Mapping[str, int]:
+        return {_CLASSES[key]: mbps * 1000 for key, mbps in whole_numbers(request, "bandwidth", _LIMITS).items()}

@@ -1,0 +1,24 @@
+"""`cpu_performance:mhz`: the cycles that each CPU of an instance may count on."""
+
+from collections.abc import Mapping
+
+from roost.common.errors import InvalidInput
+from roost.common.names import PCPU, VCPU
+from roost.common.requests import Request
+from roost.common.shape import parse_shape
+from roost.common.throughput import CPU_MHZ, MAX_MHZ
+from roost.common.wire import MAX_AMOUNT
+from roost.sched.resources.base import Demand, whole_numbers
+
+_LIMITS = {"mhz": MAX_MHZ}
+
+
+class CpuPerformanceDemand(Demand):
+    def amounts(self, request: Request) -> Mapping[str, int]:
+        if not (mhz := whole_numbers(request, "cpu_performance", _LIMITS).get("mhz")):
+            return {}
+        totals = parse_shape(request.resources, request.extra_specs).totals
+        total = mhz * (totals.get(VCPU, 0) + totals.get(PCPU, 0))
+        if not 0 < total <= MAX_AMOUNT:
+            raise InvalidInput(f"cpu_performance:mhz needs from 1 to {MAX_AMOUNT // mhz} CPUs in the shape")
+        return {CPU_MHZ: total}
