@@ -1,25 +1,30 @@
 """Joins a tracker to its driver and to the scheduler. Each method is one step; the service runs the steps.
 
 Nothing is sent and no driver is called while the tracker's lock is held, since both can block for long.
+A step that cannot finish raises `Unavailable`, has logged why once, and is safe to run again.
 """
 
 import logging
 import threading
-from collections.abc import Callable, Iterator, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 from msgspec.structs import replace
 
 from roost.agent.drivers.base import Driver, DriverError, Guest
+from roost.agent.registrar import Registrar
+from roost.agent.resources.additions import Additions
 from roost.agent.tracker import ResourceTracker, Task
 from roost.common.chunks import chunks
 from roost.common.claims import ClaimState, Power
 from roost.common.clients import ConductorClient, SchedulerClient
 from roost.common.context import Context, new_request_id
 from roost.common.errors import RoostError, Unavailable
-from roost.common.logs import event
+from roost.common.logs import Outage, event
 from roost.common.orders import Ack, Order, Outcome, Verb
-from roost.common.reports import Applicant, Grant, Registration, Report, Usage
-from roost.common.resources import NodeSpec, Seeds
+from roost.common.reports import Grant, Report, Snapshot, Usage
+from roost.common.resources import NodeSpec
 from roost.common.views import Holdings
 
 LOG = logging.getLogger(__name__)
@@ -29,7 +34,10 @@ CLAIMS_PER_MESSAGE = 1000
 
 
 class Agent:
-    """`start_task` gets each task that has been accepted, and must see to it that `perform` is called."""
+    """`start_task` gets each task that has been accepted, and must see to it that `perform` is called.
+
+    Any thread may accept, perform and send usages. One thread at a time looks, registers and reports.
+    """
 
     def __init__(
         self,
@@ -40,23 +48,38 @@ class Agent:
         conductor: ConductorClient,
         interval_s: float,
         start_task: Callable[[Task], object],
+        additions: Additions | None = None,
+        clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self.name = name
         self.tracker = tracker
         self.driver = driver
         self.interval_s = interval_s
+        self.additions = additions
+        self.lock = threading.Lock()
+        """Guards the tracker and its journal."""
+        self.unreported: dict[str, None] = {}
+        """Served nodes whose description the scheduler has not been sent, oldest first."""
+        self.returning: set[str] = set()
+        """Served nodes that were fenced, and whose drop orders have not been fetched."""
         self._scheduler = scheduler
         self._conductor = conductor
         self._start_task = start_task
-        self._lock = threading.Lock()
-        self._unreported: set[str] = set()
-        self._refusals: dict[str, str] = {}
-        self._seeded = Seeds()
+        self._registrar = Registrar(name, scheduler, clock)
+        self._all_served: list[NodeSpec] | None = None
+        """The last look, if every node in it was being served."""
+        self._metrics: Mapping[str, Mapping[str, float]] = {}
+        self._driver_outage = Outage(LOG, "the driver, without which its nodes are stale,")
+        self._metrics_outage = Outage(LOG, "the driver's measurement of its nodes")
+        self._journal_outage = Outage(LOG, "the journal")
+        self._cast_outage = Outage(LOG, "the way to the scheduler")
+        self._call_outage = Outage(LOG, "registration with the scheduler")
+        self._drops_outage = Outage(LOG, "the list of drop orders")
 
     def accept(self, orders: Sequence[Order]) -> list[Ack | Task]:
         """The caller must `perform` the tasks."""
         try:
-            with self._lock:
+            with self._journalling():
                 results = self.tracker.accept(orders)
         except Unavailable as error:
             return [Ack(Outcome.PENDING, error.message)] * len(orders)
@@ -74,7 +97,7 @@ class Agent:
             LOG.exception("the driver failed request=%s", task.order.request_id)
             ack = Ack(Outcome.FAILED, f"the driver failed: {type(error).__name__}")
         try:
-            with self._lock:
+            with self._journalling():
                 ack = self.tracker.finish(task, ack)
         except Unavailable as error:
             return Ack(Outcome.PENDING, error.message)
@@ -84,73 +107,89 @@ class Agent:
     def holdings(self, nodes: Sequence[str]) -> Holdings:
         wanted = set(nodes)
         guests = [guest for guest in self.driver.guests() if guest.claim.node in wanted]
-        with self._lock:
+        with self.lock:
             held = tuple(each for node in nodes for each in self.tracker.held_on(node))
         return Holdings(held, {g.claim.id: Power.RUNNING if g.running else Power.STOPPED for g in guests})
 
     def look(self) -> list[NodeSpec]:
         """Ask the driver what exists. Returns the nodes that have yet to be registered."""
-        specs = self.driver.nodes()
-        guests = self._guests()
-        with self._lock:
-            for key in self.tracker.nodes.keys() - {spec.id for spec in specs}:
-                del self.tracker.nodes[key]
-            served = [spec for spec in specs if spec.id in self.tracker.nodes]
-            self._unreported.update(spec.id for spec in served if self.tracker.describe(spec))
+        with _relying_on(self._driver_outage):
+            specs = list(self.driver.nodes())
+            guests = self._guests()
+        if additions := self.additions:
+            specs = additions.added_to(specs)
+        self._measure()
+        new = [] if specs == self._all_served else self._describe(specs)
+        self._all_served = None if new else specs
+        with self._journalling():
             self.tracker.observe(guests)
-            return [spec for spec in specs if spec.id not in self.tracker.nodes]
+        return new
 
     def register(self, specs: Sequence[NodeSpec]) -> None:
-        """Get an epoch for each node, and only then read its guests, which an earlier owner may have changed."""
-        if (seeds := self.driver.seeds()) != self._seeded:
-            self._apply([], seeds)
-            self._seeded = seeds
-        granted = [pair for some in chunks(specs, 2 * NODES_PER_MESSAGE) for pair in self._obtain(some)]
-        if granted:
-            guests = self._guests()
-            with self._lock:
-                tasks = self.tracker.adopt(granted, guests)
-            self._unreported.update(spec.id for spec, _ in granted)
-            for task in tasks:
-                self._start_task(task)
+        """Get an epoch for each node, and only then read its guests, which an earlier owner may have changed.
+
+        If the driver shares its nodes, this must follow every look, and be given all that the look returned.
+        """
+        granted: list[tuple[NodeSpec, Grant]] = []
+        try:
+            with _relying_on(self._call_outage):
+                self._registrar.seed(self.driver.seeds(), self.interval_s)
+                if self.driver.shares_nodes:
+                    served = {key: node.epoch for key, node in self.tracker.nodes.items()}
+                    lost, answers = self._registrar.take_turns(served, specs, self.interval_s)
+                    self._let_go(lost)
+                else:
+                    answers = self._registrar.take(specs, self.tracker.epochs, self.interval_s)
+                for answer in answers:
+                    granted.append(answer)
+        finally:
+            # An epoch that has been granted and is not used leaves its node without an agent.
+            if granted:
+                self._adopt(granted)
 
     def fetch_drop_orders(self) -> None:
         """Nodes that were fenced take no other order, and do not report, until this has succeeded."""
-        for keys in chunks([key for key, node in list(self.tracker.nodes.items()) if node.returning]):
-            orders = self._conductor.get_drop_orders(Context(new_request_id()), keys)
-            with self._lock:
+        for keys in chunks(sorted(self.returning)):
+            with _relying_on(self._drops_outage):
+                orders = self._conductor.get_drop_orders(Context(new_request_id()), keys)
+            with self._journalling():
                 results = self.tracker.accept(orders)
                 for key in keys:
                     self.tracker.nodes[key].returning = False
-            self._unreported.update(keys)
+            self.returning.difference_update(keys)
+            self.unreported.update(dict.fromkeys(keys))
             for result in results:
                 if isinstance(result, Task):
                     self._start_task(result)
 
-    def report(self, *, everything: bool) -> None:
-        """Send snapshots of the nodes whose description has changed, or of all."""
-        due = [key for key in list(self.tracker.nodes) if everything or key in self._unreported]
-        metrics = self.driver.metrics() if due else {}
-        for keys in self._messages(due):
-            with self._lock:
+    def report(self, nodes: Iterable[str]) -> None:
+        """Send snapshots of those of the nodes that are served."""
+        for keys in self._messages(nodes):
+            with self._journalling():
                 stamp, snapshots = self.tracker.snapshots(keys)
-            measured = [replace(s, metrics=dict(metrics[s.spec.id])) if s.spec.id in metrics else s for s in snapshots]
-            report = Report(self.name, self.tracker.journal_id, self.interval_s, stamp, tuple(measured))
-            self._scheduler.update_resource_stats(report)
-            self._unreported.difference_update(keys)
+            self._journal_outage.ended()  # other uses of the tracker may have had nothing to write
+            if snapshots:
+                measured = tuple(map(self._measured, snapshots))
+                with _relying_on(self._cast_outage):
+                    self._scheduler.update_resource_stats(
+                        Report(self.name, self.tracker.journal_id, self.interval_s, stamp, measured)
+                    )
+            for key in keys:
+                self.unreported.pop(key, None)
 
     def send_usages(self) -> bool:
         """Cast the changes of claims that are due. False if there were none."""
-        with self._lock:
+        with self.lock:
             usages = self.tracker.take_usages(CLAIMS_PER_MESSAGE)
         casts: dict[Callable[[Sequence[Usage]], None], list[Usage]] = {}
         for usage in usages:
             casts.setdefault(self._cast_for(usage), []).append(usage)
         try:
             for cast, some in casts.items():
-                cast(some)
+                with _relying_on(self._cast_outage):
+                    cast(some)
         except Unavailable:
-            with self._lock:
+            with self.lock:
                 self.tracker.return_usages(usages)
             raise
         return bool(usages)
@@ -162,46 +201,73 @@ class Agent:
         return self._scheduler.usage_claim if made else self._scheduler.usage_update
 
     def _guests(self) -> dict[str, list[Guest]]:
-        with self._lock:
+        with self.lock:
             self.tracker.begin_observing()
         by_node: dict[str, list[Guest]] = {}
         for guest in self.driver.guests():
             by_node.setdefault(guest.claim.node, []).append(guest)
         return by_node
 
-    def _obtain(self, specs: Sequence[NodeSpec]) -> list[tuple[NodeSpec, Grant]]:
-        """The first answer may only say which epoch to ask after, so ask a second time."""
-        granted, waiting = [], {spec.id: spec for spec in specs}
-        after = {key: self.tracker.epochs.get(key, 0) for key in waiting}
-        for _ in range(2):
-            applicants = [Applicant(key, spec.name, after[key], spec.aggregates) for key, spec in waiting.items()]
-            for grant in self._apply(applicants, Seeds()) if applicants else ():
-                after[grant.node] = grant.epoch
-                if grant.granted:
-                    granted.append((waiting.pop(grant.node), grant))
-                elif grant.refusal:
-                    name = waiting.pop(grant.node).name
-                    if self._refusals.get(grant.node) != grant.refusal:
-                        event(LOG, "cannot register", logging.ERROR, node=name, cause=grant.refusal)
-                    self._refusals[grant.node] = grant.refusal
-        return granted
+    def _describe(self, specs: list[NodeSpec]) -> list[NodeSpec]:
+        served = self.tracker.nodes
+        self._let_go(served.keys() - {spec.id for spec in specs})
+        with self.lock:
+            self.unreported.update((s.id, None) for s in specs if s.id in served and self.tracker.describe(s))
+        return [spec for spec in specs if spec.id not in served]
 
-    def _apply(self, applicants: Sequence[Applicant], seeds: Seeds) -> list[Grant]:
-        registration = Registration(self.name, self.interval_s, tuple(applicants), seeds)
-        return self._scheduler.register_nodes(Context(new_request_id()), registration)
+    def _adopt(self, granted: Sequence[tuple[NodeSpec, Grant]]) -> None:
+        with _relying_on(self._driver_outage):
+            guests = self._guests()
+        with self._journalling():
+            tasks = self.tracker.adopt(granted, guests)
+        self.unreported.update((spec.id, None) for spec, _ in granted)
+        self.returning.update(spec.id for spec, grant in granted if grant.returning)
+        for task in tasks:
+            self._start_task(task)
 
-    def _messages(self, nodes: Sequence[str]) -> Iterator[list[str]]:
+    def _let_go(self, nodes: Iterable[str]) -> None:
+        """Their claims stay, in the journal and in the ledger: a node that is not listed may still run guests."""
+        with self.lock:
+            for key in nodes:
+                del self.tracker.nodes[key]
+                self.unreported.pop(key, None)
+                self.returning.discard(key)
+                self._all_served = None
+
+    def _measure(self) -> None:
+        """A node without metrics is still a node, so this fails nothing."""
+        try:
+            with _relying_on(self._metrics_outage):
+                self._metrics = self.driver.metrics()
+        except Unavailable:
+            self._metrics = {}
+
+    def _measured(self, snapshot: Snapshot) -> Snapshot:
+        key = snapshot.spec.id
+        metrics = {**(self.additions.metrics(key) if self.additions else {}), **self._metrics.get(key, {})}
+        return replace(snapshot, metrics=metrics) if metrics else snapshot
+
+    def _messages(self, nodes: Iterable[str]) -> Iterator[list[str]]:
         keys: list[str] = []
         claims = 0
         for key in nodes:
             keys.append(key)
-            with self._lock:
+            with self.lock:
                 claims += len(self.tracker.held_on(key))
             if len(keys) == NODES_PER_MESSAGE or claims >= CLAIMS_PER_MESSAGE:
                 yield keys
                 keys, claims = [], 0
         if keys:
             yield keys
+
+    @contextmanager
+    def _journalling(self) -> Iterator[None]:
+        try:
+            with self.lock:
+                yield
+        except Unavailable as error:
+            self._journal_outage.failed(error.message)
+            raise
 
     def _log(self, what: str, order: Order, instance: str, reason: str) -> None:
         node = self.tracker.nodes.get(order.node)
@@ -215,6 +281,18 @@ class Agent:
             node=name,
             reason=reason,
         )
+
+
+@contextmanager
+def _relying_on(outage: Outage) -> Iterator[None]:
+    """Whatever goes wrong within is logged as that outage, once for as long as it lasts."""
+    try:
+        yield
+    except Exception as error:
+        cause = error.message if isinstance(error, RoostError) else repr(error)
+        outage.failed(cause)
+        raise Unavailable(cause) from error
+    outage.ended()
 
 
 def _drive(driver: Driver, task: Task) -> str | None:

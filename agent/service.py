@@ -1,10 +1,11 @@
 """roost-agent: the threads that run an agent's steps, and its RPC methods."""
 
+import contextlib
 import logging
 import random
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from concurrent import futures
 from typing import Annotated
 
@@ -15,27 +16,32 @@ from roost.agent import discovery
 from roost.agent.agent import Agent
 from roost.agent.drivers.base import Driver
 from roost.agent.journal import Journal
-from roost.agent.state import state_folder
+from roost.agent.reporter import RETRY_S, Reporter
+from roost.agent.resources import additions
+from roost.agent.state import node_id, state_folder
 from roost.agent.tracker import ResourceTracker, Task
 from roost.common import bus, config
+from roost.common.claims import Claim
 from roost.common.clients import ConductorClient, SchedulerClient
 from roost.common.context import Context, Role
 from roost.common.daemon import spawn
-from roost.common.errors import RoostError
+from roost.common.errors import InvalidInput, Unavailable
 from roost.common.logs import Outage
 from roost.common.options import Options
 from roost.common.orders import Ack, Order, Outcome
 from roost.common.plugins import load_plugin
 from roost.common.requests import Ids
-from roost.common.resources import NodeSpec
+from roost.common.resources import NodeFacts, NodeSpec
 from roost.common.views import Holdings
+from roost.common.watchdog import Heart
 
 LOG = logging.getLogger(__name__)
 
 ORDER_WAIT_S = 2.0
 """How long a call waits for the driver before it answers that the order is pending."""
 CALL_TIMEOUT_S = 15.0
-RETRY_S = 1.0
+FAREWELL_S = 3.0
+"""How long a stop waits for the broker. What is left unsaid is in the journal, for the next start."""
 
 OPTIONS: list[Options] = [
     {
@@ -59,6 +65,7 @@ OPTIONS: list[Options] = [
         ],
     },
     *discovery.OPTIONS,
+    *additions.OPTIONS,
 ]
 
 
@@ -66,6 +73,8 @@ class AgentService:
     def __init__(self, conf: cfg.ConfigOpts, via: bus.Bus) -> None:
         self._bus = via
         self._conf = conf
+        discovery.check_options(conf)
+        self._additions = additions.Additions(conf)
         driver = load_plugin("roost.drivers", conf.agent.driver, Driver, "[agent] driver")
         config.register(conf, driver.options)
         self.driver = driver(conf)
@@ -77,108 +86,150 @@ class AgentService:
         self._workers = futures.ThreadPoolExecutor(conf.max_concurrent_builds or 1000, "driver")
 
     def start(self) -> None:
-        self._journal = Journal(state_folder(self._conf) / "journal.sqlite")
-        self.agent = Agent(
-            self._conf.host,
-            ResourceTracker(self._journal, time.monotonic),
-            self.driver,
-            SchedulerClient(self._bus, CALL_TIMEOUT_S),
-            ConductorClient(self._bus, CALL_TIMEOUT_S),
-            self._conf.report_interval,
-            self._start_task,
-        )
-        self._server = self._bus.serve(bus.AGENT, self._conf.host, bus.Endpoint(self))
+        with contextlib.ExitStack() as undo:
+            undo.callback(self.driver.close)
+            self._journal = Journal(state_folder(self._conf) / "journal.sqlite")
+            undo.callback(self._journal.close)
+            self._additions.prepare(node_id(self._conf), self._first_nodes())
+            self.agent = Agent(
+                self._conf.host,
+                ResourceTracker(self._journal, time.monotonic, [self._objection]),
+                self.driver,
+                SchedulerClient(self._bus, CALL_TIMEOUT_S),
+                ConductorClient(self._bus, CALL_TIMEOUT_S),
+                self._conf.report_interval,
+                self._start_task,
+                self._additions,
+            )
+            self._server = self._bus.serve(bus.AGENT, self._conf.host, bus.Endpoint(self))
+            undo.pop_all()
         self._threads = [spawn(self._keep_reporting), spawn(self._keep_casting)]
 
     def reload(self, conf: cfg.ConfigOpts) -> None:
         config.register(conf, self.driver.options)
+        _check_unchanged(self._conf, conf)
+        discovery.check_options(conf)
+        fresh = additions.Additions(conf)
+        machine, described = node_id(conf), self._additions.described
+        if any(node.id == machine for node in described):
+            discovery.this_machine(conf, NodeFacts())  # raises if an option does not fit the machine
+        fresh.prepare(machine, described)
         self.driver.reload(conf)
+        self._additions = self.agent.additions = fresh
         self._conf, self.agent.interval_s = conf, conf.report_interval
         self._look_now.set()
 
     def stop(self) -> None:
-        self._server.stop()
+        """Waits for the driver's work in hand, and only briefly for anything that needs the broker."""
+        leaving = spawn(self._server.stop)
         self._workers.shutdown(cancel_futures=True)
-        self._stopping.set()
-        self._look_now.set()
-        self._cast_now.set()
-        for thread in self._threads:
-            thread.join()
-        self._journal.close()
+        for signal in (self._stopping, self._look_now, self._cast_now):
+            signal.set()
+        end = time.monotonic() + FAREWELL_S
+        for thread in (leaving, *self._threads):
+            thread.join(max(0, end - time.monotonic()))
+        with self.agent.lock:
+            self._journal.close()
         self.driver.close()
 
     @bus.method
     def execute_orders(self, context: Context, orders: Annotated[list[Order], Meta(max_length=1000)]) -> list[Ack]:
         context.require(Role.ADMIN)
+        if self._stopping.is_set():
+            return [Ack(Outcome.PENDING, "the agent is stopping")] * len(orders)
         results = [self._start_task(each) if isinstance(each, Task) else each for each in self.agent.accept(orders)]
-        done, _ = futures.wait([each for each in results if isinstance(each, futures.Future)], ORDER_WAIT_S)
         self._cast_now.set()
-        pending = Ack(Outcome.PENDING)
-        return [each if isinstance(each, Ack) else each.result() if each in done else pending for each in results]
+        end = time.monotonic() + ORDER_WAIT_S
+        return [each if isinstance(each, Ack) else _outcome(each, end) for each in results]
 
     @bus.method
     def get_holdings(self, context: Context, nodes: Ids) -> Holdings:
         context.require(Role.ADMIN)
         return self.agent.holdings(nodes)
 
+    def _first_nodes(self) -> list[NodeSpec]:
+        """An option that does not fit the machine stops start-up. An outage does not: the first look logs it."""
+        try:
+            return list(self.driver.nodes())
+        except InvalidInput:
+            raise
+        except Exception:
+            return []
+
+    def _objection(self, node: NodeSpec, held: Collection[Claim], claim: Claim) -> str | None:
+        return self._additions.objection(node, held, claim)
+
     def _start_task(self, task: Task) -> futures.Future[Ack]:
-        future = self._workers.submit(self.agent.perform, task)
+        try:
+            future = self._workers.submit(self.agent.perform, task)
+        except RuntimeError:  # the agent is stopping; the task is in the journal, and its order comes again
+            future = futures.Future()
+            future.cancel()
         future.add_done_callback(lambda _: self._cast_now.set())
         return future
 
     def _keep_reporting(self) -> None:
-        driver, scheduler = Outage(LOG, "the driver's view of its nodes"), Outage(LOG, "the scheduler")
-        conductor = Outage(LOG, "the list of drop orders")
-        due = 0.0
-
-        def look() -> None:
-            new[:] = self.agent.look()
-
-        def report() -> None:
-            nonlocal due
-            self.agent.register(new)
-            everything = time.monotonic() >= due
-            self.agent.report(everything=everything)
-            if everything:
-                due = time.monotonic() + self.agent.interval_s * random.uniform(0.9, 1.1)
-            self.reported.set()
-
+        reporter, faults = Reporter(self.agent, time.monotonic, random.Random()), Outage(LOG, "reporting")
+        heart = Heart("the agent's reporting")
         while not self._stopping.is_set():
-            new: list[NodeSpec] = []
-            well = _attempt(driver, look) and _attempt(scheduler, report)
-            if any(node.returning for node in list(self.agent.tracker.nodes.values())):
-                well = False
-                _attempt(conductor, self.agent.fetch_drop_orders)
+            heart.beat()
+            well = _attempt(faults, lambda: reporter.turn(self._conf.agent.poll_interval))
+            if reporter.caught_up:
+                self.reported.set()
             self._cast_now.set()
-            pause = min(self._conf.agent.poll_interval, max(0, due - time.monotonic()) if well else RETRY_S)
-            if self._look_now.wait(pause):
+            heart.rest()
+            if self._look_now.wait(reporter.pause_s if well else min(RETRY_S, self._conf.agent.poll_interval)):
                 self._look_now.clear()
-                due = 0
+                reporter.hurry()
 
     def _keep_casting(self) -> None:
-        outage = Outage(LOG, "the way to the scheduler")
+        faults, heart = Outage(LOG, "casting"), Heart("the agent's casting")
 
         def drain() -> None:
+            heart.beat()
             while self.agent.send_usages():
-                pass
+                heart.beat()
 
-        while True:
+        last = False
+        while not last:
             self._cast_now.wait()
             self._cast_now.clear()
             last = self._stopping.is_set()
-            if not _attempt(outage, drain) and not last:
+            if not _attempt(faults, drain):
                 self._stopping.wait(RETRY_S)
                 self._cast_now.set()
-            if last:
-                return
+            heart.rest()
 
 
-def _attempt(outage: Outage, step: Callable[[], None]) -> bool:
-    """A step that fails is logged once for as long as it keeps failing, and never ends its thread."""
+def _outcome(future: futures.Future[Ack], end: float) -> Ack:
+    try:
+        return future.result(max(0, end - time.monotonic()))
+    except (TimeoutError, futures.CancelledError):
+        return Ack(Outcome.PENDING)
+
+
+def _check_unchanged(old: cfg.ConfigOpts, new: cfg.ConfigOpts) -> None:
+    """The agent's address, journal and driver are fixed while it runs."""
+    pairs = {
+        "[DEFAULT] host": (old.host, new.host),
+        "[DEFAULT] state_path": (old.state_path, new.state_path),
+        "[agent] driver": (old.agent.driver, new.agent.driver),
+    }
+    for option, (before, after) in pairs.items():
+        if before != after:
+            raise InvalidInput(f"{option} has changed, which takes a restart")
+
+
+def _attempt(faults: Outage, step: Callable[[], None]) -> bool:
+    """No failure ends a thread. The agent has logged an outage; anything else is logged here, once."""
     try:
         step()
-    except Exception as error:
-        outage.failed(error.message if isinstance(error, RoostError) else repr(error))
+    except Unavailable:
         return False
-    outage.ended()
+    except Exception as error:
+        if faults.cause is None:
+            LOG.debug("a step failed", exc_info=True)
+        faults.failed(repr(error))
+        return False
+    faults.ended()
     return True
