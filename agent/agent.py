@@ -59,7 +59,7 @@ class Agent:
         self.lock = threading.Lock()
         """Guards the tracker and its journal."""
         self.unreported: dict[str, None] = {}
-        """Served nodes whose description the scheduler has not been sent, oldest first."""
+        """Nodes with a change that the scheduler has not been sent, oldest first."""
         self.returning: set[str] = set()
         """Served nodes that were fenced, and whose drop orders have not been fetched."""
         self._scheduler = scheduler
@@ -69,6 +69,8 @@ class Agent:
         self._all_served: list[NodeSpec] | None = None
         """The last look, if every node in it was being served."""
         self._metrics: Mapping[str, Mapping[str, float]] = {}
+        self._failed_builds: dict[str, int] = {}
+        """By node, since its last build that succeeded."""
         self._driver_outage = Outage(LOG, "the driver, without which its nodes are stale,")
         self._metrics_outage = Outage(LOG, "the driver's measurement of its nodes")
         self._journal_outage = Outage(LOG, "the journal")
@@ -96,6 +98,8 @@ class Agent:
         except Exception as error:
             LOG.exception("the driver failed request=%s", task.order.request_id)
             ack = Ack(Outcome.FAILED, f"the driver failed: {type(error).__name__}")
+        if task.order.verb is Verb.BUILD:
+            self._count_build(task.order.node, failed=ack.outcome is Outcome.FAILED)
         try:
             with self._journalling():
                 ack = self.tracker.finish(task, ack)
@@ -167,15 +171,16 @@ class Agent:
         for keys in self._messages(nodes):
             with self._journalling():
                 stamp, snapshots = self.tracker.snapshots(keys)
-            self._journal_outage.ended()  # other uses of the tracker may have had nothing to write
-            if snapshots:
                 measured = tuple(map(self._measured, snapshots))
-                with _relying_on(self._cast_outage):
-                    self._scheduler.update_resource_stats(
-                        Report(self.name, self.tracker.journal_id, self.interval_s, stamp, measured)
-                    )
-            for key in keys:
-                self.unreported.pop(key, None)
+                changed = [key for key in keys if key in self.unreported]
+                for key in changed:
+                    del self.unreported[key]
+            self._journal_outage.ended()  # other uses of the tracker may have had nothing to write
+            try:
+                self._cast(Report(self.name, self.tracker.journal_id, self.interval_s, stamp, measured))
+            except Unavailable:
+                self.unreported.update(dict.fromkeys(changed))
+                raise
 
     def send_usages(self) -> bool:
         """Cast the changes of claims that are due. False if there were none."""
@@ -193,6 +198,11 @@ class Agent:
                 self.tracker.return_usages(usages)
             raise
         return bool(usages)
+
+    def _cast(self, report: Report) -> None:
+        if report.snapshots:
+            with _relying_on(self._cast_outage):
+                self._scheduler.update_resource_stats(report)
 
     def _cast_for(self, usage: Usage) -> Callable[[Sequence[Usage]], None]:
         if usage.held is None:
@@ -234,6 +244,14 @@ class Agent:
                 self.returning.discard(key)
                 self._all_served = None
 
+    def _count_build(self, node: str, *, failed: bool) -> None:
+        with self.lock:
+            before = self._failed_builds.pop(node, 0)
+            if failed:
+                self._failed_builds[node] = before + 1
+            if failed or before:
+                self.unreported[node] = None
+
     def _measure(self) -> None:
         """A node without metrics is still a node, so this fails nothing."""
         try:
@@ -245,6 +263,8 @@ class Agent:
     def _measured(self, snapshot: Snapshot) -> Snapshot:
         key = snapshot.spec.id
         metrics = {**(self.additions.metrics(key) if self.additions else {}), **self._metrics.get(key, {})}
+        if failures := self._failed_builds.get(key):
+            metrics["failed_builds"] = failures
         return replace(snapshot, metrics=metrics) if metrics else snapshot
 
     def _messages(self, nodes: Iterable[str]) -> Iterator[list[str]]:

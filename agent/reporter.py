@@ -92,7 +92,9 @@ class Reporter:
         self._unregistered = waiting[count:] or None
 
     def _report(self) -> None:
-        self._agent.report(list(islice(self._agent.unreported, NODES_PER_TURN)))
+        with self._agent.lock:
+            changed = list(islice(self._agent.unreported, NODES_PER_TURN))
+        self._agent.report(changed)
         now = self._clock()
         if self._report_at == -math.inf:
             self._report_at = now + self._begin_round()

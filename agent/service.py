@@ -81,7 +81,8 @@ class AgentService:
         self.reported = threading.Event()
         """Set once every node has been registered and has sent its first snapshot."""
         self._stopping = threading.Event()
-        self._look_now = threading.Event()
+        self._hurry = threading.Event()
+        self._turn_now = threading.Event()
         self._cast_now = threading.Event()
         self._workers = futures.ThreadPoolExecutor(conf.max_concurrent_builds or 1000, "driver")
 
@@ -117,13 +118,13 @@ class AgentService:
         self.driver.reload(conf)
         self._additions = self.agent.additions = fresh
         self._conf, self.agent.interval_s = conf, conf.report_interval
-        self._look_now.set()
+        self._report_everything()
 
     def stop(self) -> None:
         """Waits for the driver's work in hand, and only briefly for anything that needs the broker."""
         leaving = spawn(self._server.stop)
         self._workers.shutdown(cancel_futures=True)
-        for signal in (self._stopping, self._look_now, self._cast_now):
+        for signal in (self._stopping, self._turn_now, self._cast_now):
             signal.set()
         end = time.monotonic() + FAREWELL_S
         for thread in (leaving, *self._threads):
@@ -147,6 +148,16 @@ class AgentService:
         context.require(Role.ADMIN)
         return self.agent.holdings(nodes)
 
+    @bus.method
+    def report_now(self, context: Context) -> None:
+        """Look at the guests, and send a snapshot of every node. It returns before that is done."""
+        context.require(Role.ADMIN)
+        self._report_everything()
+
+    def _report_everything(self) -> None:
+        self._hurry.set()
+        self._turn_now.set()
+
     def _first_nodes(self) -> list[NodeSpec]:
         """An option that does not fit the machine stops start-up. An outage does not: the first look logs it."""
         try:
@@ -165,8 +176,13 @@ class AgentService:
         except RuntimeError:  # the agent is stopping; the task is in the journal, and its order comes again
             future = futures.Future()
             future.cancel()
-        future.add_done_callback(lambda _: self._cast_now.set())
+        future.add_done_callback(self._task_ended)
         return future
+
+    def _task_ended(self, _: object) -> None:
+        self._cast_now.set()
+        if self.agent.unreported:
+            self._turn_now.set()
 
     def _keep_reporting(self) -> None:
         reporter, faults = Reporter(self.agent, time.monotonic, random.Random()), Outage(LOG, "reporting")
@@ -178,8 +194,10 @@ class AgentService:
                 self.reported.set()
             self._cast_now.set()
             heart.rest()
-            if self._look_now.wait(reporter.pause_s if well else min(RETRY_S, self._conf.agent.poll_interval)):
-                self._look_now.clear()
+            if self._turn_now.wait(reporter.pause_s if well else min(RETRY_S, self._conf.agent.poll_interval)):
+                self._turn_now.clear()
+            if self._hurry.is_set():
+                self._hurry.clear()
                 reporter.hurry()
 
     def _keep_casting(self) -> None:

@@ -1,5 +1,6 @@
 """This machine as a node. The result changes only when the machine or the options do."""
 
+import ipaddress
 import logging
 
 from msgspec.structs import replace
@@ -9,6 +10,7 @@ from roost.agent import overcommit
 from roost.agent.discovery import cells, cpus, device_spec, disks, kernel, pci
 from roost.agent.discovery.processor import find_processor
 from roost.agent.state import node_id
+from roost.common.errors import InvalidInput, quoted
 from roost.common.logs import event
 from roost.common.names import DISK_GB, MEMORY_MB, PCPU, VCPU
 from roost.common.options import Options
@@ -16,11 +18,15 @@ from roost.common.resources import Inventory, NodeFacts, NodeSpec, PoolSpec
 
 LOG = logging.getLogger(__name__)
 
-OPTIONS: list[Options] = [each.OPTIONS for each in (overcommit, kernel, cpus, cells, disks, device_spec)]
+OPTIONS: list[Options] = [
+    {"DEFAULT": [cfg.StrOpt("my_ip", help="This machine's address, which it reports as the capability host_ip.")]},
+    *(each.OPTIONS for each in (overcommit, kernel, cpus, cells, disks, device_spec)),
+]
 
 
 def check_options(conf: cfg.ConfigOpts) -> None:
     """Raise `InvalidInput` for an option that would be wrong on any machine."""
+    _address(conf)
     cpus.stated_sets(conf)
     cells.reserved_pages(conf)
     disks.pool_folders(conf)
@@ -43,7 +49,9 @@ def this_machine(conf: cfg.ConfigOpts, facts: NodeFacts) -> NodeSpec:
         DISK_GB: disks.own_disk_gb(conf),
     }
     facts = replace(
-        facts, cells=cells.find_cells(conf, found), capabilities=processor.capabilities | facts.capabilities
+        facts,
+        cells=cells.find_cells(conf, found),
+        capabilities=processor.capabilities | _address(conf) | facts.capabilities,
     )
     return NodeSpec(
         key,
@@ -54,6 +62,13 @@ def this_machine(conf: cfg.ConfigOpts, facts: NodeFacts) -> NodeSpec:
         pools=tuple(_pool(name, size) for name, size in disks.mounted_pools_gb(conf).items()),
         facts=facts,
     )
+
+
+def _address(conf: cfg.ConfigOpts) -> dict[str, str]:
+    try:
+        return {"host_ip": str(ipaddress.ip_address(conf.my_ip))} if conf.my_ip else {}
+    except ValueError:
+        raise InvalidInput(f"[DEFAULT] my_ip must be an IP address, not {quoted(conf.my_ip)}") from None
 
 
 def _pool(name: str, size_gb: int) -> PoolSpec:

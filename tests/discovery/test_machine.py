@@ -51,11 +51,11 @@ def test_a_two_socket_server(server):
 
 
 def test_flags_become_traits_and_capabilities(server):
-    node = server.node()
+    node = server.node(DEFAULT={"my_ip": "192.0.2.7"})
     x86 = "MMX SSE SSE2 SSE3 SSE41 SSE42 AESNI FMA3 AVX2 AVX512F AVX512VNNI VMX INTEL_VMX INTEL_PCID INTEL_MD_CLEAR"
     assert set(node.traits) == {"HW_ARCH_X86_64", "HW_CPU_HYPERTHREADING", *(f"HW_CPU_X86_{w}" for w in x86.split())}
     known = node.facts.capabilities
-    assert known["cpu_info:vendor"] == "Intel"
+    assert (known["cpu_info:vendor"], known["host_ip"]) == ("Intel", "192.0.2.7")
     assert known["cpu_info:model"] == "Intel(R) Xeon(R) Gold 6230 CPU @ 2.10GHz"
     assert {"sse4_1", "sse4.1", "md_clear", "md-clear", "avx512vnni"} < set(known["cpu_info:features"])
 
@@ -158,18 +158,25 @@ def test_reserved_pages_leave_their_cell(server):
         ("DEFAULT", {"reserved_huge_pages": "node:0,size:2000,count:1"}, "pages of 2000 KiB"),
         ("DEFAULT", {"cpu_allocation_ratio": "nan"}, "cpu_allocation_ratio"),
         ("DEFAULT", {"instances_path": f"{__file__}/disks"}, "instances_path cannot be used"),
+        ("DEFAULT", {"my_ip": "cn-1"}, "my_ip must be an IP address"),
         ("agent", {"pools": "ceph"}, "pools must be like"),
         ("agent", {"pools": "a:/mnt/a, a:/mnt/b"}, "twice"),
         ("agent", {"pools": "a/b:/mnt/a"}, "pools"),
         ("pci", {"device_spec": "{vendor_id: 10de}"}, "device_spec .* is not valid JSON"),
     ],
 )
-def test_a_bad_option_stops_start_up_and_is_refused_on_reload(server, local_cloud, section, options, complaint):
-    cloud, bad = local_cloud(), server.settings(**{section: options})
+def test_a_bad_option_is_refused_by_name(server, section, options, complaint):
     with pytest.raises(InvalidInput, match=complaint):
+        server.node(**{section: options})
+
+
+@pytest.mark.parametrize("cpu_set", ["7-4", "16"])
+def test_a_bad_option_stops_start_up_and_is_refused_on_reload(server, local_cloud, cpu_set):
+    cloud, bad = local_cloud(), server.settings(compute={"cpu_shared_set": cpu_set})
+    with pytest.raises(InvalidInput, match="cpu_shared_set"):
         cloud.start_agent(settings=bad)
     agent = cloud.start_agent(settings=server.settings())
-    with pytest.raises(InvalidInput, match=complaint):
+    with pytest.raises(InvalidInput, match="cpu_shared_set"):
         cloud.reload("agent", bad)
     assert totals(agent.driver.nodes()[0])["VCPU"] == 16
 
