@@ -37,7 +37,7 @@ class ServedNode:
     spec: NodeSpec
     epoch: int
     returning: bool
-    """It takes only drop orders, until those that waited for it have been fetched."""
+    """It takes no orders but the drops that it fetches. Any other may date from before it was fenced."""
     withdrawn: set[tuple[str, str]] = field(default_factory=set)
 
 
@@ -81,7 +81,7 @@ class ResourceTracker:
             self.epochs[spec.id] = grant.epoch
             self.nodes[spec.id] = ServedNode(spec, grant.epoch, grant.returning)
             for key, entry in self._on_node.get(spec.id, {}).items():
-                if entry.held.state is ClaimState.DROPPING and key not in self._busy:
+                if entry.held.state is ClaimState.DROPPING and key not in self._busy and not grant.returning:
                     self._busy.add(key)
                     tasks.append(Task(Order(Verb.DROP, key, spec.id, keep_disks=entry.keep_disks), entry.held.claim))
         return tasks
@@ -120,7 +120,7 @@ class ResourceTracker:
         with self._writing(durable=False):
             if order.verb is not Verb.DROP:
                 power = _power_after(order, entry.held.power) if ack.outcome is Outcome.DONE else entry.held.power
-                ack = replace(ack, power=power)
+                ack = replace(ack, power=power, epoch=self.epochs.get(order.node, 0), seq=self._seq + 1)
                 self._set(key, replace(entry, held=replace(entry.held, power=power), ack=ack))
                 self._news[key] = order.node, order.request_id
             elif ack.outcome is Outcome.DONE:
@@ -146,7 +146,7 @@ class ResourceTracker:
 
     def _accept(self, order: Order, started: set[str]) -> Ack | Task:
         key, node = order.claim, self.nodes.get(order.node)
-        if node is None or (node.returning and order.verb is not Verb.DROP):
+        if node is None or (node.returning and not order.fetched):
             return Ack(Outcome.PENDING, "the agent does not serve this node at present")
         entry = self._entries.get(key)
         if entry is None:
@@ -159,13 +159,16 @@ class ResourceTracker:
         if entry.held.claim.node != order.node:
             return Ack(Outcome.DONE if order.verb is Verb.DROP else Outcome.REFUSED, "the claim is on another node")
         if order.verb is Verb.DROP:
-            held = replace(entry.held, state=ClaimState.DROPPING)
-            self._set(key, replace(entry, held=held, keep_disks=order.keep_disks))
+            entry = _dropping(entry, order)
+            order = replace(order, keep_disks=entry.keep_disks)
+            self._set(key, entry)
             self._news[key] = order.node, order.request_id
         elif entry.held.state is ClaimState.DROPPING or order.serial < entry.serial:
             return Ack(Outcome.FAILED, "a later order has overtaken this one", entry.held.power)
         elif order.serial == entry.serial and entry.ack:
             return entry.ack
+        elif key in self._entries and _may_be_outdated(order, entry, node.epoch):
+            return Ack(Outcome.PENDING, epoch=node.epoch)
         if key in self._busy or key in started:
             return Ack(Outcome.PENDING)
         if order.verb is not Verb.DROP:
@@ -247,7 +250,29 @@ class ResourceTracker:
                 self._outbox[key] = Usage(node, served.epoch, self._seq, key, entry.held if entry else None, request_id)
 
 
+def _dropping(entry: Entry, order: Order) -> Entry:
+    """The newest drop order says what becomes of the disks."""
+    if entry.held.state is ClaimState.DROPPING and order.serial < entry.serial:
+        return entry
+    held = replace(entry.held, state=ClaimState.DROPPING)
+    return replace(entry, held=held, serial=order.serial, keep_disks=order.keep_disks)
+
+
+def _may_be_outdated(order: Order, entry: Entry, epoch: int) -> bool:
+    """An order from an earlier epoch may have been given up at a fence, or overtaken in a journal that is lost.
+
+    One that makes a claim is given up only by a drop, and does nothing to a guest that runs.
+    """
+    if order.epoch in (0, epoch):
+        return False
+    if order.verb in (Verb.BUILD, Verb.RECEIVE):
+        return entry.serial < 0 and entry.held.power is not Power.RUNNING
+    return True
+
+
 def _power_after(order: Order, before: Power) -> Power:
+    if order.verb is Verb.BUILD and order.guest and order.guest.stopped:
+        return Power.STOPPED
     if order.verb in (Verb.BUILD, Verb.START):
         return Power.RUNNING
     if order.verb is Verb.STOP:

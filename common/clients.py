@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from roost.common import bus, wire
 from roost.common.context import Context
-from roost.common.instances import Build, InstanceView
+from roost.common.instances import Build, Departure, InstanceView, Sizing
+from roost.common.moves import Part, Together
 from roost.common.orders import Ack, Order
 from roost.common.reports import Grant, Registration, Report, Usage
 from roost.common.requests import Group, Request, Selection
@@ -85,6 +86,24 @@ class SchedulerClient(Client):
     def enable_node(self, context: Context, node: str) -> NodeView:
         return self.call(context, "enable_node", NodeView, node=node)
 
+    def fence_node(self, context: Context, node: str) -> NodeView:
+        return self.call(context, "fence_node", NodeView, node=node)
+
+    def remove_node(self, context: Context, node: str) -> NodeView:
+        return self.call(context, "remove_node", NodeView, node=node)
+
+    def select_together(self, context: Context, requests: Together) -> list[Selection]:
+        """A reservation for each request, each of one instance, or none at all."""
+        return self.call(context, "select_together", list[Selection], requests=requests)
+
+    def try_moves(self, context: Context, moves: Sequence[Together]) -> list[list[Selection] | str]:
+        """What `select_together` would answer to each in turn, or why it would refuse. It reserves nothing."""
+        return self.call(context, "try_moves", list[list[Selection] | str], moves=moves)
+
+    def get_guest_changes(self, context: Context, digests: Sequence[int], start: int) -> list[Part]:
+        """Of as many parts of the fleet as there are digests, some of those that have another digest now."""
+        return self.call(context, "get_guest_changes", list[Part], digests=digests, start=start)
+
     def get_group(self, context: Context, group: str) -> Group:
         """A stored group, by id or by its name within the caller's project."""
         return self.call(context, "get_group", Group, group=group)
@@ -115,6 +134,42 @@ class ConductorClient(Client):
 
     def delete_instance(self, context: Context, instance: str) -> InstanceView:
         return self.call(context, "delete_instance", InstanceView, instance=instance)
+
+    def stop_instance(self, context: Context, instance: str) -> InstanceView:
+        return self.call(context, "stop_instance", InstanceView, instance=instance)
+
+    def start_instance(self, context: Context, instance: str) -> InstanceView:
+        return self.call(context, "start_instance", InstanceView, instance=instance)
+
+    def resize_instance(self, context: Context, instance: str, request: Sizing) -> InstanceView:
+        """It ends in the state `verify`, which `confirm_move` or `revert_move` leaves."""
+        return self.call(context, "resize_instance", InstanceView, instance=instance, request=request)
+
+    def migrate_instance(
+        self, context: Context, instance: str, *, live: bool = False, node: str | None = None
+    ) -> InstanceView:
+        return self.call(context, "migrate_instance", InstanceView, instance=instance, live=live, node=node)
+
+    def confirm_move(self, context: Context, instance: str) -> InstanceView:
+        return self.call(context, "confirm_move", InstanceView, instance=instance)
+
+    def revert_move(self, context: Context, instance: str) -> InstanceView:
+        return self.call(context, "revert_move", InstanceView, instance=instance)
+
+    def drain_node(self, context: Context, node: str, *, cold: bool = False, dry_run: bool = False) -> list[Departure]:
+        return self.call(context, "drain_node", list[Departure], node=node, cold=cold, dry_run=dry_run)
+
+    def fence_node(self, context: Context, node: str) -> NodeView:
+        return self.call(context, "fence_node", NodeView, node=node)
+
+    def evacuate_node(self, context: Context, node: str, *, dry_run: bool = False) -> list[Departure]:
+        return self.call(context, "evacuate_node", list[Departure], node=node, dry_run=dry_run)
+
+    def enable_node(self, context: Context, node: str) -> NodeView:
+        return self.call(context, "enable_node", NodeView, node=node)
+
+    def remove_node(self, context: Context, node: str, *, force: bool = False) -> NodeView:
+        return self.call(context, "remove_node", NodeView, node=node, force=force)
 
     def get_drop_orders(self, context: Context, nodes: Sequence[str]) -> list[Order]:
         """For an agent whose nodes were fenced. Raises `Busy` while they are being evacuated."""

@@ -14,10 +14,31 @@ class InstanceState(StrEnum):
     SCHEDULING = "scheduling"
     BUILDING = "building"
     ACTIVE = "active"
+    STOPPING = "stopping"
+    STOPPED = "stopped"
+    STARTING = "starting"
     MOVING = "moving"
     VERIFY = "verify"
     DELETING = "deleting"
     ERROR = "error"
+
+    @property
+    def busy(self) -> bool:
+        """An operation is under way. The other states last until someone acts, or the guest dies."""
+        return self not in (InstanceState.ACTIVE, InstanceState.STOPPED, InstanceState.VERIFY, InstanceState.ERROR)
+
+
+class Operation(StrEnum):
+    CREATE = "create"
+    STOP = "stop"
+    START = "start"
+    RESIZE = "resize"
+    MIGRATE = "migrate"
+    LIVE_MIGRATE = "live-migrate"
+    EVACUATE = "evacuate"
+    CONFIRM = "confirm"
+    REVERT = "revert"
+    DELETE = "delete"
 
 
 class Flavor(View, frozen=True):
@@ -76,6 +97,22 @@ class InstanceView(View, frozen=True):
     claim: str | None
     node_id: str | None
     request_id: str
+    operation: Operation
+    """The one under way, or else the last."""
+    failed: bool
+    """That operation did not do what was asked, and `reason` says why."""
+
+
+class Departure(View, frozen=True):
+    """What a drain or an evacuation does, or would do, with one instance."""
+
+    instance: str
+    name: str
+    operation: Operation | None
+    """None if it cannot leave now."""
+    destination: str | None
+    """Where a dry run finds room."""
+    reason: str | None
 
 
 class Difference(View, frozen=True):

@@ -27,6 +27,8 @@ class GuestSpec(Value, frozen=True):
     kind: Kind = Kind.VM
     image: Text = ""
     extra_specs: Properties = {}
+    stopped: bool = False
+    """Create it without starting it."""
 
 
 class Order(Value, frozen=True):
@@ -37,6 +39,7 @@ class Order(Value, frozen=True):
     """Rises with each new order for an instance, so that a late order cannot undo a newer one."""
     request_id: Text = ""
     epoch: Counter = 0
+    """The reservation's; once the claim is held, the node's present one."""
     deadline: Seconds = 0
     decision: Claim | None = None
     """The claim to make; for `SEND`, the claim that the guest will have where it arrives."""
@@ -45,6 +48,8 @@ class Order(Value, frozen=True):
     """The instance's disks outlive this order: a build uses them as they are, and a drop leaves them."""
     live: bool = False
     address: str = ""
+    fetched: bool = False
+    """A returning agent asked for this drop, so nothing from before the fence can have been mistaken for it."""
 
 
 class Outcome(StrEnum):
@@ -64,3 +69,7 @@ class Ack(Value, frozen=True):
     address: str = ""
     stale: bool = False
     """It was refused only because the reservation is too old; the node may take a new one."""
+    epoch: Counter = 0
+    """The node's. A pending answer has it only if the order must come again with this epoch."""
+    seq: Counter = 0
+    """Of the cast that tells the ledger of `power`."""

@@ -3,15 +3,20 @@
 Events are written in the transaction that makes the change, so the story has no gaps. They outlive the instance.
 """
 
+import logging
 from collections.abc import Callable, Iterable, Sequence
 
 import msgspec
 import sqlalchemy as sa
 
 from roost.common.database import DOCUMENT, TABLE_OPTIONS, Database
+from roost.common.instances import Operation
+from roost.common.logs import event as log_line
 from roost.common.requests import Properties
 from roost.common.wire import View
 from roost.conductor.model import Instance, view_of
+
+LOG = logging.getLogger(__name__)
 
 MAX_EVENTS = 1_000_000
 _TRIM_EVERY = 1000
@@ -49,6 +54,8 @@ class Event(View, frozen=True):
     resources: dict[str, int]
     """With `extra_specs`: what was asked for, in a `requested` event and after a resize. Otherwise empty."""
     extra_specs: Properties
+    operation: Operation
+    """The one under way, or else the last."""
 
 
 class History:
@@ -58,7 +65,7 @@ class History:
         self._database = database
         self._max_events = max_events
         self._since_trim = 0
-        self.listeners: list[Callable[[Sequence[Event]], None]] = []
+        self.listeners: list[Callable[[Sequence[Event]], None]] = [_log]
 
     def record(self, db: sa.Connection, changes: Iterable[Change], now: float) -> list[Event]:
         """Within the caller's transaction. Pass the result to `announce` after the commit."""
@@ -97,8 +104,9 @@ class History:
 
 def _event(old: Instance | None, new: Instance | None, now: float) -> Event | None:
     instance = new or old
-    if instance is None:
+    if instance is None or (old and old.buried):
         return None
+    new = None if instance.buried else new
     view = view_of(instance)
     if old and new and (old.state, old.reason, old.power) == (new.state, new.reason, new.power):
         return None
@@ -118,7 +126,23 @@ def _event(old: Instance | None, new: Instance | None, now: float) -> Event | No
         failure or view.reason,
         asked.resources if asked else {},
         asked.extra_specs if asked else {},
+        view.operation,
     )
+
+
+def _log(events: Sequence[Event]) -> None:
+    for each in events:
+        log_line(
+            LOG,
+            each.what,
+            request=each.request_id,
+            instance=each.instance,
+            name=each.name,
+            claim=each.claim,
+            node=each.node,
+            operation=each.operation,
+            reason=each.reason,
+        )
 
 
 def _row(event: Event) -> dict[str, str]:

@@ -13,16 +13,13 @@ from roost.common.context import Context, Role
 from roost.common.errors import Busy, Conflict, InvalidInput, NotFound, quoted
 from roost.common.instances import Build, InstanceState, InstanceView, Placing
 from roost.common.names import derive_id
-from roost.common.orders import Order
-from roost.common.requests import Group, Ids
+from roost.common.requests import Group
 from roost.common.shape import parse_shape
 from roost.common.wire import Name, Text
 from roost.conductor.flavors import Flavors
 from roost.conductor.model import Instance, view_of
-from roost.conductor.runner import log_change
 from roost.conductor.store import InstanceStore
 from roost.conductor.workflows import build, delete
-from roost.conductor.workflows.dropping import drop_order
 
 SWAP_ATTEMPTS = 20
 
@@ -71,9 +68,6 @@ class Instances:
             for name in names
         ]
         stored = self._store.add(instances)
-        for instance in stored:
-            if instance.seed == seed:
-                log_change(None, instance)
         self._push(stored)
         order = {name: index for index, name in enumerate(names)}
         return [view_of(instance) for instance in sorted(stored, key=lambda each: order[each.name])]
@@ -89,13 +83,6 @@ class Instances:
     @bus.method
     def delete_instance(self, context: Context, instance: Name) -> InstanceView:
         return self.change(context, instance, lambda found: delete.begin(found, context.request_id or ""))
-
-    @bus.method
-    def get_drop_orders(self, context: Context, nodes: Ids) -> list[Order]:
-        context.require(Role.ADMIN)
-        claims = self._scheduler.get_claims(context, nodes)
-        owners = self._store.get(sorted({view.claim.instance for view in claims}))
-        return [drop_order(each, drop) for each in owners for drop in each.drops if drop.selection.node in nodes]
 
     def resolve(self, context: Context, asked: Placing) -> tuple[Placing, Group | None]:
         """Check a request, fill in its flavor, and look up its group."""
@@ -134,7 +121,6 @@ class Instances:
                 return view_of(old)
             for _, stored in self._store.swap([(old, new)]):
                 assert stored
-                log_change(old, stored)
                 self._push([stored])
                 return view_of(stored)
         raise Busy(f"{quoted(name_or_id)} keeps changing; try again")
@@ -142,7 +128,5 @@ class Instances:
     def _matching(self, context: Context, names_or_ids: Sequence[str]) -> list[Instance]:
         found = {each.id: each for each in self._store.get(names_or_ids) if context.scope in (None, each.project)}
         names = [name for name in names_or_ids if name not in found]
-        return [
-            *found.values(),
-            *(each for each in self._store.named(names, context.scope) if each.id not in found),
-        ]
+        named = [each for each in self._store.named(names, context.scope) if each.id not in found]
+        return [each for each in (*found.values(), *named) if not each.buried]

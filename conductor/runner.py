@@ -9,10 +9,11 @@ from msgspec.structs import replace
 from roost.common.clients import AgentClient, SchedulerClient
 from roost.common.context import Context
 from roost.common.errors import RoostError, Unavailable
-from roost.common.logs import Outage, event
+from roost.common.logs import Outage
 from roost.common.orders import Ack, Outcome
-from roost.common.requests import Selection
-from roost.conductor.model import Instance, view_of
+from roost.common.requests import Request, Selection
+from roost.common.views import Location
+from roost.conductor.model import Instance
 from roost.conductor.store import InstanceStore, Swap
 from roost.conductor.workflows import plan
 from roost.conductor.workflows.steps import Become, Find, Select, Send, Step
@@ -55,11 +56,8 @@ class Runner:
         self._agent_outages: dict[str, Outage] = {}
 
     def plan(self, instance: Instance) -> Work | None:
-        return (
-            Work(instance, plan.next_step(instance, self.store.clock(), self.max_attempts))
-            if plan.has_work(instance)
-            else None
-        )
+        step = plan.next_step(instance, self.store.clock(), self.max_attempts)
+        return Work(instance, step) if step else None
 
     def run(self, lane: Sequence[Work]) -> list[Swap]:
         """Take the steps of one lane, and return what was stored. The other instances should be tried again."""
@@ -78,20 +76,12 @@ class Runner:
         except Unavailable as error:
             self._scheduler_outage.failed(error.message)
             return []
-        stored = self.store.swap([(old, new) for old, new in zip(instances, results, strict=True) if new != old])
-        for old, new in stored:
-            log_change(old, new)
-        return stored
+        return self.store.swap([(old, new) for old, new in zip(instances, results, strict=True) if new != old])
 
     def _select(self, first: Instance, steps: Sequence[Select]) -> list[Instance]:
-        request = replace(
-            steps[0].request,
-            instances=tuple(key for step in steps for key in step.request.instances),
-            claims=tuple(key for step in steps for key in step.request.claims),
-        )
         answers: Sequence[Selection | RoostError]
         try:
-            answers = [each[0] for each in self._scheduler.select_destinations(Context(first.request_id), request)]
+            answers = self._reserve(Context(first.request_id), [step.request for step in steps])
         except Unavailable:
             raise
         except RoostError as error:
@@ -99,29 +89,35 @@ class Runner:
         self._scheduler_outage.ended()
         return [step.then(answers[index]) for index, step in enumerate(steps)]
 
+    def _reserve(self, context: Context, requests: Sequence[Request]) -> list[Selection]:
+        if requests[0].move and len(requests) > 1:
+            return self._scheduler.select_together(context, tuple(requests))
+        request = replace(
+            requests[0],
+            instances=tuple(key for each in requests for key in each.instances),
+            claims=tuple(key for each in requests for key in each.claims),
+        )
+        return [each[0] for each in self._scheduler.select_destinations(context, request)]
+
     def _find(self, first: Instance, steps: Sequence[Find]) -> list[Instance]:
         found = self._scheduler.find_selections(Context(first.request_id), [step.claim for step in steps])
         self._scheduler_outage.ended()
         return [step.then(found.get(step.claim)) for step in steps]
 
     def _send(self, instances: Sequence[Instance], steps: Sequence[Send]) -> list[Instance]:
-        context, agent = Context(instances[0].request_id), steps[0].agent
-        acks = self._orders(context, agent, steps)
-        unanswered = sorted({s.order.node for s, ack in zip(steps, acks, strict=True) if _is_silent(ack)})
-        places = self._scheduler.locate_nodes(context, unanswered) if unanswered else {}
-        results = []
-        for instance, step, ack in zip(instances, steps, acks, strict=True):
-            place = places.get(step.order.node)
-            if ack.outcome is not Outcome.PENDING:
-                results.append(step.then(ack))
-            elif not _is_silent(ack):
-                results.append(instance)
-            elif place is None:
-                results.append(step.if_removed() if step.if_removed else instance)
-            elif place.agent != agent:
-                results.append(instance.served_by(step.order.node, place.agent))
-            else:
-                results.append(step.if_fenced() if place.fenced and step.if_fenced else instance)
+        context = Context(instances[0].request_id)
+        doubtful = [step.order.claim for step in steps if step.unless]
+        found = self._scheduler.find_selections(context, doubtful) if doubtful else {}
+        results = [
+            step.unless(found.get(step.order.claim)) if step.unless else instance
+            for instance, step in zip(instances, steps, strict=True)
+        ]
+        due = [index for index, instance in enumerate(instances) if results[index] == instance]
+        acks = self._orders(context, steps[0].agent, [steps[index] for index in due]) if due else []
+        silent = sorted({steps[index].order.node for index, ack in zip(due, acks, strict=True) if _is_silent(ack)})
+        places = self._scheduler.locate_nodes(context, silent) if silent else {}
+        for index, ack in zip(due, acks, strict=True):
+            results[index] = _after(instances[index], steps[index], ack, places.get(steps[index].order.node))
         return results
 
     def _orders(self, context: Context, agent: str, steps: Sequence[Send]) -> list[Ack]:
@@ -135,23 +131,18 @@ class Runner:
         return acks
 
 
-def log_change(old: Instance | None, new: Instance | None) -> None:
-    """One line for each change of state or of reason."""
-    instance = new or old
-    if instance is None or (old and new and (old.state, old.reason) == (new.state, new.reason)):
-        return
-    view = view_of(instance)
-    failure = new.failures[-1].reason if old and new and len(new.failures) > len(old.failures) else None
-    event(
-        LOG,
-        view.state if new else "deleted",
-        request=view.request_id,
-        instance=view.id,
-        name=view.name,
-        claim=view.claim,
-        node=view.node,
-        reason=failure or view.reason,
-    )
+def _after(instance: Instance, step: Send, ack: Ack, place: Location | None) -> Instance:
+    """`place` is known if the agent was silent and the node exists."""
+    if ack.outcome is not Outcome.PENDING:
+        return step.then(ack)
+    if not _is_silent(ack):
+        return instance.in_epoch(step.order.claim, ack.epoch) if ack.epoch else instance
+    if place and place.agent != step.agent:
+        return instance.served_by(step.order.node, place.agent)
+    if place and not place.fenced:
+        return instance
+    otherwise = step.if_fenced if place else step.if_removed or step.if_fenced
+    return otherwise() if otherwise else instance
 
 
 def _is_silent(ack: Ack) -> bool:

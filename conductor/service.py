@@ -1,13 +1,17 @@
 """roost-conductor: joins the workflows to the database, the bus and HTTP."""
 
+import contextlib
+import logging
+import threading
 import time
 
 from oslo_config import cfg
 
 from roost.common import bus, schema
 from roost.common.clients import AgentClient, SchedulerClient
-from roost.common.daemon import when_available
+from roost.common.daemon import spawn, when_available
 from roost.common.database import Database
+from roost.common.errors import Unavailable
 from roost.common.http import HttpServer
 from roost.common.options import Options
 from roost.common.tokens import Tokens
@@ -17,8 +21,15 @@ from roost.conductor.core import Core
 from roost.conductor.engine import Engine
 from roost.conductor.flavors import Flavors
 from roost.conductor.instances import Instances
+from roost.conductor.monitoring import with_monitoring
+from roost.conductor.nodes import Nodes
+from roost.conductor.notifications import Notifications
+from roost.conductor.operations import Operations
 from roost.conductor.runner import Runner
 from roost.conductor.store import InstanceStore
+from roost.conductor.watcher import Watcher
+
+LOG = logging.getLogger(__name__)
 
 OPTIONS: list[Options] = [
     {
@@ -30,6 +41,13 @@ OPTIONS: list[Options] = [
                 min=0.1,
                 max=3600,
                 help="Seconds to wait for a scheduler or an agent. A call that times out is sent again.",
+            ),
+            cfg.FloatOpt(
+                "watch_interval",
+                default=2.0,
+                min=0.05,
+                max=3600,
+                help="Seconds between looks at the ledger for guests that have died and fenced nodes that are back.",
             ),
         ]
     }
@@ -52,19 +70,49 @@ class ConductorService:
         self._runner = Runner(store, scheduler, agent, conf.scheduler.max_attempts)
         self._engine = Engine(self._runner)
         instances = Instances(store, flavors, scheduler, self._engine.push)
-        self.core = Core(instances, flavors, Auditor(store, scheduler, agent), Tokens(self._database), scheduler)
+        self.core = Core(
+            instances,
+            flavors,
+            Auditor(store, scheduler, agent),
+            Tokens(self._database),
+            scheduler,
+            store.history,
+            Operations(instances, scheduler),
+            Nodes(store, scheduler, self._engine.push),
+        )
+        self._watcher = Watcher(store, scheduler, self._engine.push)
+        self._watch_interval_s: float = conf.conductor.watch_interval
+        self._stopping = threading.Event()
+        self._notifications = Notifications(conf)
+        store.history.listeners.append(self._notifications.offer)
 
     def start(self) -> None:
         when_available(lambda: schema.check(self._database))
-        self.http.start(create_app(self.core))
-        self._server = self._bus.serve(bus.CONDUCTOR, self._host, bus.Endpoint(self.core.instances))
+        core = self.core
+        self._notifications.start()
+        self.http.start(with_monitoring(create_app(core), self._database, self._bus, self._engine, core.history))
+        endpoint = bus.Endpoint(core.instances, core.operations, core.nodes)
+        self._server = self._bus.serve(bus.CONDUCTOR, self._host, endpoint)
         self._engine.start()
+        self._watching = spawn(self._watch)
 
     def reload(self, conf: cfg.ConfigOpts) -> None:
         self._runner.max_attempts = conf.scheduler.max_attempts
+        self._watch_interval_s = conf.conductor.watch_interval
 
     def stop(self) -> None:
+        self._stopping.set()
         self.http.stop()
         self._server.stop()
         self._engine.stop()
+        self._watching.join()
+        self._notifications.stop()
         self._database.close()
+
+    def _watch(self) -> None:
+        while not self._stopping.wait(self._watch_interval_s):
+            try:
+                with contextlib.suppress(Unavailable):
+                    self._watcher.look()
+            except Exception:
+                LOG.exception("cannot follow the ledger")

@@ -14,11 +14,16 @@ from msgspec.structs import replace
 from roost.common.chunks import chunks
 from roost.common.database import DOCUMENT, TABLE_OPTIONS, Database, Upsert
 from roost.common.errors import Conflict, quoted
+from roost.conductor.events import Event, History
 from roost.conductor.model import Instance
 from roost.conductor.workflows.plan import has_work
 
 LEASE_S = 10.0
 """How long others leave an instance to the conductor that last wrote it."""
+PARKED = 1e15
+"""The `due_at` of an instance whose only work waits for a fenced node."""
+_BURIED = "/"
+"""Begins the stored name of a buried instance. No user's name has it, so the old name is free again."""
 
 METADATA = sa.MetaData()
 INSTANCES = sa.Table(
@@ -39,6 +44,14 @@ INSTANCES = sa.Table(
 
 _UPSERT = Upsert(INSTANCES)
 _BODIES = sa.select(INSTANCES.c.body)
+_KEYS: sa.BindParameter[Sequence[str]] = sa.bindparam("keys", expanding=True)
+_BY_ID, _BY_NAME, _BY_BATCH = (_BODIES.where(INSTANCES.c[name].in_(_KEYS)) for name in ("id", "name", "batch"))
+_LOCK = (
+    sa.select(INSTANCES.c.id, INSTANCES.c.version)
+    .where(INSTANCES.c.id.in_(_KEYS))
+    .order_by(INSTANCES.c.id)
+    .with_for_update()
+)
 _decode = msgspec.json.Decoder(Instance).decode
 
 Swap = tuple[Instance, Instance | None]
@@ -49,13 +62,19 @@ class InstanceStore:
     def __init__(self, database: Database, clock: Callable[[], float]) -> None:
         self._database = database
         self.clock = clock
+        self.history = History(database)
 
     def add(self, instances: Sequence[Instance]) -> list[Instance]:
         """Store all or none. If some are there already, this request has come before: return those."""
         now = self.clock()
         stamped = [replace(instance, changed_at=now) for instance in instances]
+
+        def write(db: sa.Connection) -> list[Event]:
+            db.execute(INSTANCES.insert(), [_row(each, now) for each in stamped])
+            return self.history.record(db, [(None, each) for each in stamped], now)
+
         try:
-            self._database.write(lambda db: db.execute(INSTANCES.insert(), [_row(each, now) for each in stamped]))
+            self.history.announce(self._database.write(write))
         except sa.exc.IntegrityError:
             if earlier := self.get([instance.id for instance in instances]):
                 return earlier
@@ -63,31 +82,34 @@ class InstanceStore:
             raise Conflict(f"an instance named {quoted(taken[0].name)} exists: choose another name") from None
         return stamped
 
-    def swap(self, swaps: Sequence[Swap]) -> list[Swap]:
+    def swap(self, swaps: Sequence[Swap], *, all_or_none: bool = False) -> list[Swap]:
         """Make the swaps whose instance has not changed since it was read. Returns them, as stored."""
         now = self.clock()
 
-        def write(db: sa.Connection) -> list[Swap]:
+        def write(db: sa.Connection) -> tuple[list[Swap], list[Event]]:
             versions: dict[str, int] = {}
             for keys in chunks(sorted(old.id for old, _ in swaps)):
-                query = sa.select(INSTANCES.c.id, INSTANCES.c.version).where(INSTANCES.c.id.in_(keys))
-                versions.update(db.execute(query.order_by(INSTANCES.c.id).with_for_update()).all())
+                versions.update(db.execute(_LOCK, {"keys": keys}).all())
             made = [
                 (old, new and replace(new, version=old.version + 1, changed_at=now))
                 for old, new in swaps
                 if versions.get(old.id) == old.version
             ]
+            if all_or_none and len(made) < len(swaps):
+                return [], []
             _UPSERT(db, [_row(new, now) for _, new in made if new])
             for keys in chunks([old.id for old, new in made if new is None]):
                 db.execute(INSTANCES.delete().where(INSTANCES.c.id.in_(keys)))
-            return made
+            return made, self.history.record(db, made, now)
 
-        return self._database.write(write) if swaps else []
+        made, events = self._database.write(write) if swaps else ([], [])
+        self.history.announce(events)
+        return made
 
     def postpone(self, ids: Sequence[str], seconds: float) -> None:
         def write(db: sa.Connection) -> None:
             for keys in chunks(sorted(ids)):
-                unfinished = INSTANCES.update().where(INSTANCES.c.id.in_(keys), INSTANCES.c.due_at.is_not(None))
+                unfinished = INSTANCES.update().where(INSTANCES.c.id.in_(keys), INSTANCES.c.due_at < PARKED)
                 db.execute(unfinished.values(due_at=self.clock() + seconds))
 
         if ids:
@@ -98,42 +120,54 @@ class InstanceStore:
         is_due = INSTANCES.c.due_at <= self.clock() + within_s
         return self.with_batches(self._read(_BODIES.where(is_due).order_by(INSTANCES.c.due_at).limit(limit)))
 
+    def parked(self) -> list[Instance]:
+        return self._read(_BODIES.where(INSTANCES.c.due_at >= PARKED).order_by(INSTANCES.c.id))
+
+    def count_parked(self) -> int:
+        with self._database.reading() as db:
+            return db.execute(sa.select(sa.func.count()).where(INSTANCES.c.due_at >= PARKED)).scalar_one()
+
     def with_batches(self, instances: Sequence[Instance]) -> list[Instance]:
         batches = sorted({instance.batch for instance in instances if instance.batch})
-        return [*(each for each in instances if not each.batch), *self._where_in(INSTANCES.c.batch, batches)]
+        return [*(each for each in instances if not each.batch), *self._where_in(_BY_BATCH, batches)]
 
     def get(self, ids: Sequence[str]) -> list[Instance]:
-        return self._where_in(INSTANCES.c.id, ids)
+        return self._where_in(_BY_ID, ids)
 
     def named(self, names: Sequence[str], project: str | None) -> list[Instance]:
-        return [each for each in self._where_in(INSTANCES.c.name, names) if project in (None, each.project)]
+        return [each for each in self._where_in(_BY_NAME, names) if project in (None, each.project)]
 
     def page(self, project: str | None, marker: str, limit: int) -> list[Instance]:
-        query = _BODIES.where(INSTANCES.c.id > marker).order_by(INSTANCES.c.id).limit(limit)
+        query = _page(marker, limit).where(~INSTANCES.c.name.startswith(_BURIED))
         return self._read(query if project is None else query.where(INSTANCES.c.project == project))
 
     def everything(self) -> Iterator[Instance]:
+        """Buried instances too."""
         marker = ""
-        while page := self.page(None, marker, 1000):
+        while page := self._read(_page(marker, 1000)):
             yield from page
             marker = page[-1].id
 
-    def _where_in(self, column: sa.Column[Any], values: Sequence[str]) -> list[Instance]:
-        return [found for some in chunks(values) for found in self._read(_BODIES.where(column.in_(some)))]
+    def _where_in(self, query: sa.Executable, values: Sequence[str]) -> list[Instance]:
+        return [found for some in chunks(values) for found in self._read(query, keys=some)]
 
-    def _read(self, query: sa.Executable) -> list[Instance]:
+    def _read(self, query: sa.Executable, **parameters: object) -> list[Instance]:
         with self._database.reading() as db:
-            bodies: Iterable[str] = db.execute(query).scalars().all()
+            bodies: Iterable[str] = db.execute(query, parameters).scalars().all()
         return [_decode(body) for body in bodies]
+
+
+def _page(marker: str, limit: int) -> sa.Select[Any]:
+    return _BODIES.where(INSTANCES.c.id > marker).order_by(INSTANCES.c.id).limit(limit)
 
 
 def _row(instance: Instance, now: float) -> dict[str, Any]:
     return {
         "id": instance.id,
         "project": instance.project,
-        "name": instance.name,
+        "name": _BURIED + instance.id if instance.buried else instance.name,
         "version": instance.version,
         "batch": instance.batch,
-        "due_at": now + LEASE_S if has_work(instance) else None,
+        "due_at": now + LEASE_S if has_work(instance) else PARKED if instance.drops else None,
         "body": msgspec.json.encode(instance).decode(),
     }

@@ -5,12 +5,13 @@ from collections.abc import Collection, Iterable
 
 from msgspec.structs import asdict, replace
 
-from roost.common.errors import NotFound, did_you_mean, quoted
+from roost.common.errors import Conflict, NotFound, did_you_mean, quoted
+from roost.common.resources import Writer
 from roost.common.views import ClaimView, Location, NodeDetail, NodeView, ProviderView
 from roost.sched.cache import Cache
 from roost.sched.filters.service import InService
 from roost.sched.hosts import HostState
-from roost.sched.ledger.records import Provider
+from roost.sched.ledger.records import Provider, Removal
 
 
 def find_node(cache: Cache, name_or_id: str) -> HostState:
@@ -21,10 +22,41 @@ def find_node(cache: Cache, name_or_id: str) -> HostState:
     return host
 
 
-def set_disabled(cache: Cache, name_or_id: str, reason: str | None) -> HostState:
+def disable(cache: Cache, name_or_id: str, reason: str) -> HostState:
     host = find_node(cache, name_or_id)
     cache.put(replace(cache.nodes[host.id], disabled=reason))
     return host
+
+
+def enable(cache: Cache, name_or_id: str) -> HostState:
+    """It also lifts a fence. Should the agent register before it next reports, it still fetches its drop orders."""
+    host = find_node(cache, name_or_id)
+    node = cache.nodes[host.id]
+    cache.put(replace(node, disabled=None, fenced=False, returning=node.returning or node.fenced))
+    return host
+
+
+def fence(cache: Cache, name_or_id: str) -> HostState:
+    host = find_node(cache, name_or_id)
+    cache.put(replace(cache.nodes[host.id], fenced=True))
+    return host
+
+
+def remove(cache: Cache, host: HostState) -> None:
+    """Forget a node, its devices and its claims. Only a fence makes it safe to forget a claim."""
+    node, holdings, tree = cache.nodes[host.id], list(host.holdings), list(host.tree)
+    if holdings and not node.fenced:
+        raise Conflict(f"{host.name} still has {len(holdings)} claims: drain it, or turn it off and fence it")
+    own = {provider.id for provider in tree}
+    for holding in cache.holdings.values() if own & cache.used.keys() else ():
+        foreign = holding.writer is Writer.API or holding.claim.node != host.id
+        if foreign and own & holding.claim.allocations.keys():
+            raise Conflict(f"the consumer {holding.id} has allocations on {host.name}: delete them first")
+    pulse = [host.pulse] if host.pulse else []
+    for records in (holdings, list(cache.tombstones.members(host.id)), pulse, [node], tree[::-1]):
+        for record in records:
+            cache.remove(record)
+    cache.put(Removal(node.id, node.epoch))
 
 
 def locate(cache: Cache, nodes: Iterable[str]) -> dict[str, Location]:

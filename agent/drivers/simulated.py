@@ -14,6 +14,7 @@ from oslo_config import cfg
 
 from roost.agent.discovery import this_machine
 from roost.agent.drivers.base import Driver, DriverError, Guest
+from roost.agent.drivers.simulated_disks import Disks
 from roost.agent.fleet import Fleet, read_fleet
 from roost.agent.state import state_folder
 from roost.common.claims import Claim
@@ -45,6 +46,11 @@ class SimulatedDriver(Driver):
         "simulated": [
             cfg.FloatOpt("delay", default=0.0, min=0, help="Seconds that each operation on a guest takes."),
             cfg.ListOpt("failing_nodes", default=[], help="Patterns of node names on which no guest starts."),
+            cfg.StrOpt(
+                "pool_path",
+                help="A folder, the same for all agents, for the disks on pools. Without one, each agent keeps "
+                "its own, and takes a pool's disk that it lacks on trust.",
+            ),
         ],
     }
 
@@ -52,10 +58,11 @@ class SimulatedDriver(Driver):
         super().__init__(conf)
         self.before: Callable[[str, Claim], None] = lambda operation, claim: None
         self._fleet = _fleet_of(conf)
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._file: sqlite3.Connection | None = None
         self._guests: dict[str, Guest] = {}
         self._nodes: dict[str, NodeSpec] = {}
+        self.disks = Disks(Path(conf.state_path) / "simulated", conf.simulated.pool_path)
 
     def reload(self, conf: cfg.ConfigOpts) -> None:
         fleet = _fleet_of(conf)
@@ -81,7 +88,7 @@ class SimulatedDriver(Driver):
 
     def guests(self) -> Sequence[Guest]:
         with self._lock:
-            self._open()
+            self._take_arrivals()
             return list(self._guests.values())
 
     def seeds(self) -> Seeds:
@@ -92,24 +99,45 @@ class SimulatedDriver(Driver):
         node = self._nodes.get(claim.node)
         if node and any(fnmatchcase(node.name, pattern) for pattern in self.conf.simulated.failing_nodes):
             raise DriverError("[simulated] failing_nodes has this node")
-        self._keep(claim, running=True)
+        if live:
+            self._existing(claim)
+        self.disks.attach(claim, keep=keep_disks)
+        self._keep(claim, running=not guest.stopped)
 
     def destroy(self, claim: Claim, *, keep_disks: bool = False) -> None:
         self._begin("destroy", claim)
-        self._forget(claim)
+        with self._lock:
+            self.disks.release(claim, keep=keep_disks)
+            self._forget(claim)
 
     def start(self, claim: Claim) -> None:
         self._begin("start", claim)
-        self._keep(self._existing(claim), running=True)
+        self.disks.attach(self._existing(claim), keep=True)
+        self._keep(claim, running=True)
 
     def stop(self, claim: Claim) -> None:
         self._begin("stop", claim)
         self._keep(self._existing(claim), running=False)
 
+    def receive(self, claim: Claim, guest: GuestSpec, *, live: bool = False) -> str:
+        self._begin("receive", claim)
+        return self.disks.expect(claim)
+
     def send(self, claim: Claim, arriving: Claim, address: str, *, live: bool = False) -> None:
         self._begin("send", claim)
+        if self.disks.has_arrived(arriving, address):
+            self._forget(claim)
+            return
+        self.disks.send(self._existing(claim), arriving, address, live=live)
         if live:
             self._forget(claim)
+
+    def _take_arrivals(self) -> None:
+        with self._lock:
+            self._open()
+            for claim in self.disks.arrivals():
+                if claim.id not in self._guests:
+                    self._keep(claim, running=True)
 
     def _begin(self, operation: str, claim: Claim) -> None:
         self.before(operation, claim)
@@ -117,6 +145,7 @@ class SimulatedDriver(Driver):
             time.sleep(delay)
 
     def _existing(self, claim: Claim) -> Claim:
+        self._take_arrivals()
         if claim.id not in self._guests:
             raise DriverError("the guest does not exist")
         return claim

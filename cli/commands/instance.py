@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from roost.cli.api import Api
 from roost.cli.command import FORMAT, WAIT, Commands, arg
 from roost.cli.output import Columns, Row, in_natural_order, print_list, print_one, printable
-from roost.cli.shape import PLACING, placing_of
+from roost.cli.shape import PLACING, SHAPE, placing_of, shape_of
 from roost.common.errors import NotFound
+from roost.common.instances import InstanceState
 
 COMMANDS = Commands()
 
@@ -38,9 +39,7 @@ def create(args: Namespace) -> int:
     api = Api()
     rows = created = api.post("instances", body=body)
     if args.wait:
-        rows = api.await_instances(
-            [row["id"] for row in rows], lambda row: row["state"] not in ("scheduling", "building")
-        )
+        rows = api.await_instances([row["id"] for row in rows], is_settled)
     if args.count == 1 and rows:
         _show(args, rows[0])
     else:
@@ -63,7 +62,7 @@ def show(args: Namespace) -> None:
 
 
 @COMMANDS.add("instance delete", arg("names", nargs="+", metavar="NAME", help="names or ids"), WAIT, FORMAT)
-def delete(args: Namespace) -> None:
+def delete(args: Namespace) -> int:
     """Delete instances, in whatever state they are."""
     api, rows, missing = Api(), [], []
     for name in dict.fromkeys(args.names):
@@ -72,20 +71,78 @@ def delete(args: Namespace) -> None:
         except NotFound as error:
             missing.append(error.message)
     if args.wait:
-        rows = api.await_instances([row["id"] for row in rows], lambda row: False)
+        rows = api.await_instances([row["id"] for row in rows], lambda row: row["failed"])
     if rows or args.format == "json":
         print_list(args, rows, COLUMNS)
     if missing:
         raise NotFound("; ".join(missing))
+    return complain(rows) if args.wait else 0
+
+
+@COMMANDS.add("instance stop", NAME, WAIT, FORMAT)
+def stop(args: Namespace) -> int:
+    """Stop an instance's guest. It keeps its claim."""
+    return _operate(args, "stop")
+
+
+@COMMANDS.add("instance start", NAME, WAIT, FORMAT)
+def start(args: Namespace) -> int:
+    """Start a stopped guest."""
+    return _operate(args, "start")
+
+
+@COMMANDS.add("instance resize", NAME, *SHAPE, WAIT, FORMAT)
+def resize(args: Namespace) -> int:
+    """Give an instance another shape, on its own node if it fits there. Then confirm or revert it."""
+    return _operate(args, "resize", shape_of(args))
+
+
+@COMMANDS.add(
+    "instance migrate",
+    NAME,
+    arg("--live", action="store_true", help="without stopping the guest"),
+    arg("--node", help="the destination, which must pass every rule (admin)"),
+    WAIT,
+    FORMAT,
+)
+def migrate(args: Namespace) -> int:
+    """Move an instance to another node."""
+    return _operate(args, "migrate", {"live": args.live, "node": args.node})
+
+
+@COMMANDS.add("instance confirm", NAME, WAIT, FORMAT)
+def confirm(args: Namespace) -> int:
+    """Keep a resize, and free what the former shape held."""
+    return _operate(args, "confirm")
+
+
+@COMMANDS.add("instance revert", NAME, WAIT, FORMAT)
+def revert(args: Namespace) -> int:
+    """Undo a resize."""
+    return _operate(args, "revert")
+
+
+def is_settled(row: Row) -> bool:
+    return not InstanceState(row["state"]).busy
+
+
+def _operate(args: Namespace, what: str, body: object = None) -> int:
+    api = Api()
+    rows = [api.post("instances", args.name, what, body=body)]
+    if args.wait and not (rows := api.await_instances([rows[0]["id"]], is_settled)):
+        raise NotFound(f"the instance was deleted before its {what} had ended")
+    _show(args, rows[0])
+    return complain(rows) if args.wait else 0
 
 
 def complain(rows: Sequence[Row]) -> int:
     """Say why instances failed, once for each reason. Returns the exit status."""
-    reasons = {row["reason"]: row["name"] for row in reversed(rows) if row["state"] == "error"}
-    for reason, name in reasons.items():
-        print(printable(f"roost: {name} failed: {reason}"), file=sys.stderr)
+    reasons = {row["reason"]: row for row in reversed(rows) if row["failed"] or row["state"] == "error"}
+    for reason, row in reasons.items():
+        verdict = " failed" if row["operation"] == "create" else ""
+        print(printable(f"roost: {row['name']}{verdict}: {reason}"), file=sys.stderr)
     return 1 if reasons else 0
 
 
 def _show(args: Namespace, row: Row) -> None:
-    print_one(args, row, {key: key for key in row if key not in ("explanation", "node_id")})
+    print_one(args, row, {key: key for key in row if key not in ("explanation", "node_id", "failed")})

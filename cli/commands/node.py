@@ -1,10 +1,12 @@
 """Look at nodes, and take them in and out of service."""
 
-from argparse import Namespace
+import sys
+from argparse import BooleanOptionalAction, Namespace
 
 from roost.cli.api import Api
 from roost.cli.command import FORMAT, Commands, arg
-from roost.cli.output import Columns, Row, in_natural_order, print_list, print_one, table, usage
+from roost.cli.commands.instance import is_settled
+from roost.cli.output import Columns, Row, in_natural_order, print_list, print_one, printable, table, usage
 
 COMMANDS = Commands()
 
@@ -38,6 +40,13 @@ _CLAIMS: Columns = {
     "GUEST": "power",
     "RESOURCES": lambda view: list(view["claim"]["allocations"].values()),
 }
+_DEPARTURES: Columns = {"NAME": "name", "OPERATION": "operation", "DESTINATION": "destination", "REASON": "reason"}
+_EMPTYING = (
+    NODE,
+    arg("--dry-run", action="store_true", help="show where each instance would go, and change nothing"),
+    arg("--wait", action=BooleanOptionalAction, default=True, help="follow the moves to their end"),
+    FORMAT,
+)
 
 
 @COMMANDS.add("node list", FORMAT)
@@ -69,8 +78,61 @@ def disable(args: Namespace) -> None:
 
 @COMMANDS.add("node enable", NODE, FORMAT)
 def enable(args: Namespace) -> None:
-    """Let a node take new work again."""
+    """Let a node take new work again. For a fenced node whose agent never stopped, this lifts the fence."""
     print_node(args, Api().post("nodes", args.node, "enable"))
+
+
+@COMMANDS.add("node drain", *_EMPTYING, arg("--cold", action="store_true", help="stop guests to move them"))
+def drain(args: Namespace) -> int:
+    """Disable a node, and migrate its instances: live, where the driver can."""
+    return _empty(args, "drain", {"cold": args.cold})
+
+
+@COMMANDS.add("node fence", NODE, FORMAT)
+def fence(args: Namespace) -> None:
+    """State that a node is off, so that it may be evacuated. Make sure of that first."""
+    print_node(args, Api().post("nodes", args.node, "fence"))
+
+
+@COMMANDS.add("node evacuate", *_EMPTYING)
+def evacuate(args: Namespace) -> int:
+    """Rebuild a fenced node's instances elsewhere. Disks on pools are kept; local ones start afresh."""
+    return _empty(args, "evacuate", {})
+
+
+@COMMANDS.add("node remove", NODE, arg("--force", action="store_true", help="give up its instances"), FORMAT)
+def remove(args: Namespace) -> None:
+    """Forget a node that is empty or fenced, with all its claims."""
+    node = Api().request("DELETE", ("nodes", args.node), query={"force": args.force})
+    print_one(args, node, {"removed": "name", "id": "id"})
+
+
+def _empty(args: Namespace, what: str, body: Row) -> int:
+    api = Api()
+    rows = api.post("nodes", args.node, what, body={**body, "dry_run": args.dry_run})
+    if args.wait and not args.dry_run:
+        _follow(api, {row["instance"]: row for row in rows if row["operation"]})
+    print_list(args, in_natural_order(rows), _DEPARTURES)
+    if failed := [row for row in rows if row["reason"]]:
+        why = f"{failed[0]['name']}: {failed[0]['reason']}"
+        print(printable(f"roost: {len(failed)} of {len(rows)} instances cannot leave; {why}"), file=sys.stderr)
+    return 1 if failed else 0
+
+
+def _follow(api: Api, departures: dict[str, dict[str, object]]) -> None:
+    """Fill in how each move ended, and say so as it does."""
+    ended: list[str] = []
+
+    def note(instance: Row) -> bool:
+        if is_settled(instance) and instance["id"] not in ended:
+            ended.append(instance["id"])
+            field, text = ("reason", instance["reason"]) if instance["failed"] else ("destination", instance["node"])
+            departures[instance["id"]][field] = text
+            outcome = text if instance["failed"] else f"is on {text}"
+            print(printable(f"[{len(ended)}/{len(departures)}] {instance['name']} {outcome}"), file=sys.stderr)
+        return is_settled(instance)
+
+    api.await_instances(list(departures), note)
 
 
 def print_node(args: Namespace, node: Row) -> None:

@@ -2,7 +2,7 @@
 
 from roost.common.clients import PAGE, Limit
 from roost.common.context import Context, Role
-from roost.common.instances import Build, InstanceView
+from roost.common.instances import Build, InstanceView, Sizing
 from roost.common.wire import Name, Text, Value
 from roost.conductor.api.routing import Routes
 from roost.conductor.core import Core
@@ -14,6 +14,11 @@ ROUTES = Routes()
 
 class Lookup(Value, frozen=True):
     instances: Names
+
+
+class Migration(Value, frozen=True):
+    live: bool = False
+    node: Name | None = None
 
 
 @ROUTES.on("POST", "/v1/instances", Role.MEMBER, 202)
@@ -44,3 +49,39 @@ def show_instance(core: Core, context: Context, instance: Name) -> InstanceView:
 def delete_instance(core: Core, context: Context, instance: Name) -> InstanceView:
     """Begin to delete an instance, in whatever state it is."""
     return core.instances.delete_instance(context, instance)
+
+
+@ROUTES.on("POST", "/v1/instances/{instance}/stop", Role.MEMBER, 202)
+def stop_instance(core: Core, context: Context, instance: Name) -> InstanceView:
+    """Begin to stop a guest. It keeps its claim."""
+    return core.operations.stop_instance(context, instance)
+
+
+@ROUTES.on("POST", "/v1/instances/{instance}/start", Role.MEMBER, 202)
+def start_instance(core: Core, context: Context, instance: Name) -> InstanceView:
+    """Begin to start a stopped guest."""
+    return core.operations.start_instance(context, instance)
+
+
+@ROUTES.on("POST", "/v1/instances/{instance}/resize", Role.MEMBER, 202)
+def resize_instance(core: Core, context: Context, instance: Name, body: Sizing) -> InstanceView:
+    """Begin to give an instance another shape, on its own node if it fits there."""
+    return core.operations.resize_instance(context, instance, body)
+
+
+@ROUTES.on("POST", "/v1/instances/{instance}/migrate", Role.MEMBER, 202)
+def migrate_instance(core: Core, context: Context, instance: Name, body: Migration) -> InstanceView:
+    """Begin to move an instance to another node."""
+    return core.operations.migrate_instance(context, instance, body.live, body.node)
+
+
+@ROUTES.on("POST", "/v1/instances/{instance}/confirm", Role.MEMBER, 202)
+def confirm_move(core: Core, context: Context, instance: Name) -> InstanceView:
+    """Keep a resize, and drop the former claim."""
+    return core.operations.confirm_move(context, instance)
+
+
+@ROUTES.on("POST", "/v1/instances/{instance}/revert", Role.MEMBER, 202)
+def revert_move(core: Core, context: Context, instance: Name) -> InstanceView:
+    """Undo a resize."""
+    return core.operations.revert_move(context, instance)

@@ -2,6 +2,7 @@
 
 from roost.common.clients import PAGE, Limit
 from roost.common.context import Context, Role
+from roost.common.instances import Departure
 from roost.common.views import NodeDetail, NodeView
 from roost.common.wire import Name, Text, Value
 from roost.conductor.api.routing import Routes
@@ -12,6 +13,14 @@ ROUTES = Routes()
 
 class Disabling(Value, frozen=True):
     reason: Text = ""
+
+
+class Evacuating(Value, frozen=True):
+    dry_run: bool = False
+
+
+class Draining(Evacuating, frozen=True):
+    cold: bool = False
 
 
 @ROUTES.on("GET", "/v1/nodes", Role.ADMIN)
@@ -34,5 +43,29 @@ def disable_node(core: Core, context: Context, node: Name, body: Disabling) -> N
 
 @ROUTES.on("POST", "/v1/nodes/{node}/enable", Role.ADMIN)
 def enable_node(core: Core, context: Context, node: Name) -> NodeView:
-    """Let a node take new work again."""
-    return core.scheduler.enable_node(context, node)
+    """Let a node take new work again, and lift its fence."""
+    return core.nodes.enable_node(context, node)
+
+
+@ROUTES.on("POST", "/v1/nodes/{node}/drain", Role.ADMIN, 202)
+def drain_node(core: Core, context: Context, node: Name, body: Draining) -> list[Departure]:
+    """Disable a node, and begin to migrate its instances."""
+    return core.nodes.drain_node(context, node, body.cold, body.dry_run)
+
+
+@ROUTES.on("POST", "/v1/nodes/{node}/fence", Role.ADMIN)
+def fence_node(core: Core, context: Context, node: Name) -> NodeView:
+    """State that a node is off. This permits evacuation, and frees nothing."""
+    return core.nodes.fence_node(context, node)
+
+
+@ROUTES.on("POST", "/v1/nodes/{node}/evacuate", Role.ADMIN, 202)
+def evacuate_node(core: Core, context: Context, node: Name, body: Evacuating) -> list[Departure]:
+    """Begin to rebuild a fenced node's instances elsewhere."""
+    return core.nodes.evacuate_node(context, node, body.dry_run)
+
+
+@ROUTES.on("DELETE", "/v1/nodes/{node}", Role.ADMIN)
+def remove_node(core: Core, context: Context, node: Name, force: bool = False) -> NodeView:
+    """Forget a node that is empty or fenced. With `force`, the instances that still live on it are lost."""
+    return core.nodes.remove_node(context, node, force)

@@ -6,11 +6,12 @@ from roost.common import wire
 from roost.common.errors import NoValidHost, RoostError
 from roost.common.instances import InstanceState, Placing
 from roost.common.names import derive_id
-from roost.common.orders import Ack, Order, Outcome, Verb
+from roost.common.orders import Ack, Outcome, Verb
 from roost.common.requests import Explanation, Group, Request, Selection
 from roost.conductor.model import Attempt, Failure, Instance
-from roost.conductor.workflows.dropping import drop_step, with_drop
-from roost.conductor.workflows.steps import Become, Select, Send, Step
+from roost.conductor.workflows.dropping import drop_step, next_drop, with_drop
+from roost.conductor.workflows.power import at_rest, heard
+from roost.conductor.workflows.steps import Become, Select, Send, Step, order_for
 
 
 def with_attempt(instance: Instance) -> Instance:
@@ -46,9 +47,9 @@ def request_for(
 
 
 def next_step(instance: Instance, now: float, max_attempts: int) -> Step:
-    if instance.drops:
-        return drop_step(instance, instance.drops[0], now)
     if instance.attempt is None:
+        if drop := next_drop(instance):
+            return drop_step(instance, drop, now)
         if len(instance.failures) >= max_attempts:
             return Become(_failed(instance, f"gave up after {len(instance.failures)} attempts"))
         return Become(with_attempt(instance))
@@ -62,9 +63,7 @@ def _select(instance: Instance, attempt: Attempt) -> Select:
         alone = replace(instance, batch=None)
         if isinstance(answer, Selection):
             return replace(alone, state=InstanceState.BUILDING, attempt=replace(attempt, selection=answer))
-        if isinstance(answer, NoValidHost):
-            alone = replace(alone, explanation=wire.parse(answer.explanation, Explanation, "the explanation"))
-        return _failed(alone, answer.message)
+        return _failed(replace(alone, explanation=explanation_of(answer)), answer.message)
 
     request = request_for(
         instance.placing, instance.group, instance.project, instance.user, instance.id, (attempt.claim,)
@@ -76,36 +75,33 @@ def _select(instance: Instance, attempt: Attempt) -> Select:
 def _build(instance: Instance, where: Selection) -> Send:
     def answered(ack: Ack) -> Instance:
         if ack.outcome is Outcome.DONE:
-            return replace(
-                instance,
-                state=InstanceState.ACTIVE,
-                home=where,
-                attempt=None,
-                power=ack.power,
-                failures=(),
-                reason=None,
-            )
-        # A reservation that has merely gone stale says nothing against its node.
-        return lost(ack.reason, avoid=not ack.stale)
+            return at_rest(heard(replace(instance, home=where, attempt=None), ack))
+        return lost(ack.reason, stale=ack.stale)
 
-    def lost(reason: str, *, avoid: bool = True) -> Instance:
-        failures = (*instance.failures, Failure(where.node if avoid else "", where.node_name, reason))
-        return with_drop(replace(instance, state=InstanceState.SCHEDULING, attempt=None, failures=failures), where)
+    def lost(reason: str, *, stale: bool = False, parked: bool = False) -> Instance:
+        return replace(without_attempt(instance, reason, stale=stale, parked=parked), state=InstanceState.SCHEDULING)
 
-    order = Order(
-        Verb.BUILD,
-        where.claim,
-        where.node,
-        instance.serial,
-        instance.request_id,
-        where.epoch,
-        where.deadline,
-        where.decision,
-        instance.guest,
-    )
-    return Send(instance.agent_of(where), order, answered, if_removed=lambda: lost("the node was removed"))
+    order = order_for(instance, Verb.BUILD, where, decision=where.decision, guest=instance.guest)
+    return Send(instance.agent_of(where), order, answered, lambda: lost("the node is fenced", parked=True))
+
+
+def without_attempt(instance: Instance, reason: str, *, stale: bool = False, parked: bool = False) -> Instance:
+    """Give up the reserved attempt. A reservation that has merely gone stale says nothing against its node."""
+    assert instance.attempt and instance.attempt.selection
+    where = instance.attempt.selection
+    failures = (*instance.failures, Failure("" if stale else where.node, where.node_name, reason))
+    return with_drop(replace(instance, attempt=None, failures=failures), where, parked=parked)
+
+
+def story(instance: Instance, *last: str) -> str:
+    """Why each attempt failed."""
+    reasons = [f"attempt {n} on {each.node_name}: {each.reason}" for n, each in enumerate(instance.failures, 1)]
+    return "; ".join([*reasons, *last])
+
+
+def explanation_of(error: RoostError) -> Explanation | None:
+    return wire.parse(error.explanation, Explanation, "the explanation") if isinstance(error, NoValidHost) else None
 
 
 def _failed(instance: Instance, last: str) -> Instance:
-    reasons = [f"attempt {n} on {each.node_name}: {each.reason}" for n, each in enumerate(instance.failures, 1)]
-    return replace(instance, state=InstanceState.ERROR, attempt=None, reason="; ".join([*reasons, last]))
+    return replace(instance, state=InstanceState.ERROR, attempt=None, failed=True, reason=story(instance, last))

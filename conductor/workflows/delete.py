@@ -2,33 +2,33 @@
 
 from msgspec.structs import replace
 
-from roost.common.instances import InstanceState
+from roost.common.instances import InstanceState, Operation
 from roost.common.requests import Selection
-from roost.conductor.model import Instance
-from roost.conductor.workflows.dropping import drop_step, with_drop
+from roost.conductor.model import Drop, Instance
+from roost.conductor.workflows.dropping import drop_step, next_drop, with_drop
+from roost.conductor.workflows.power import begun
 from roost.conductor.workflows.steps import Become, Find, Step
 
 
 def begin(instance: Instance, request_id: str) -> Instance:
+    """No drop keeps disks any more, since there is no telling which claim is the last to reach them."""
     if instance.state is InstanceState.DELETING:
         return instance
-    known = [instance.home, instance.attempt.selection if instance.attempt else None]
-    instance = replace(
-        instance,
-        state=InstanceState.DELETING,
-        request_id=request_id,
-        serial=instance.serial + 1,
+    drops = (
+        *(Drop(where, of_home=where is instance.home) for where in instance.in_use),
+        *(replace(drop, keep_disks=False, serial=drop.serial + 1) for drop in instance.drops),
+    )
+    return replace(
+        begun(instance, Operation.DELETE, InstanceState.DELETING, request_id),
         batch=None,
         home=None,
+        move=None,
         attempt=instance.attempt if instance.attempt and not instance.attempt.selection else None,
-        reason=None,
+        drops=drops,
     )
-    for selection in filter(None, known):
-        instance = with_drop(instance, selection)
-    return instance
 
 
-def next_step(instance: Instance, now: float) -> Step:
+def next_step(instance: Instance, now: float) -> Step | None:
     def looked_up(found: Selection | None) -> Instance:
         # If it is not there, a late request may still reserve it. No order will follow, so that one lapses.
         settled = replace(instance, attempt=None)
@@ -36,6 +36,12 @@ def next_step(instance: Instance, now: float) -> Step:
 
     if instance.attempt:
         return Find(instance.attempt.claim, looked_up)
-    if instance.drops:
-        return drop_step(instance, instance.drops[0], now)
-    return Become(None)
+    if drop := next_drop(instance):
+        return drop_step(instance, drop, now)
+    if not instance.drops:
+        return Become(None)
+    waiting = replace(instance, buried=True)
+    for home in (drop.selection for drop in instance.drops if drop.of_home):
+        reason = f"{home.node_name} is fenced: the instance goes when that node returns or is removed"
+        waiting = replace(instance, failed=True, reason=reason)
+    return None if waiting == instance else Become(waiting)

@@ -6,9 +6,10 @@ before the next step is chosen, which is all that lets a workflow resume after a
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from roost.common.errors import RoostError
-from roost.common.orders import Ack, Order
+from roost.common.orders import Ack, Order, Verb
 from roost.common.requests import Request, Selection
 from roost.conductor.model import Instance
 
@@ -40,13 +41,22 @@ class Send:
     if_fenced: Callable[[], Instance] | None = None
     """What to make of silence from a node that is fenced. By default, go on waiting."""
     if_removed: Callable[[], Instance] | None = None
+    """By default, as `if_fenced`."""
+    unless: Callable[[Selection | None], Instance] | None = None
+    """Gets what the ledger has of the claim. The order goes out only if this changes nothing."""
 
 
 @dataclass(frozen=True)
 class Become:
-    """A change that needs nobody's answer. None removes the instance."""
+    """A change that needs nobody's answer. None removes the instance; the instance as it is means wait."""
 
     instance: Instance | None
 
 
 Step = Select | Find | Send | Become
+
+
+def order_for(instance: Instance, verb: Verb, where: Selection, **fields: Any) -> Order:
+    return Order(
+        verb, where.claim, where.node, instance.serial, instance.request_id, where.epoch, where.deadline, **fields
+    )

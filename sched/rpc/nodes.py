@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Callable
 
 from roost.common import bus
 from roost.common.clients import PAGE, Limit
@@ -11,6 +12,7 @@ from roost.common.requests import Ids
 from roost.common.views import Location, NodeDetail, NodeView
 from roost.common.wire import Name, Text
 from roost.sched import nodes as ledger
+from roost.sched.cache import Cache
 from roost.sched.hosts import HostState
 from roost.sched.rpc import Methods
 
@@ -40,17 +42,30 @@ class NodeMethods(Methods):
 
     @bus.method
     def disable_node(self, context: Context, node: Name, reason: Text = "") -> NodeView:
-        return self._set_disabled(context, node, reason)
+        return self._change(context, "disabled", lambda cache: self._view(ledger.disable(cache, node, reason)))
 
     @bus.method
     def enable_node(self, context: Context, node: Name) -> NodeView:
-        return self._set_disabled(context, node, None)
+        return self._change(context, "enabled", lambda cache: self._view(ledger.enable(cache, node)))
 
-    def _set_disabled(self, context: Context, node: str, reason: str | None) -> NodeView:
+    @bus.method
+    def fence_node(self, context: Context, node: Name) -> NodeView:
+        return self._change(context, "fenced", lambda cache: self._view(ledger.fence(cache, node)))
+
+    @bus.method
+    def remove_node(self, context: Context, node: Name) -> NodeView:
+        def remove(cache: Cache) -> NodeView:
+            host = ledger.find_node(cache, node)
+            last = self._view(host)
+            ledger.remove(cache, host)
+            return last
+
+        return self._change(context, "removed", remove)
+
+    def _change(self, context: Context, what: str, change: Callable[[Cache], NodeView]) -> NodeView:
         context.require(Role.ADMIN)
-        view = self._core.loop.write(context, lambda cache: self._view(ledger.set_disabled(cache, node, reason)))
-        what = "enabled" if reason is None else "disabled"
-        event(LOG, what, request=context.request_id, node=view.name, by=context.user_id, reason=reason)
+        view = self._core.loop.write(context, change)
+        event(LOG, what, request=context.request_id, node=view.name, by=context.user_id, reason=view.reason)
         return view
 
     def _view(self, host: HostState) -> NodeView:

@@ -1,0 +1,72 @@
+"""The simulated driver's disks: tiny files that are made, copied, shared and lost as real ones would be.
+
+A disk holds the id of the claim that it was made for, so a copy can be told from a fresh one.
+"""
+
+import shutil
+from pathlib import Path
+
+import msgspec
+
+from roost.agent.drivers.base import DriverError
+from roost.common.claims import Claim
+from roost.common.names import derive_id
+
+
+class Disks:
+    def __init__(self, folder: Path, pools: str | None) -> None:
+        """`pools` is a folder that all agents share, if there is one."""
+        self._local = folder / "disks"
+        self._incoming = folder.absolute() / "incoming"
+        self._pools = Path(pools) if pools else folder / "pools"
+        self._sees_pools = bool(pools)
+
+    def path_of(self, claim: Claim) -> Path:
+        if claim.pool:
+            return self._pools / f"{claim.instance}.{derive_id('pool', claim.pool)}"
+        return self._local / f"{claim.instance}.{claim.node}"
+
+    def attach(self, claim: Claim, *, keep: bool) -> None:
+        """See to it that the claim has a disk: with `keep`, the one that is there or has been sent."""
+        path, sent = self.path_of(claim), self._incoming / claim.id / "disk"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if sent.exists():
+            shutil.move(sent, path)
+        elif not path.exists():
+            if keep and (self._sees_pools or not claim.pool):
+                raise DriverError("the instance's disk is missing")
+            path.write_text(claim.id)
+        shutil.rmtree(sent.parent, ignore_errors=True)
+
+    def release(self, claim: Claim, *, keep: bool) -> None:
+        shutil.rmtree(self._incoming / claim.id, ignore_errors=True)
+        if not keep:
+            self.path_of(claim).unlink(missing_ok=True)
+
+    def expect(self, claim: Claim) -> str:
+        """The address to send to: a folder that lasts until the guest is created or the claim is dropped."""
+        (self._incoming / claim.id).mkdir(parents=True, exist_ok=True)
+        return str(self._incoming / claim.id)
+
+    def send(self, claim: Claim, arriving: Claim, address: str, *, live: bool) -> None:
+        folder = _folder_at(address, arriving)
+        if not (claim.pool and claim.pool == arriving.pool):
+            self.attach(claim, keep=True)
+            shutil.copyfile(self.path_of(claim), folder / "disk")
+        if live:
+            (folder / "draft").write_bytes(msgspec.json.encode(arriving))
+            (folder / "draft").rename(folder / "guest")
+
+    def has_arrived(self, arriving: Claim, address: str) -> bool:
+        return (_folder_at(address, arriving) / "guest").exists()
+
+    def arrivals(self) -> list[Claim]:
+        """The claims whose running guests have been handed over to this agent."""
+        return [msgspec.json.decode(path.read_bytes(), type=Claim) for path in self._incoming.glob("*/guest")]
+
+
+def _folder_at(address: str, arriving: Claim) -> Path:
+    folder = Path(address)
+    if folder.parts[-2:] != ("incoming", arriving.id) or not folder.is_dir():
+        raise DriverError("nothing awaits the guest there; simulated guests move only within one file system")
+    return folder
