@@ -97,7 +97,7 @@ class Instances:
                     flavor.extra_specs | placing.extra_specs,
                 )
                 placing = replace(placing, resources=resources, extra_specs=extra_specs)
-            parse_shape(placing.resources, placing.extra_specs)
+            parse_shape(placing.resources, placing.extra_specs, placing.image_properties)
             return placing, self._scheduler.get_group(context, placing.group) if placing.group else None
         except NotFound as error:
             raise InvalidInput(error.message) from None

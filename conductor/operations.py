@@ -117,11 +117,12 @@ class Operations:
             flavor=asked.flavor,
             resources=kept.resources | asked.resources,
             extra_specs=kept.extra_specs | asked.extra_specs,
+            image_properties=old.image_properties,
         )
         new, _ = self._instances.resolve(context, wanted)
         if (new.resources, new.extra_specs) == (old.resources, old.extra_specs):
             raise Conflict(f"{quoted(instance.name)} has that shape already")
-        before, after = (parse_shape(each.resources, each.extra_specs).totals.get(DISK_GB, 0) for each in (old, new))
+        before, after = _disk_gb(old), _disk_gb(new)
         if after < before:
             raise InvalidInput(f"a disk cannot shrink: {quoted(instance.name)} has {before} GB, and {after} are asked")
         return replace(old, flavor=new.flavor, resources=new.resources, extra_specs=new.extra_specs)
@@ -153,6 +154,10 @@ def relocation_of(instance: Instance, source: NodeDetail, placing: Placing, forc
     kinds = source.facts.kinds
     kind = placing.kind or (kinds[0] if kinds and Kind.VM not in kinds else Kind.VM)
     return Relocation(replace(placing, force=force, avoid=()), kind, running=instance.power is not Power.STOPPED)
+
+
+def _disk_gb(placing: Placing) -> int:
+    return parse_shape(placing.resources, placing.extra_specs, placing.image_properties).totals.get(DISK_GB, 0)
 
 
 def _verifying(instance: Instance, operation: Operation) -> Instance:

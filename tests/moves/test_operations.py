@@ -2,6 +2,7 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import pytest
 from msgspec.structs import replace
@@ -11,7 +12,7 @@ from roost.common.context import Context, Role
 from roost.common.errors import Conflict, Forbidden
 from roost.common.instances import Sizing
 from roost.common.resources import Feature
-from roost.testing.cloud import wait_until
+from roost.testing.cloud import Cloud, wait_until
 
 QUICK = {"conductor": {"watch_interval": 0.05}, "agent": {"poll_interval": 0.05}}
 SMALL = {"VCPU": 4, "DISK_GB": 10}
@@ -29,14 +30,16 @@ def on_pool(*names):
 
 
 @pytest.fixture
-def start(local_cloud, tmp_path):
+def start(tmp_path):
     def start(fleet=None, **agents):
-        cloud = local_cloud(fleet, QUICK | {"simulated": {"pool_path": tmp_path / "pools"}})
+        settings = QUICK | {"simulated": {"pool_path": tmp_path / "pools"}}
+        cloud = stack.enter_context(Cloud(tmp_path, fleet, settings, transport="local"))
         for name, own in agents.items():
             cloud.start_agent(own, name)
         return cloud
 
-    return start
+    with ExitStack() as stack:
+        yield start
 
 
 @pytest.fixture
