@@ -6,16 +6,16 @@ PEERS = $(patsubst tests/peers/%.txt,.peers/%/.ready,$(wildcard tests/peers/*.tx
 LIBVIRT = $(shell pkg-config --exists libvirt 2>/dev/null && echo ,libvirt)
 PACKAGES = common sched agent conductor cli testing
 
-.PHONY: demo test test-peers lint format sample-config
+.PHONY: demo test test-long lint format sample-config
 
 demo: $(VENV)/.runtime
 	$(BIN)/roost demo
 
 test: $(VENV)/.test
-	$(BIN)/pytest -n 3 -m "not peers"
+	$(BIN)/pytest -n 3 -m "not peers and not long"
 
-test-peers: $(VENV)/.test $(PEERS)
-	$(BIN)/pytest -n 2 -m peers
+test-long: $(VENV)/.test $(PEERS)
+	$(BIN)/pytest -n 2 -m "peers or long"
 
 .peers/%/.ready: tests/peers/%.txt | $(VENV)/.test
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)

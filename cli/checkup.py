@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import kombu
 import oslo_messaging
+from kombu.connection import Connection
 from oslo_config import cfg
 
 from roost.agent import journal
@@ -88,7 +88,7 @@ _AGENT_ADVICE = "start roost-agent there and read its log; if the machine is gon
 
 
 def _load(arguments: Sequence[str], findings: _Findings) -> cfg.ConfigOpts:
-    logging.disable()  # each fault is reported once, as a finding
+    logging.getLogger().addHandler(logging.NullHandler())  # each fault is reported once, as a finding
     conf = config.load(arguments, OPTIONS, search=True)
 
     def valid() -> str:
@@ -96,6 +96,7 @@ def _load(arguments: Sequence[str], findings: _Findings) -> cfg.ConfigOpts:
         return ", ".join(conf.config_file) or "no file; all defaults"
 
     findings.check("configuration", valid, "correct that option; etc/roost.conf.sample describes each")
+    findings += [Finding("configuration", "warning", text, "correct or remove it") for text in config.warnings(conf)]
     return conf
 
 
@@ -132,13 +133,12 @@ def _broker(conf: cfg.ConfigOpts) -> str:
         raise Conflict("[DEFAULT] transport_url names no broker")
     files = {"ca_certs": rabbit.ssl_ca_file, "certfile": rabbit.ssl_cert_file, "keyfile": rabbit.ssl_key_file}
     tls = rabbit.ssl and ({key: path for key, path in files.items() if path} or True)
+    connect: Callable[..., Any] = Connection
     for host in url.hosts:
         settings = {"port": host.port or 5672, "ssl": tls, "connect_timeout": PROBE_S}
         try:
-            with kombu.Connection(
-                host.hostname, host.username, host.password, url.virtual_host or "/", **settings
-            ) as c:
-                c.connect()
+            with connect(host.hostname, host.username, host.password, url.virtual_host or "/", **settings) as link:
+                link.connect()
         except Exception as error:
             raise Unavailable(f"{host.hostname}:{settings['port']}: {without_passwords(error)}") from None
     return "answers"

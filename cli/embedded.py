@@ -70,7 +70,11 @@ class Embedded:
 
     def write_env(self) -> None:
         """Its appearance says that the cloud is ready, so it is written whole and then renamed."""
-        settings = {"ROOST_URL": self.conductor.http.url, "ROOST_TOKEN": self.token}
+        settings = {
+            "ROOST_URL": self.conductor.http.url,
+            "ROOST_TOKEN": self.token,
+            "ROOST_VIEW_URL": self.scheduler.http.url,
+        }
         draft = self._env.with_suffix(".new")
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
             file.writelines(f"export {name}={shlex.quote(value)}\n" for name, value in settings.items())

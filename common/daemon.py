@@ -63,6 +63,7 @@ def run(name: str, options: Iterable[Options], create: Callable[[cfg.ConfigOpts,
         conf = load()
         set_up_logging(conf, name)
         service = create(conf, OsloBus(conf))
+        config.log_warnings(conf)
     except RoostError as error:
         print(f"{name}: {error.message}", file=sys.stderr)
         raise SystemExit(exit_status(error)) from None
@@ -187,6 +188,7 @@ def _reload(name: str, service: Service, load: Callable[[], cfg.ConfigOpts]) -> 
     try:
         conf = load()
         service.reload(conf)
+        config.log_warnings(conf)
     except RoostError as error:
         event(LOG, f"{name} keeps its old configuration", logging.ERROR, cause=error.message)
     else:

@@ -24,6 +24,8 @@ from roost.common.options import SHARED
 LOG = logging.getLogger(__name__)
 
 MAX_SENDS = 256
+PREFETCH = 8
+"""A frozen daemon keeps only this many messages from the others, until the broker gives it up."""
 CAST_TIMEOUT_S = 10.0
 HANDLER_THREADS = 256
 
@@ -31,7 +33,7 @@ HANDLER_THREADS = 256
 def set_library_defaults() -> None:
     """Quorum queues, without which RabbitMQ 4.3 refuses RPC, and a connection for each sender."""
     cfg.set_defaults(impl_rabbit.rabbit_opts, rabbit_quorum_queue=True, rabbit_transient_quorum_queue=True)
-    cfg.set_defaults(impl_rabbit.rabbit_opts, rpc_conn_pool_size=MAX_SENDS)
+    cfg.set_defaults(impl_rabbit.rabbit_opts, rpc_conn_pool_size=MAX_SENDS, rabbit_qos_prefetch_count=PREFETCH)
     cfg.set_defaults(oslo_messaging.server._pool_opts, executor_thread_pool_size=HANDLER_THREADS)
     oslo_messaging.set_transport_defaults(EXCHANGE)
 

@@ -17,7 +17,7 @@ from roost.common.clients import ConductorClient, SchedulerClient
 from roost.common.context import Context, Role
 from roost.common.daemon import Service, spawn
 from roost.common.database import Database
-from roost.common.instances import Build, Difference, InstanceState, InstanceView
+from roost.common.instances import Build, Difference, InstanceView
 from roost.common.messaging import OsloBus
 from roost.common.tokens import Tokens
 from roost.conductor.service import ConductorService
@@ -30,8 +30,6 @@ Settings = Mapping[str, Mapping[str, object]]
 """Options by section, as in a configuration file."""
 FleetSource = Mapping[str, Any] | str | Path
 """A fleet as data, or the path of its file."""
-
-_UNSETTLED = (InstanceState.SCHEDULING, InstanceState.BUILDING, InstanceState.MOVING, InstanceState.DELETING)
 
 
 def wait_until(condition: Callable[[], T | None], timeout_s: float = 60.0) -> T:
@@ -93,7 +91,7 @@ class Cloud:
     def __exit__(self, *_: object) -> None:
         # Schedulers go last, so that nothing is left waiting for one. The fake transport takes a second
         # to stop each server, so the rest go together.
-        self.stop(*(name for name, service in self.services.items() if not isinstance(service, SchedulerService)))
+        self.stop(*(name for name, service in self.services.items() if not _is_scheduler(service)))
         self.stop(*self.services)
         self.bus.close()
         self.database.close()
@@ -106,7 +104,13 @@ class Cloud:
     @property
     def env(self) -> dict[str, str]:
         """What the `roost` command needs."""
-        return {"ROOST_URL": self.url, "ROOST_TOKEN": self.token}
+        view = {"ROOST_VIEW_URL": self.view_url} if any(map(_is_scheduler, self.services.values())) else {}
+        return {"ROOST_URL": self.url, "ROOST_TOKEN": self.token, **view}
+
+    @property
+    def view_url(self) -> str:
+        """Of the scheduler's Resource View API."""
+        return self._one(SchedulerService).http.url
 
     def start_scheduler(self, name: str = "scheduler", settings: Settings | None = None) -> SchedulerService:
         return self._start(name, SchedulerService(self._configure(name, settings), self.bus))
@@ -150,7 +154,7 @@ class Cloud:
 
     def settled(self, name: str) -> InstanceView:
         """Wait until no operation on the instance is under way."""
-        return wait_until(lambda: found if (found := self.instance(name)) and found.state not in _UNSETTLED else None)
+        return wait_until(lambda: found if (found := self.instance(name)) and not found.state.busy else None)
 
     def delete(self, name: str) -> None:
         """Delete an instance, and wait until it is gone."""
@@ -187,6 +191,10 @@ class Cloud:
             for section, options in layer.items():
                 merged.setdefault(section, {}).update(options)
         return config.load(["--config-file", str(write_config(self.folder / f"{name}.conf", merged))], OPTIONS)
+
+
+def _is_scheduler(service: Service) -> bool:
+    return isinstance(service, SchedulerService)
 
 
 def write_config(path: Path, settings: Settings) -> Path:

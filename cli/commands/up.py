@@ -22,12 +22,13 @@ def up(args: Namespace) -> None:
     from functools import partial
 
     from roost.cli.embedded import Embedded, configure
-    from roost.common import daemon
+    from roost.common import config, daemon
 
     load = partial(configure, args.state_dir, args.fleet, config_arguments(args))
     conf = load()
     daemon.set_up_logging(conf, "roost")
     cloud = Embedded(conf)
+    config.log_warnings(conf)
     daemon.leave(daemon.supervise("roost", cloud, load, cloud.write_env))
 
 

@@ -15,7 +15,7 @@ def need(present, what):
 
 
 def peer(name):
-    """The bin folder of the venv that `make test-peers` makes from tests/peers/NAME.txt."""
+    """The bin folder of the venv that `make test-long` makes from tests/peers/NAME.txt."""
     folder = ROOT / ".peers" / name / "bin"
-    need(folder.exists(), f"the {name} peer (make test-peers)")
+    need(folder.exists(), f"the {name} peer (make test-long)")
     return folder
