@@ -44,6 +44,9 @@ class Endpoint:
     def names(self) -> list[str]:
         return sorted(self._methods)
 
+    def arguments_of(self, name: str) -> type[msgspec.Struct]:
+        return self._methods[name][1]
+
     def dispatch(self, name: str, context: Plain, arguments: Plain) -> Any:
         if name not in self._methods:
             raise InvalidInput(f"there is no RPC method {quoted(name)}")
@@ -93,6 +96,9 @@ class LocalBus:
         servers = self._endpoints.setdefault(topic, {})
         servers[server] = endpoint
         return _LocalServer(servers, server)
+
+    def endpoints(self, topic: str) -> list[Endpoint]:
+        return list(self._endpoints.get(topic, {}).values())
 
     def call(
         self, topic: str, server: str | None, name: str, context: Plain, arguments: Plain, timeout_s: float

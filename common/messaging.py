@@ -169,5 +169,12 @@ class _OsloServer:
         self._listener = listener
 
     def stop(self) -> None:
-        self._listener.stop()
-        self._listener.wait()
+        def drain() -> None:
+            self._listener.stop()
+            self._listener.wait()
+
+        # While the broker is down the library never finishes, and no reply could be sent anyway.
+        draining = threading.Thread(target=drain, daemon=True)
+        draining.start()
+        while draining.is_alive() and not BROKER.outage.cause:
+            draining.join(0.1)

@@ -72,9 +72,9 @@ def test_the_emptiest_node_wins_and_alternates_hold_nothing(name):
 
 def test_silent_and_disabled_nodes_get_no_work():
     ledger = one_node(8)
-    nodes.set_disabled(ledger.cache, "A", "new disks")
+    nodes.disable(ledger.cache, "A", "new disks")
     assert "A is disabled: new disks" in refusal(ledger, {"VCPU": 1}).message
-    nodes.set_disabled(ledger.cache, "A", None)
+    nodes.enable(ledger.cache, "A")
     ledger.now += 179
     assert ledger.place({"VCPU": 1}).node_name == "A"
     ledger.now += 2
