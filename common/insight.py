@@ -65,19 +65,6 @@ class Headroom(View, frozen=True):
     """Why not even one fits."""
 
 
-class Refusal(View, frozen=True):
-    """A real request that found no node."""
-
-    at: float
-    request_id: str
-    project: str
-    count: int
-    resources: dict[str, int]
-    flavor: str
-    summary: str
-    explanation: Explanation
-
-
 class Load(View, frozen=True):
     capacity: list[int]
     used: list[int]

@@ -1,0 +1,66 @@
+"""Aggregates and pools, as operators change and see them."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from roost.common.requests import MAX_KEYS, NodeNames
+from roost.common.resources import Inventory
+from roost.common.views import ProviderView
+from roost.common.wire import Amount, Handle, Name, Text, Value, View
+
+Keys = Annotated[tuple[Name, ...], Meta(max_length=MAX_KEYS)]
+
+
+class NewAggregate(Value, frozen=True):
+    name: Handle
+    zone: Text | None = None
+    metadata: Annotated[dict[Name, Text], Meta(max_length=MAX_KEYS)] = {}
+    """The key `availability_zone` is another way to give the zone."""
+
+
+class AggregateChange(Value, frozen=True):
+    """What it leaves out stays as it is."""
+
+    name: Handle | None = None
+    zone: Text | None = None
+    metadata: Annotated[dict[Name, Text | None], Meta(max_length=MAX_KEYS)] = {}
+    """Null takes a key away. For the key `availability_zone`, it takes the zone away."""
+
+
+class Members(Value, frozen=True):
+    members: Annotated[NodeNames, Meta(min_length=1)]
+    """Nodes and pools, by name or id."""
+
+
+class AggregateView(View, frozen=True):
+    id: str
+    name: str
+    zone: str | None
+    metadata: dict[str, str]
+    nodes: list[str]
+    pools: list[str]
+
+
+class PoolSize(Value, frozen=True):
+    """By resource class. What it leaves out stays as it is."""
+
+    resources: Annotated[dict[Name, Amount], Meta(max_length=MAX_KEYS)] = {}
+    reserved: Annotated[dict[Name, Amount], Meta(max_length=MAX_KEYS)] = {}
+    ratios: Annotated[dict[Name, Annotated[float, Meta(gt=0, le=1e6)]], Meta(max_length=MAX_KEYS)] = {}
+
+
+class NewPool(PoolSize, frozen=True, kw_only=True):
+    name: Handle
+    traits: Keys = ()
+    aggregates: Keys = ()
+
+
+class PoolView(ProviderView, frozen=True):
+    nodes: int
+    """The number of nodes that can use it."""
+
+
+class PoolDetail(PoolView, frozen=True):
+    inventories: dict[str, Inventory]
+    node_names: list[str]
