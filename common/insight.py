@@ -1,8 +1,16 @@
 """Answers that hold nothing: where a shape would go, how many of it fit, and how the fleet stands."""
 
+from typing import Annotated
+
+from msgspec import Meta
+
 from roost.common.requests import Explanation, Step
 from roost.common.views import NodeState
 from roost.common.wire import View
+
+TOP = 5
+Top = Annotated[int, Meta(ge=1, le=100)]
+"""How many of the best nodes to show."""
 
 
 class Candidate(View, frozen=True):
@@ -38,7 +46,7 @@ class Forecast(View, frozen=True):
     nodes: int
     steps: tuple[Step, ...]
     best: list[Candidate]
-    """The node that would be chosen, then the next best."""
+    """The node that would be chosen, then the next best. Only admins get any."""
     refusal: Explanation | None
     standing: Standing | None
 
@@ -60,7 +68,7 @@ class Headroom(View, frozen=True):
     """What stops the most nodes."""
     bottlenecks: list[Bottleneck]
     nodes: int
-    """The number of nodes that take some."""
+    """The number of nodes that those could go to."""
     refusal: Explanation | None
     """Why not even one fits."""
 

@@ -1,0 +1,1 @@
+"""`roost capacity`: how many more of a shape can be placed, and what runs out first."""
