@@ -67,8 +67,6 @@ class Headroom(View, frozen=True):
     runs_out: str | None
     """What stops the most nodes."""
     bottlenecks: list[Bottleneck]
-    nodes: int
-    """The number of nodes that those could go to."""
     refusal: Explanation | None
     """Why not even one fits."""
 

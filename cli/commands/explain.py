@@ -48,8 +48,7 @@ def capacity(args: Namespace) -> None:
         print(f"At least {answer['fits']} more fit. Counting stopped at its bound.")
     else:
         count = f"{answer['fits']} more {'fits' if answer['fits'] == 1 else 'fit'}"
-        nodes = f"{answer['nodes']} {'node' if answer['nodes'] == 1 else 'nodes'}"
-        _print(f"{count}, on {nodes}.", table(answer["bottlenecks"], {"RUNS OUT": "what", "ON NODES": "nodes"}))
+        _print(f"{count}.", table(answer["bottlenecks"], {"RUNS OUT": "what", "ON NODES": "nodes"}))
 
 
 def _print(*paragraphs: str) -> None:

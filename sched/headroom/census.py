@@ -41,7 +41,6 @@ class Census:
         self._alike: dict[tuple[bytes, float], Count] = {}
         self._sharing: Sharing | None = None
         self._fits = 0
-        self._nodes = 0
         self._stops: Counter[str] | None = None
         """None until the count is complete."""
         self._refusal: Explanation | None = None
@@ -51,7 +50,7 @@ class Census:
         if next(decision.fits(), None) is None:
             self._refusal, self._stops = refusal.explain(decision), Counter()
             return
-        self._fits = self._nodes = 1
+        self._fits = 1
         sharing = Sharing(cache, self._ask.shape)
         if sharing.is_simple and self._rules_are_local(decision):
             self._sharing = sharing
@@ -66,10 +65,10 @@ class Census:
     def result(self) -> Headroom:
         if self._refusal:
             last = next((step.rule for step in self._refusal.steps if not step.left), None)
-            return Headroom(0, True, last if self._refusal.nodes else None, [], 0, self._refusal)
+            return Headroom(0, True, last if self._refusal.nodes else None, [], self._refusal)
         fits = max(self._fits, self._sharing.total if self._sharing else 0)
         stops = [Bottleneck(*each) for each in (self._stops or Counter()).most_common(BOTTLENECKS)]
-        return Headroom(fits, self._stops is not None, stops[0].what if stops else None, stops, self._nodes, None)
+        return Headroom(fits, self._stops is not None, stops[0].what if stops else None, stops, None)
 
     def _decide(self, cache: Cache) -> Decision:
         return Decision(cache.hosts, self._policy, self._ask, served_by_agents(cache.hosts))
@@ -85,7 +84,6 @@ class Census:
         hosts, shape, rows = decision.hosts, self._ask.shape, decision.rows
         rooms = {r.name: np.broadcast_to(r.room(), hosts.size)[rows] for r in decision.rules if r.room}
         limits = {name: room.tolist() for name, room in rooms.items() if np.isfinite(room).any()}
-        nodes = 0
         for place, host in enumerate([hosts.at(row) for row in rows.tolist()]):
             yield
             if hosts.by_id.get(host.id) is not host:  # it has been removed meanwhile
@@ -99,7 +97,6 @@ class Census:
                 count = count.limited(name, room[place])
             if count.total:
                 sharing.add(host, pools, count)
-                self._nodes = nodes = nodes + 1
             if self._trials_left <= 0:
                 return False
         return True
@@ -126,12 +123,11 @@ class Census:
             decision = self._decide(copy)
             found = next(decision.fits(), None)
             if found is None:
-                self._sharing, self._fits, self._nodes = None, number - 1, len(used)
                 self._stops = _stops(decision, used)
                 return
             alone.occupy(*found, self._ask, number)
             used.add(found[0].row)
-            self._fits, self._nodes = number, len(used)
+            self._fits = number
             yield
 
 
