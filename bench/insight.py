@@ -30,7 +30,7 @@ COUNTS = {
     "one to a rack": (SMALL, {"group": {"id": new_id(), "policy": "anti-affinity", "domain": "rack"}}),
 }
 REFUSALS = {
-    "full now": (SMALL | {"DISK_GB": 20}, {"hints": {"same_host": [new_id()]}}),
+    "every node is down": (SMALL | {"DISK_GB": 20}, {}, 3600),
     "too large": ({"VCPU": 999, "MEMORY_MB": 512, "DISK_GB": 20}, {}),
     "larger than a cell": ({"VCPU": 20, "MEMORY_MB": 512, "DISK_GB": 20}, PINNED),
     "only fitting can tell": (
@@ -70,20 +70,21 @@ def milliseconds(steps):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=10_000)
-    ledger = Ledger(fleet_of(parser.parse_args().nodes), {"filter_scheduler": {"enabled_filters": "SameHostFilter"}})
+    ledger = Ledger(fleet_of(parser.parse_args().nodes))
     hosts, policy = ledger.cache.hosts, ledger.policy
 
-    def decide(request):
-        return Decision(hosts, policy, trial_ask(policy, request, ledger.now), served_by_agents(hosts))
+    def decide(resources, fields, later_s=0):
+        ask = trial_ask(policy, request_of(resources, fields), ledger.now + later_s)
+        return Decision(hosts, policy, ask, served_by_agents(hosts))
 
     for name, shape in REFUSALS.items():
-        decision = decide(request_of(*shape))
+        decision = decide(*shape)
         assert not next(decision.fits(), None)
         first, *later = milliseconds(refusal.explain(decision) for _ in range(50))
         verdict = "never" if refusal.explain(decision).never_fits else "not now"
         print(f"refusal, {name}: {verdict}; {statistics.median(later):.2f} ms, the first time {first:.0f} ms")
     for name, shape in COUNTS.items():
-        next(decide(request_of(*shape)).fits())  # a scheduler in use has its columns filled
+        next(decide(*shape).fits())  # a scheduler in use has its columns filled
         census = Census(policy, request_of(*shape), ledger.now)
         times = milliseconds(census.count(ledger.cache))
         result = census.result()

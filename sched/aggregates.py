@@ -1,7 +1,6 @@
 """Aggregates: named sets of nodes and pools, with a zone and metadata. A node is in at most one zone."""
 
 import heapq
-import math
 from collections.abc import Collection, Mapping
 
 from msgspec.structs import replace
@@ -13,7 +12,7 @@ from roost.common.requests import MAX_KEYS
 from roost.common.resources import Writer
 from roost.sched.cache import Cache
 from roost.sched.drift import refusing_drift
-from roost.sched.filters.metadata import ZONE_KEY, split
+from roost.sched.filters.metadata import ZONE_KEY, number_in, split
 from roost.sched.ledger.records import Aggregate, Provider
 from roost.sched.policy import Policy
 from roost.sched.registry import store_provider
@@ -152,12 +151,6 @@ def _check_metadata(key: str, value: str) -> None:
         raise InvalidInput(f"a zone's name is not empty and has no colon, unlike {quoted(value)}")
     if key.startswith("trait:"):
         check_trait(key.removeprefix("trait:"))
-    if key.endswith("_weight_multiplier") and not _are_numbers(split(value)):
+    is_numeric = key.endswith("_weight_multiplier") or key in ("max_io_ops_per_host", "max_instances_per_host")
+    if is_numeric and None in map(number_in, split(value) or [""]):
         raise InvalidInput(f"{key} must be a number, not {quoted(value)}")
-
-
-def _are_numbers(words: list[str]) -> bool:
-    try:
-        return bool(words) and all(math.isfinite(float(word)) for word in words)
-    except ValueError:
-        return False

@@ -11,8 +11,8 @@ from functools import partial
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
 from msgspec.structs import replace
+from numpy.typing import NDArray
 
 from roost.common.requests import Explanation, Miss, Step
 from roost.sched.copies import copy_of_node, likeness, names_places

@@ -72,7 +72,7 @@ def by_fitting(host: HostState, ask: Ask, most: float) -> Iterator[Count]:
 
 
 def occupy(host: HostState, found: Fit, ask: Ask, number: int) -> None:
-    """In a private cache. The guest is taken to be running, since a build in flight limits nothing for long."""
+    """Put a running guest on a node of a private cache."""
     key = f"trial-{number}"
     claim = make_claim(key, host, found, dataclasses.replace(ask, instance=key), "")
     host.cache.apply(Holding, key, Holding(claim, ClaimState.CLAIMED, power=Power.RUNNING))

@@ -35,7 +35,7 @@ class Census:
     """Iterate over `count`, which yields often. However early that is given up, `result` is true."""
 
     def __init__(self, policy: Policy, request: Request, now: float, max_trials: int = MAX_TRIALS) -> None:
-        self._policy = policy
+        self._policy = policy.with_instant_builds()
         self._ask = trial_ask(policy, request, now)
         self._trials_left = max_trials
         self._alike: dict[tuple[bytes, float], Count] = {}
