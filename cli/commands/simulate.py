@@ -1,27 +1,74 @@
 """Try a policy on a trace."""
 
 from argparse import Namespace
+from collections.abc import Mapping
 
-from roost.cli.command import CONFIG_FILE, FORMAT, Commands, arg, config_arguments
-from roost.cli.output import print_one
+from roost.cli.command import CONFIG_FILE, FORMAT, Commands, arg
+from roost.cli.output import Columns, Row, print_list, print_one
 
 COMMANDS = Commands()
 
 
 @COMMANDS.add(
     "simulate",
-    arg("--fleet", required=True, metavar="FILE"),
-    arg("--trace", required=True, metavar="FILE"),
+    arg("--fleet", required=True, metavar="FILE", help="the nodes, in YAML"),
+    arg("--trace", required=True, metavar="FILE", help="the arrivals, in CSV"),
     CONFIG_FILE,
+    arg(
+        "--compare",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="replay again with this configuration laid over the others; may be given more than once",
+    ),
+    arg("--flavors", metavar="FILE", help="the output of `roost flavor list -f json`, for strategy = pack"),
+    arg("--plot", metavar="FILE", help="draw use and refusals over time, as .png, .svg or .pdf"),
     FORMAT,
 )
 def simulate(args: Namespace) -> None:
     """Replay a trace on a fleet, through the scheduler's own decision code. It needs no daemon."""
-    from roost.agent import overcommit
     from roost.agent.fleet import read_fleet
-    from roost.cli.simulation.replay import replay
+    from roost.cli.simulation import comparison, plot
     from roost.cli.simulation.trace import read_trace
-    from roost.common import config, wire
+    from roost.common import wire
 
-    conf = config.load(config_arguments(args), [overcommit.OPTIONS])
-    print_one(args, wire.plain(replay(read_fleet(args.fleet), read_trace(args.trace), conf)))
+    if args.plot:
+        plot.check_plot(args.plot)
+    confs = comparison.load_configurations(args.config_file, args.compare)
+    flavors = comparison.read_flavors(args.flavors) if args.flavors else []
+    runs = list(comparison.compare(read_fleet(args.fleet), read_trace(args.trace), confs, flavors))
+    if args.compare:
+        print_list(args, [{"configuration": run.name, **wire.plain(run.result)} for run in runs], _COLUMNS)
+    else:
+        print_one(args, wire.plain(runs[0].result), _LINES)
+    if args.plot:
+        plot.draw(runs, args.plot)
+
+
+def _percent(row: Row, used: Mapping[str, int]) -> dict[str, str]:
+    return {name: f"{amount / row['capacity'][name]:.1%}" for name, amount in used.items()}
+
+
+def _at_first_refusal(row: Row) -> dict[str, str] | None:
+    return _percent(row, row["first_refusal"]["used"]) if row["first_refusal"] else None
+
+
+def _first_refusal(row: Row) -> str | None:
+    return "at {at:.10g} s: {reason}".format(**row["first_refusal"]) if row["first_refusal"] else None
+
+
+_LINES: Columns = {
+    "placed": "placed",
+    "refused": "refused",
+    "refused_resources": "refused_resources",
+    "peak_used": lambda row: _percent(row, row["peak_used"]),
+    "first_refusal": _first_refusal,
+    "used_then": _at_first_refusal,
+}
+_COLUMNS: Columns = {
+    "CONFIGURATION": "configuration",
+    "PLACED": "placed",
+    "REFUSED": "refused",
+    "REFUSED RESOURCES": "refused_resources",
+    "IN USE AT FIRST REFUSAL": _at_first_refusal,
+}

@@ -4,7 +4,8 @@ import dataclasses
 import heapq
 import random
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from oslo_config import cfg
 
@@ -12,23 +13,44 @@ from roost.agent.drivers.simulated import FACTS
 from roost.agent.fleet import Fleet
 from roost.cli.simulation.trace import Arrival
 from roost.common.errors import NoValidHost
+from roost.common.instances import Flavor
 from roost.common.names import derive_id
 from roost.common.reports import Applicant, Registration, Report, Snapshot
 from roost.common.requests import Request
-from roost.common.shape import parse_shape
+from roost.common.resources import Amounts
 from roost.common.wire import View
 from roost.sched import registry, reporting, reserving
 from roost.sched.cache import Cache
+from roost.sched.ledger.records import Catalogue
 from roost.sched.policy import load_policy
 
 NOW = 1.0
 """The scheduler's clock stands still, so no node falls silent."""
+MAX_SAMPLES = 2000
+
+
+class Sample(NamedTuple):
+    """How things stood after an arrival."""
+
+    arrivals: int
+    at: float
+    used: Amounts
+    refused: int
+
+
+class Refusal(View, frozen=True):
+    at: float
+    used: Amounts
+    reason: str
 
 
 class Result(View, frozen=True):
     placed: int
     refused: int
-    refused_resources: dict[str, int]
+    refused_resources: Amounts
+    capacity: Amounts
+    peak_used: Amounts
+    first_refusal: Refusal | None
 
 
 def cache_of(fleet: Fleet, conf: cfg.ConfigOpts) -> Cache:
@@ -44,23 +66,66 @@ def cache_of(fleet: Fleet, conf: cfg.ConfigOpts) -> Cache:
     return cache
 
 
-def replay(fleet: Fleet, arrivals: Iterable[Arrival], conf: cfg.ConfigOpts) -> Result:
-    cache, chance = cache_of(fleet, conf), random.Random(0)
-    policy = dataclasses.replace(load_policy(conf), alternates=0)
-    departures: list[tuple[float, str]] = []
-    placed, refused, lost = 0, 0, Counter[str]()
-    for number, (at, lifetime, demand) in enumerate(arrivals):
-        while departures and departures[0][0] <= at:
-            cache.remove(cache.holdings[heapq.heappop(departures)[1]])
-        key = f"{number:08x}-0000-4000-8000-000000000000"
+class Replay:
+    """One configuration on one fleet. The scheduler sees each arrival only when its time has come."""
+
+    def __init__(self, fleet: Fleet, conf: cfg.ConfigOpts, flavors: Sequence[Flavor] = ()) -> None:
+        self.policy = dataclasses.replace(load_policy(conf), alternates=0)
+        self.cache = cache_of(fleet, conf)
+        self.cache.put(Catalogue(tuple(flavors)))
+        self.samples: list[Sample] = []
+        """Evenly spaced, and at most `MAX_SAMPLES`."""
+        self._stride = 1
+        self._chance = random.Random(0)
+        self._departures: list[tuple[float, str]] = []
+        self._arrivals = self._refused = 0
+        self._used: Amounts = {}
+        self._peak: Amounts = {}
+        self._lost = Counter[str]()
+        self._first_refusal: Refusal | None = None
+
+    def run(self, arrivals: Iterable[Arrival]) -> Result:
+        for arrival in arrivals:
+            self._depart_until(arrival.at)
+            self._arrive(arrival)
+            self.cache.changes.clear()
+            self._arrivals += 1
+            if self._arrivals % self._stride == 0:
+                self._sample(arrival.at)
+        capacity = Counter[str]()
+        for provider in self.cache.providers.values():
+            capacity.update({name: inventory.capacity for name, inventory in provider.inventories.items()})
+        placed = self._arrivals - self._refused
+        return Result(placed, self._refused, dict(self._lost), dict(capacity), dict(self._peak), self._first_refusal)
+
+    def _depart_until(self, at: float) -> None:
+        while self._departures and self._departures[0][0] <= at:
+            holding = self.cache.holdings[heapq.heappop(self._departures)[1]]
+            self.cache.remove(holding)
+            for amounts in holding.claim.allocations.values():
+                for name, amount in amounts.items():
+                    self._used[name] -= amount
+
+    def _arrive(self, arrival: Arrival) -> None:
+        key = f"{self._arrivals:08x}-0000-4000-8000-000000000000"
+        request = Request((key,), *arrival.demand, claims=(key,))
         try:
-            reserving.select_destinations(cache, policy, Request((key,), *demand, claims=(key,)), "", NOW, chance)
-        except NoValidHost:
-            refused += 1
-            lost.update(parse_shape(*demand).totals)
-        else:
-            placed += 1
-            if lifetime is not None:
-                heapq.heappush(departures, (at + lifetime, key))
-        cache.changes.clear()
-    return Result(placed, refused, dict(lost))
+            answer = reserving.select_destinations(self.cache, self.policy, request, "", NOW, self._chance)
+        except NoValidHost as refusal:
+            self._refused += 1
+            self._lost.update(self.policy.shape_of(request).totals)
+            self._first_refusal = self._first_refusal or Refusal(arrival.at, dict(self._used), refusal.message)
+            return
+        for amounts in answer[0][0].allocations.values():
+            for name, amount in amounts.items():
+                used = self._used[name] = self._used.get(name, 0) + amount
+                if used > self._peak.get(name, 0):
+                    self._peak[name] = used
+        if arrival.lifetime is not None:
+            heapq.heappush(self._departures, (arrival.at + arrival.lifetime, key))
+
+    def _sample(self, at: float) -> None:
+        self.samples.append(Sample(self._arrivals, at, dict(self._used), self._refused))
+        if len(self.samples) == MAX_SAMPLES:
+            self.samples = self.samples[1::2]
+            self._stride *= 2
