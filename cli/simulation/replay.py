@@ -99,7 +99,7 @@ class Replay:
         return Result(placed, self._refused, dict(self._lost), dict(capacity), dict(self._peak), self._first_refusal)
 
     def _depart_until(self, at: float) -> None:
-        while self._departures and self._departures[0][0] <= at:
+        while self._departures and self._departures[0][0] <= round(at, 6):
             holding = self.cache.holdings[heapq.heappop(self._departures)[1]]
             self.cache.remove(holding)
             for amounts in holding.claim.allocations.values():
@@ -122,7 +122,8 @@ class Replay:
                 if used > self._peak.get(name, 0):
                     self._peak[name] = used
         if arrival.lifetime is not None:
-            heapq.heappush(self._departures, (arrival.at + arrival.lifetime, key))
+            # Rounded, so that what comes at 0.1 for 0.2 has left at 0.3.
+            heapq.heappush(self._departures, (round(arrival.at + arrival.lifetime, 6), key))
 
     def _sample(self, at: float) -> None:
         self.samples.append(Sample(self._arrivals, at, dict(self._used), self._refused))

@@ -6,6 +6,7 @@ import io
 import math
 import re
 import zlib
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -18,6 +19,9 @@ from roost.common.textfile import decode_text, read_bytes
 
 MAX_BYTES = 512 * 1024 * 1024
 """Before and after unpacking."""
+MAX_COLUMNS = 1024
+ANY_KEY = "property:"
+"""Before the key of an extra spec, in a heading that would otherwise mean something else."""
 HEADER_WITHIN = 20
 """The lines above the header, such as a title, are passed over."""
 
@@ -47,10 +51,19 @@ def read_trace(path: str | Path) -> list[Arrival]:
     return sorted(arrivals, key=lambda arrival: arrival.at)
 
 
+def heading_of(key: str) -> str:
+    """The heading under which an extra spec is read back with this very key."""
+    plain = key[0].isalpha() and _is_extra_spec(key) and not key.startswith(ANY_KEY) and _column(key) == key
+    return key if plain else ANY_KEY + key
+
+
 class _Table:
     def __init__(self, header: Sequence[str], *, decimal_comma: bool) -> None:
         self._columns = [_column(cell.strip()) for cell in header]
-        if twice := {name for name in self._columns if name and self._columns.count(name) > 1}:
+        counts = Counter(filter(None, self._columns))
+        if counts.total() > MAX_COLUMNS:
+            raise InvalidInput(f"a trace may have at most {MAX_COLUMNS} columns")
+        if twice := {name for name, count in counts.items() if count > 1}:
             raise InvalidInput(f"the column {min(twice)} stands twice")
         if "lifetime" not in self._columns:
             raise InvalidInput("the header has no column lifetime")
@@ -80,7 +93,7 @@ class _Table:
             if text and not name:
                 raise InvalidInput(f"{quoted(text)} stands in a column with no heading")
             if text and _is_extra_spec(name):
-                demand.extra_specs[name] = text
+                demand.extra_specs[name.removeprefix(ANY_KEY)] = text
             elif text:
                 if not (amount := self._number(name, text)).is_integer():
                     raise InvalidInput(f"{name} must be a whole number, not {quoted(text)}")

@@ -1,0 +1,43 @@
+"""Write out what a cloud holds, in forms that other programs read."""
+
+import sys
+from argparse import Namespace
+from collections.abc import Iterator
+
+from roost.cli.api import PAGE, Api
+from roost.cli.command import Commands
+from roost.cli.output import Row, printable
+
+COMMANDS = Commands()
+
+
+@COMMANDS.add("export fleet")
+def fleet(args: Namespace) -> None:
+    """Print the nodes, pools and aggregates as a fleet file, for `roost simulate --fleet`."""
+    from roost.cli.simulation.fleet_export import fleet_text
+    from roost.common import wire
+    from roost.common.resources import NodeSpec, Seeds
+
+    api = Api()
+    nodes = wire.parse(api.get_all("fleet", "nodes"), list[NodeSpec], "the nodes")
+    seeds = wire.parse(api.get("fleet", "seeds"), Seeds, "the pools and aggregates")
+    print(fleet_text(nodes, seeds, lambda text: print(f"roost: {printable(text)}", file=sys.stderr)), end="")
+
+
+@COMMANDS.add("export trace")
+def trace(args: Namespace) -> None:
+    """Print the history of requests as a trace file, for `roost simulate --trace`."""
+    from roost.cli.simulation.trace_export import write_trace
+
+    api = Api()
+    instances = api.get_all("instances")
+    write_trace(_events(api), instances, sys.stdout)
+
+
+def _events(api: Api) -> Iterator[Row]:
+    marker = 0
+    while page := api.get("events", marker=marker):
+        yield from page
+        if len(page) < PAGE:
+            return
+        marker = page[-1]["id"]

@@ -1,0 +1,50 @@
+"""The fleet as the ledger has it, in the form in which agents describe nodes."""
+
+from roost.common import bus
+from roost.common.clients import PAGE, Limit
+from roost.common.context import Context, Role
+from roost.common.names import SHARING_TRAIT
+from roost.common.resources import AggregateSpec, DeviceSpec, NodeSpec, PoolSpec, Seeds
+from roost.common.wire import Text
+from roost.sched.cache import Cache
+from roost.sched.hosts import HostState
+from roost.sched.ledger.records import Provider
+from roost.sched.nodes import page_of_nodes
+from roost.sched.rpc import Methods
+
+
+class FleetMethods(Methods):
+    @bus.method
+    def get_node_specs(self, context: Context, marker: Text = "", limit: Limit = PAGE) -> list[NodeSpec]:
+        context.require(Role.ADMIN)
+        return self._core.loop.read(context, lambda cache: list(map(_spec, page_of_nodes(cache, marker, limit))))
+
+    @bus.method
+    def get_seeds(self, context: Context) -> Seeds:
+        context.require(Role.ADMIN)
+        return self._core.loop.read(context, _seeds)
+
+
+def _spec(host: HostState) -> NodeSpec:
+    root = host.provider
+    devices = tuple(
+        DeviceSpec(each.id, each.name, each.inventories, tuple(sorted(each.traits)), cell=each.cell)
+        for each in host.tree
+        if each.parent
+    )
+    aggregates = _aggregates(host.cache, root)
+    return NodeSpec(root.id, root.name, root.inventories, tuple(sorted(root.traits)), devices, (), aggregates, host.facts)
+
+
+def _seeds(cache: Cache) -> Seeds:
+    pools = tuple(
+        PoolSpec(pool.name, pool.inventories, tuple(sorted(pool.traits.keys() - {SHARING_TRAIT})), _aggregates(cache, pool))
+        for pool in cache.pools.values()
+        if pool.root not in cache.nodes
+    )
+    return Seeds(pools, tuple(AggregateSpec(each.name, each.zone, each.metadata) for each in cache.aggregates.values()))
+
+
+def _aggregates(cache: Cache, provider: Provider) -> tuple[str, ...]:
+    """One that has no name, such as that of the nodes which mount a pool, goes by its id."""
+    return tuple(sorted(cache.aggregates[key].name if key in cache.aggregates else key for key in provider.aggregates))
