@@ -8,6 +8,7 @@ python -m bench.packing decision
 import argparse
 import csv
 import dataclasses
+import itertools
 import random
 import statistics
 import time
@@ -20,9 +21,10 @@ from oslo_config import cfg
 
 from roost.agent import overcommit
 from roost.agent.fleet import Fleet, parse_fleet
-from roost.cli.simulation.replay import NOW, Replay
+from roost.cli.simulation.replay import NOW, Replay, cache_of
 from roost.cli.simulation.trace import Arrival, Demand, read_trace
 from roost.common import config
+from roost.common.errors import NoValidHost
 from roost.common.names import MEMORY_MB, VCPU
 from roost.common.requests import Request
 from roost.sched import reserving
@@ -129,28 +131,35 @@ def _inflated(pods: Sequence[Demand], demand: float, chance: random.Random) -> I
 
 
 def decision(args: argparse.Namespace) -> None:
-    """Reserves one instance at a time, with its alternates, on a fleet that churn keeps 70% full."""
-    chance = random.Random(0)
-    shapes = [{VCPU: 2**power, MEMORY_MB: 2**power * each} for power in range(5) for each in (1024, 2048, 4096, 7168)]
     print(f"policy  CPU ms for a decision at {args.nodes} nodes: p50   mean    p99")
     for name in ("spread", "pack"):
-        conf = configured(name)
-        cache, policy = Replay(uniform_fleet(args.nodes, 40, 128), conf).cache, load_policy(conf)
-        held, used, times = [], 0, []
-        while len(times) < args.decisions:
-            key = str(uuid.UUID(int=chance.getrandbits(128)))
-            request = Request((key,), chance.choice(shapes), claims=(key,))
-            start = time.process_time()
-            reserving.select_destinations(cache, policy, request, "", NOW, chance)
-            spent = time.process_time() - start
-            held.append(key)
-            used += request.resources[MEMORY_MB]
-            if times or used > 0.7 * args.nodes * 128 * 1024:
-                times.append(1000 * spent)
-                cache.remove(cache.holdings[held.pop(chance.randrange(len(held)))])
-            cache.changes.clear()
+        times = list(itertools.islice(_decision_times_ms(configured(name), args.nodes), args.decisions))
         p50, p99 = np.percentile(times, [50, 99])
         print(f"{name:6}  {p50:41.3f}  {statistics.mean(times):5.3f}  {p99:5.3f}", flush=True)
+
+
+def _decision_times_ms(conf: cfg.ConfigOpts, nodes: int) -> Iterator[float]:
+    """Of reserving one instance, with its alternates, while random departures keep 60% of the memory in use."""
+    cache, policy, chance = cache_of(uniform_fleet(nodes, 40, 128), conf), load_policy(conf), random.Random(0)
+    shapes = [{VCPU: 2**power, MEMORY_MB: 2**power * each} for power in range(5) for each in (1024, 2048, 4096, 7168)]
+    held, spare_mb, filled = [], 0.6 * nodes * 128 * 1024, False
+    while True:
+        key = str(uuid.UUID(int=chance.getrandbits(128)))
+        request = Request((key,), chance.choice(shapes), claims=(key,))
+        start = time.process_time()
+        try:
+            reserving.select_destinations(cache, policy, request, "", NOW, chance)
+        except NoValidHost:
+            continue
+        if filled:
+            yield 1000 * (time.process_time() - start)
+        held.append(cache.holdings[key])
+        spare_mb -= request.resources[MEMORY_MB]
+        while spare_mb < 0:
+            leaving, filled = held.pop(chance.randrange(len(held))), True
+            spare_mb += leaving.claim.resources[MEMORY_MB]
+            cache.remove(leaving)
+        cache.changes.clear()
 
 
 def _node_size(text: str) -> tuple[int, int]:

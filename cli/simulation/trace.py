@@ -25,6 +25,10 @@ ANY_KEY = "property:"
 HEADER_WITHIN = 20
 """The lines above the header, such as a title, are passed over."""
 
+_REMARK = "#"
+_REMARKS = re.compile(r"#.*|id|name|instance|(note|comment|remark)s?|description", re.IGNORECASE | re.DOTALL)
+"""Headings of columns that are passed over. Any other that is unknown may be a misspelt class, so it is an error."""
+
 
 class Demand(NamedTuple):
     resources: dict[str, int]
@@ -42,7 +46,7 @@ def read_trace(path: str | Path) -> list[Arrival]:
     """Arrivals in order of time. Raises `InvalidInput` that names the file, the line and the fault."""
     lines = decode_text(_unpacked(path), path).split("\n")
     start, delimiter = _find_header(lines, path)
-    rows = csv.reader((line + "\n" for line in lines[start:]), delimiter=delimiter, skipinitialspace=True)
+    rows = csv.reader((line + "\n" for line in lines[start:]), delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
         table = _Table(next(rows), decimal_comma=delimiter != ",")
         arrivals = [table.arrival(row) for row in rows if any(map(str.strip, row))]
@@ -60,15 +64,16 @@ def heading_of(key: str) -> str:
 class _Table:
     def __init__(self, header: Sequence[str], *, decimal_comma: bool) -> None:
         self._columns = [_column(cell.strip()) for cell in header]
-        counts = Counter(filter(None, self._columns))
-        if counts.total() > MAX_COLUMNS:
+        counts = Counter(name for name in self._columns if name not in ("", _REMARK))
+        if counts.total() + self._columns.count(_REMARK) > MAX_COLUMNS:
             raise InvalidInput(f"a trace may have at most {MAX_COLUMNS} columns")
         if twice := {name for name, count in counts.items() if count > 1}:
             raise InvalidInput(f"the column {min(twice)} stands twice")
         if "lifetime" not in self._columns:
             raise InvalidInput("the header has no column lifetime")
         self._at, self._lifetime = self._columns.index("at"), self._columns.index("lifetime")
-        self._width = max(index for index, name in enumerate(self._columns) if name) + 1
+        self._width = max(index for index, name in enumerate(self._columns) if name in counts) + 1
+        self._apart = [index for index, name in enumerate(self._columns) if name in ("at", "lifetime", _REMARK)]
         self._decimal_comma = decimal_comma
         self._demands: dict[tuple[str, ...], Demand] = {}
 
@@ -76,7 +81,8 @@ class _Table:
         if len(row) < self._width:
             raise InvalidInput(f"it has {len(row)} cells, and the header has {self._width}")
         at, lifetime = row[self._at].strip(), row[self._lifetime].strip()
-        row[self._at] = row[self._lifetime] = ""
+        for index in self._apart:
+            row[index : index + 1] = [""]
         key = tuple(row)
         if key not in self._demands:
             self._demands[key] = self._demand(row)
@@ -93,7 +99,7 @@ class _Table:
             if text and not name:
                 raise InvalidInput(f"{quoted(text)} stands in a column with no heading")
             if text and _is_extra_spec(name):
-                demand.extra_specs[name.removeprefix(ANY_KEY)] = text
+                demand.extra_specs[name.removeprefix(ANY_KEY)] = _spec(name, text)
             elif text:
                 if not (amount := self._number(name, text)).is_integer():
                     raise InvalidInput(f"{name} must be a whole number, not {quoted(text)}")
@@ -102,10 +108,14 @@ class _Table:
         return demand
 
     def _number(self, column: str, text: str) -> float:
+        if text.isdecimal() and len(text) < 16:
+            return float(text)
         if re.fullmatch(r"[1-9][0-9]{0,2}(,[0-9]{3})+", text) or (
             self._decimal_comma and re.fullmatch(r"[1-9][0-9]{0,2}(\.[0-9]{3})+", text)
         ):
             raise InvalidInput(f"{column} is {quoted(text)}, which is ambiguous: save it without thousands separators")
+        if re.fullmatch(r"[1-9][0-9]{0,2}(\s[0-9]{3})+([.,][0-9]+)?", text):
+            text = "".join(text.split())
         try:
             number = float(text.replace(",", ".") if self._decimal_comma else text)
         except ValueError:
@@ -142,11 +152,22 @@ def _is_extra_spec(name: str) -> bool:
     return ":" in name or name == "group_policy"
 
 
+def _spec(key: str, text: str) -> str:
+    """A program that reads a column of counts with gaps in it writes 1 back as 1.0."""
+    counted = key.startswith(("resources", "hw:", "quota:"))
+    return match[1] if counted and (match := re.fullmatch(r"([0-9]+)[.,]0{1,2}", text)) else text
+
+
 def _column(heading: str) -> str:
+    if _REMARKS.fullmatch(heading):
+        return _REMARK
     if heading.lower() in ("", "at", "lifetime", "group_policy"):
         return heading.lower()
     if ":" not in heading:
-        return check_class(heading.upper())
+        try:
+            return check_class(re.sub(r"[\s-]+", "_", heading.upper()))
+        except InvalidInput as error:
+            raise InvalidInput(f"{error.message}; a column whose heading starts with # is passed over") from None
     scope, _, key = heading.partition(":")
     if match := re.fullmatch(r"(resources|trait)(.*)", scope, re.IGNORECASE):
         return f"{match[1].lower()}{match[2]}:{key.upper()}"
