@@ -140,7 +140,11 @@ def decision(args: argparse.Namespace) -> None:
 
 def _decision_times_ms(conf: cfg.ConfigOpts, nodes: int) -> Iterator[float]:
     """Of reserving one instance, with its alternates, while random departures keep 60% of the memory in use."""
-    cache, policy, chance = cache_of(uniform_fleet(nodes, 40, 128), conf), load_policy(conf), random.Random(0)
+    cache, policy, chance = (
+        cache_of(uniform_fleet(nodes, 40, 128), conf),
+        load_policy(conf).with_instant_builds(),
+        random.Random(0),
+    )
     shapes = [{VCPU: 2**power, MEMORY_MB: 2**power * each} for power in range(5) for each in (1024, 2048, 4096, 7168)]
     held, spare_mb, filled = [], 0.6 * nodes * 128 * 1024, False
     while True:

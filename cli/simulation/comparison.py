@@ -64,4 +64,6 @@ def compare(
 def _load(paths: Sequence[str]) -> cfg.ConfigOpts:
     conf = config.load([f"--config-file={path}" for path in paths], [overcommit.OPTIONS])
     load_policy(conf)
+    for warning in config.warnings(conf):
+        print(f"roost: {printable(warning)}", file=sys.stderr)
     return conf

@@ -70,7 +70,7 @@ class Replay:
     """One configuration on one fleet. The scheduler sees each arrival only when its time has come."""
 
     def __init__(self, fleet: Fleet, conf: cfg.ConfigOpts, flavors: Sequence[Flavor] = ()) -> None:
-        self.policy = dataclasses.replace(load_policy(conf), alternates=0)
+        self.policy = dataclasses.replace(load_policy(conf).with_instant_builds(), alternates=0)
         self.cache = cache_of(fleet, conf)
         self.cache.put(Catalogue(tuple(flavors)))
         self.samples: list[Sample] = []

@@ -33,12 +33,16 @@ def _spec(host: HostState) -> NodeSpec:
         if each.parent
     )
     aggregates = _aggregates(host.cache, root)
-    return NodeSpec(root.id, root.name, root.inventories, tuple(sorted(root.traits)), devices, (), aggregates, host.facts)
+    return NodeSpec(
+        root.id, root.name, root.inventories, tuple(sorted(root.traits)), devices, (), aggregates, host.facts
+    )
 
 
 def _seeds(cache: Cache) -> Seeds:
     pools = tuple(
-        PoolSpec(pool.name, pool.inventories, tuple(sorted(pool.traits.keys() - {SHARING_TRAIT})), _aggregates(cache, pool))
+        PoolSpec(
+            pool.name, pool.inventories, tuple(sorted(pool.traits.keys() - {SHARING_TRAIT})), _aggregates(cache, pool)
+        )
         for pool in cache.pools.values()
         if pool.root not in cache.nodes
     )

@@ -30,7 +30,6 @@ class PackWeigher(Weigher):
 
     def __init__(self, conf: cfg.ConfigOpts) -> None:
         super().__init__(conf)
-        self.multiplier = conf.filter_scheduler.pack_weight_multiplier
         self._demand: Demand | None = None
         self._states: States | None = None
         self._room: Room | None = None
@@ -50,7 +49,7 @@ class PackWeigher(Weigher):
             return None
         loss = room.loss(outline_of(ask.shape), rows)
         loss += LIKENESS_WEIGHT * _unlikeness(hosts, name, ask.shape.totals[name], rows)
-        if loss.max() == np.inf:
+        if loss[loss.argmax()] == np.inf:
             # Fitting will turn these nodes down. They go last, without stretching the scale.
             unfit = loss == np.inf
             loss[unfit] = loss[~unfit].max(initial=0) + LIKENESS_WEIGHT

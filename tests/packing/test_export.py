@@ -59,7 +59,7 @@ def test_an_exported_fleet_offers_what_the_cloud_does(local_cloud, cli):
 
 def test_a_replay_of_the_exports_does_what_the_cloud_did(local_cloud, cli, tmp_path):
     cloud = local_cloud({"nodes": [{"name": "cn", "resources": {"VCPU": 8}, "traits": ["CUSTOM_FAST"]}]})
-    specs = {"trait:CUSTOM_FAST": "required", "tier": "=gold", "=odd:key": "a, b"}
+    specs = {"trait:CUSTOM_FAST": "required", "tier": "= 3", "@odd:key": "a, b"}
     assert cloud.build("first", {"VCPU": 6}, extra_specs=specs).node
     assert not cloud.build("refused", {"VCPU": 3}).node
     cloud.delete("first")
@@ -74,6 +74,17 @@ def test_a_replay_of_the_exports_does_what_the_cloud_did(local_cloud, cli, tmp_p
     assert ",=" not in trace.read_text()
     result = cli(None, "simulate", "--fleet", fleet, "--trace", trace, "-f", "json").json
     assert (result["placed"], result["refused_resources"]) == (2, {"VCPU": 3})
+
+
+def test_a_confirmed_resize_is_exported_as_a_second_row(local_cloud, cli, tmp_path):
+    cloud = local_cloud({"nodes": [{"name": "cn-{n}", "count": 2, "resources": {"VCPU": 8}}]})
+    cloud.build("web", {"VCPU": 1})
+    assert cli(cloud, "instance", "resize", "web", "--vcpus", 2, "--wait").status == 0
+    assert cli(cloud, "instance", "confirm", "web", "--wait").status == 0
+    (tmp_path / "trace").write_text(cli(cloud, "export", "trace").out)
+    small, large = read_trace(tmp_path / "trace")
+    assert (small.demand.resources, small.lifetime) == ({"VCPU": 1}, large.at)
+    assert (large.demand.resources, large.lifetime) == ({"VCPU": 2}, None)
 
 
 def test_a_cloud_with_nothing_exports_files_that_replay(local_cloud, cli, tmp_path):

@@ -67,6 +67,11 @@ def test_each_compared_file_is_laid_over_the_baseline_alone(simulate):
     assert [row["capacity"]["VCPU"] for row in rows] == [32, 32]
 
 
+def test_a_misspelt_option_is_pointed_out(simulate, tmp_path):
+    (tmp_path / "slip.conf").write_text("[scheduler]\nstratgy = pack\n")
+    assert "stratgy" in simulate("--compare", "slip.conf").err
+
+
 def test_a_comparison_is_a_table(simulate):
     _, *rows = simulate("--compare", "pack.conf").out.splitlines()
     assert [row.split() for row in rows] == [["(baseline)", "2", "2", "VCPU=16", "VCPU=25.0%"], ["pack.conf", "4", "0"]]

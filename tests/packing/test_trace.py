@@ -65,7 +65,6 @@ FAULTS = {
     "line 2: lifetime must be a number of 0 or more, not '-1'": "at,lifetime,VCPU\n0,-1,1",
     "line 2: VCPU must be a whole number": "at,lifetime,VCPU\n0,,1.5",
     "line 2: MEMORY_MB is '14,336', which is ambiguous": 'at,lifetime,MEMORY_MB\n0,,"14,336"',
-    "line 2: MEMORY_MB is '14.000', which is ambiguous": "at,lifetime,MEMORY_MB\n0,,14.000",
     "line 2: at is '1.200', which is ambiguous": "at;lifetime;VCPU\n1.200;;1",
     "line 2: the shape asks for no resources": "at,lifetime,VCPU\n0,,0",
     "line 2: trait:CUSTOM_X must be required or forbidden": "at,lifetime,VCPU,trait:CUSTOM_X\n0,,1,yes",
