@@ -158,11 +158,8 @@ def _settle(conf: cfg.ConfigOpts, section: str, option: cfg.Opt) -> None:
     group = None if section == "DEFAULT" else section
     try:
         value = (conf[group] if group else conf)[option.dest]
-    except RecursionError:
-        raise InvalidInput(f"{_origin(conf, section, option)} refers to itself") from None
-    except (cfg.Error, ValueError) as error:
-        cause = "write $$ for each $" if option.secret else str(error).rpartition("is not valid: ")[2]
-        raise InvalidInput(f"{_origin(conf, section, option)} is not valid: {cause}") from None
+    except (cfg.Error, ValueError, RecursionError) as error:
+        raise InvalidInput(f"{_origin(conf, section, option)} is not valid: {_cause(error, option)}") from None
     if isinstance(value, float) and not math.isfinite(value):
         raise InvalidInput(f"{_origin(conf, section, option)} must be a finite number, not {value}")
     if value is None and option.default is not None and not isinstance(option.default, str):
@@ -171,6 +168,14 @@ def _settle(conf: cfg.ConfigOpts, section: str, option: cfg.Opt) -> None:
         items = [line for item in value for line in item.split("\n") if line]
         if items != value:
             conf.set_override(option.dest, [item.replace("$", "$$") for item in items], group)
+
+
+def _cause(error: BaseException, option: cfg.Opt) -> str:
+    if option.secret:
+        return "write $$ for each $"
+    if isinstance(error, cfg.NoSuchOptError) and error.__context__:
+        error = error.__context__  # oslo.config reports any fault in [DEFAULT] as the option's absence
+    return "it refers to itself" if isinstance(error, RecursionError) else str(error).rpartition("is not valid: ")[2]
 
 
 @contextmanager

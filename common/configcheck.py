@@ -15,7 +15,7 @@ Known = Mapping[str, Mapping[str, str]]
 
 _NEIGHBOURS = ("DEFAULT", "agent", "compute", "filter_scheduler", "metrics", "scheduler")
 """The sections among which people misplace a key."""
-_COMMON_WORDS = ("bind", "driver", "host", "workers")
+_COMMON_WORDS = ("bind", "driver", "host", "resource_plugins", "workers")
 """Keys that rightly stand in several sections."""
 _OF_HOSTS = re.compile(r"(initial_)?(cpu|ram|disk)_allocation_ratio|reserved_host_(cpus|memory_mb|disk_mb)")
 _NEEDLESS = ("track_instance_changes", "pci_in_placement")

@@ -61,7 +61,7 @@ class AggregateImagePropertiesIsolation(Filter):
 
 
 def _satisfied(hosts: Hosts, spec: str, text: str) -> Rule:
-    key, test = spec.removeprefix(_SCOPE), parse_test(spec, text)
+    key, test = spec.removeprefix(_SCOPE), parse_test(text)
     passes = hosts.memo(("metadata meets", key, text), lambda: carrying(hosts, key, filter(test, carriers(hosts, key))))
     return Rule(f"aggregate {key}", passes, lambda host: f"is in no aggregate whose {key} is {quoted(text)}")
 

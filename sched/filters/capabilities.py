@@ -32,7 +32,7 @@ def _known_anywhere(hosts: Hosts, path: str) -> bool:
 
 
 def _rule(hosts: Hosts, key: str, path: str, text: str) -> Rule:
-    test = parse_test(key, text)
+    test = parse_test(text)
 
     def satisfies(host: HostState) -> bool:
         value = attribute(host, path)

@@ -7,7 +7,6 @@ from oslo_config import cfg
 from oslo_utils import versionutils
 
 from roost.common.errors import InvalidInput, quoted
-from roost.common.names import check_trait
 from roost.common.options import Options
 from roost.common.shape import as_text
 from roost.sched.ask import Ask
@@ -48,12 +47,6 @@ class ImagePropertiesFilter(Filter):
         if bits := _first(properties, "hw_maxphysaddr_bits"):
             rules.append(_address_bits(hosts, bits))
         return rules
-
-
-def traits_of_image(ask: Ask) -> list[str]:
-    """The traits that the image requires in so many words."""
-    pairs = ask.request.image_properties.items()
-    return [check_trait(key[6:]) for key, value in pairs if key.startswith("trait:") and value == "required"]
 
 
 def hypervisor_version(host: HostState) -> int:

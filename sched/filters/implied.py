@@ -12,7 +12,6 @@ from roost.common.options import Options
 from roost.common.shape import as_text
 from roost.sched.ask import Ask
 from roost.sched.filters.base import Filter, Rule
-from roost.sched.filters.image import traits_of_image
 from roost.sched.filters.traits import within_reach
 from roost.sched.hosts import Hosts, Mask
 
@@ -55,7 +54,7 @@ class ImpliedTraits(Filter):
         properties = ask.request.image_properties
         if not properties and not ask.shape.specs:
             return ()
-        traits = {*traits_of_image(ask), *_of_features(ask)}
+        traits = set(_of_features(ask))
         for key in self._prefixes.keys() & properties.keys():
             traits |= {f"{self._prefixes[key]}_{as_text(properties[key]).replace('-', '_').upper()}"} & _STANDARD
         return [_required(hosts, trait) for trait in sorted(traits)]

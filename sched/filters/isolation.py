@@ -10,7 +10,6 @@ from roost.common.options import Options
 from roost.sched.ask import Ask
 from roost.sched.filters.attributes import attribute
 from roost.sched.filters.base import Filter, Rule
-from roost.sched.filters.image import traits_of_image
 from roost.sched.filters.metadata import carrying, labelled, rows_in, values_in
 from roost.sched.hosts import Hosts, HostState, Mask
 from roost.sched.ledger.records import Aggregate
@@ -77,7 +76,7 @@ class IsolatedAggregates(Filter):
 
     def rules(self, hosts: Hosts, ask: Ask, alive: Mask) -> Iterable[Rule]:
         needs = [ask.shape.root_traits, *(group.traits for group in ask.shape.groups)]
-        asked = frozenset(traits_of_image(ask)).union(*(one for need in needs for one in need.any_of if len(one) == 1))
+        asked = frozenset(trait for need in needs for choices in need.any_of if len(choices) == 1 for trait in choices)
 
         def compute() -> Mask:
             passes = np.ones(hosts.size, np.bool_)

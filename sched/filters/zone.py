@@ -28,11 +28,16 @@ class Zone(Filter):
         self._unless_named: str | None = conf.default_schedule_zone
 
     def rules(self, hosts: Hosts, ask: Ask, alive: Mask) -> Iterable[Rule]:
-        zone = ask.request.zone or self._unless_named
+        zone = ask.request.zone or (self._unless_named and self._implied(hosts, ask))
         if not zone:
             return ()
         inside = hosts.where(("zone", zone, self._default), lambda host: self.zone_of(host) == zone)
         return [Rule(f"zone {zone}", inside, lambda host: f"is in the zone {self.zone_of(host)}, not {zone}")]
+
+    def _implied(self, hosts: Hosts, ask: Ask) -> str | None:
+        """An instance that was placed elsewhere before the option was set is not bound by it."""
+        zones = {self.zone_of(hosts.by_id[claim.node]) for claim in ask.held if claim.node in hosts.by_id}
+        return self._unless_named if not zones or self._unless_named in zones else None
 
     def zone_of(self, host: HostState) -> str:
         return host.zone or self._default

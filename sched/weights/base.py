@@ -57,7 +57,7 @@ class Weigher(ABC):
             return None
         if low:
             values = values - low
-        return values * (self.multiplier / span if by_node is None else by_node[rows] / span)
+        return values * (self.multiplier / span if by_node is None else by_node.take(rows) / span)
 
 
 def multiplier_option(name: str, default: float, what: str, least: float = -MAX_MULTIPLIER) -> Options:

@@ -58,8 +58,8 @@ def _free(hosts: Hosts, name: str, rows: Rows, size_of: Callable[[Inventory], fl
         column = hosts.column(("size less capacity", name), offset)
         return column if column.any() else None
 
-    free = free_with_pools(hosts, name)[rows]
+    free = free_with_pools(hosts, name).take(rows)
     if (by_node := hosts.memo(("sizes differ", name), offsets)) is not None:
-        free += by_node[rows]
+        free += by_node.take(rows)
         np.maximum(free, 0, out=free)
     return free

@@ -24,7 +24,7 @@ class IoOpsWeigher(Weigher):
         group = ask.request.group
         if group and group.policy is GroupPolicy.SOFT_AFFINITY:
             return None  # or each member's build would drive the next one away
-        return build_counts(hosts)[rows]
+        return build_counts(hosts).take(rows)
 
 
 class NumInstancesWeigher(Weigher):

@@ -14,7 +14,7 @@ class HypervisorVersionWeigher(Weigher):
 
     def weigh(self, hosts: Hosts, ask: Ask, rows: Rows) -> Vector | None:
         versions = hosts.memo("unequal versions", lambda: _unequal_versions(hosts))
-        return None if versions is None else versions[rows]
+        return None if versions is None else versions.take(rows)
 
 
 class CrossCellWeigher(Weigher):
