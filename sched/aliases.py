@@ -1,18 +1,16 @@
 """PCI aliases: the names by which flavors ask for devices. Each stands for a resource class and some traits."""
 
+import re
 from collections.abc import Iterable
-from typing import Annotated, Literal
+from typing import Literal
 
-import os_resource_classes
-import os_traits
-from msgspec import Meta
 from oslo_config import cfg
 
-from roost.common import wire
+from roost.common import pci, wire
 from roost.common.errors import InvalidInput, did_you_mean, quoted
-from roost.common.names import STANDARD_CLASSES, STANDARD_TRAITS, check_class, check_trait, is_custom
 from roost.common.options import Options
-from roost.common.shape import Affinity, Need, RequestGroup
+from roost.common.shape import Affinity, Need, RequestGroup, as_text
+from roost.common.shape.values import bad_value, flag
 from roost.common.wire import Name, Text, Value
 
 OPTIONS: Options = {
@@ -27,20 +25,18 @@ OPTIONS: Options = {
     ]
 }
 
-_PciId = Annotated[str, Meta(min_length=4, max_length=4)]
-
 
 class _Alias(Value, frozen=True):
     name: Name
-    vendor_id: _PciId | None = None
-    product_id: _PciId | None = None
+    vendor_id: str | None = None
+    product_id: str | None = None
     resource_class: Text = ""
     traits: str = ""
     numa_policy: Affinity = Affinity.LEGACY
-    # A device's class and traits say all that the scheduler knows of it, so these three select nothing.
+    live_migratable: str | bool | None = None
+    # A device's class and traits say all that the scheduler knows of it, so these two select nothing.
     device_type: Literal["type-PCI", "type-PF", "type-VF"] = "type-PCI"
     capability_type: Literal["pci"] = "pci"
-    live_migratable: str | bool = ""
 
 
 class Aliases:
@@ -79,21 +75,25 @@ def _read(text: str) -> _Alias:
 
 
 def _group(alias: _Alias) -> RequestGroup:
-    name = alias.resource_class.strip().upper()
-    if name and name not in STANDARD_CLASSES and not is_custom(name):
-        name = os_resource_classes.normalize_name(name)
-    for key, digits in (("vendor_id", alias.vendor_id), ("product_id", alias.product_id)):
-        if digits and digits.lower().strip("0123456789abcdef"):
-            raise InvalidInput(f"{key} must be four hexadecimal digits, not {quoted(digits)}")
-    if not name and alias.vendor_id and alias.product_id:
-        name = f"CUSTOM_PCI_{alias.vendor_id}_{alias.product_id}".upper()
-    words = [word for word in map(str.strip, alias.traits.upper().split(",")) if word]
+    vendor, product = _pci_id("vendor_id", alias.vendor_id), _pci_id("product_id", alias.product_id)
+    resources = {}
+    if alias.resource_class.strip():
+        resources[pci.class_named(alias.resource_class)] = 1
+    elif vendor is not None and product is not None:
+        resources[pci.class_of_product(vendor, product)] = 1
+    words = [word for word in map(str.strip, alias.traits.split(",")) if word]
+    if alias.live_migratable is not None:
+        words.append(("" if flag("live_migratable", as_text(alias.live_migratable)) else "!") + pci.LIVE_MIGRATABLE)
     traits = Need(
-        tuple(frozenset([_trait(word)]) for word in words if not word.startswith("!")),
-        frozenset(_trait(word[1:]) for word in words if word.startswith("!")),
+        tuple(frozenset([pci.trait_named(word)]) for word in words if not word.startswith("!")),
+        frozenset(pci.trait_named(word[1:]) for word in words if word.startswith("!")),
     )
-    return RequestGroup("", {check_class(name): 1} if name else {}, traits, affinity=alias.numa_policy)
+    return RequestGroup("", resources, traits, affinity=alias.numa_policy)
 
 
-def _trait(word: str) -> str:
-    return word if word in STANDARD_TRAITS or is_custom(word) else check_trait(os_traits.normalize_name(word))
+def _pci_id(key: str, digits: str | None) -> int | None:
+    if digits is None:
+        return None
+    if not re.fullmatch(r"[0-9a-fA-F]{4}", digits):
+        raise bad_value(key, digits, "four hexadecimal digits")
+    return int(digits, 16)

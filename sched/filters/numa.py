@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from roost.common.names import MEMORY_MB
 from roost.common.shape import Layout, Pages
 from roost.sched.ask import Ask
-from roost.sched.filters.base import Filter, Rule
+from roost.sched.filters.base import Filter, Rule, unlimited
 from roost.sched.fitting.cells import why_no_seating
 from roost.sched.fitting.room import Demand, Measure, demands_of, empty_rooms_of, ordinary_room_mb, rooms_of
 from roost.sched.hosts import Follows, Hosts, HostState, Mask, Vector
@@ -85,6 +85,7 @@ def _cells(hosts: Hosts, ask: Ask, layout: Layout) -> Rule:
         lambda host: why_no_seating(layout, rooms_of(host)),
         lambda: _cells_missing(hosts, layout, empty=True) == 0,
         shortfall,
+        unlimited,
     )
 
 
@@ -110,4 +111,5 @@ def _ordinary_memory(hosts: Hosts, ask: Ask, amount: int) -> Rule:
         lambda host: f"is short of {amount - room[host.row]:.0f} MEMORY_MB outside its huge pages",
         lambda: hosts.column("ordinary memory", partial(ordinary_room_mb, empty=True)) >= amount,
         lambda: np.clip(1 - room / amount, 0, 1),
+        lambda: np.floor(room / amount),
     )

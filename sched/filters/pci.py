@@ -13,7 +13,7 @@ import numpy as np
 
 from roost.common.shape import Affinity, Layout, Need, Shape
 from roost.sched.ask import Ask
-from roost.sched.filters.base import Filter, Rule
+from roost.sched.filters.base import Filter, Rule, unlimited
 from roost.sched.filters.numa import cell_grid, cells_that_fit, or_held
 from roost.sched.fitting.nearness import affinity_of, within_reach
 from roost.sched.fitting.room import demands_of
@@ -112,7 +112,7 @@ def _enough(hosts: Hosts, part: _Part, count: int) -> Rule:
             return f"has no one device with {part}: ask for each device in a request group of its own"
         return f"has no device with {part} free"
 
-    return Rule("PciPassthroughFilter", passes(False), why, partial(passes, True))
+    return Rule("PciPassthroughFilter", passes(False), why, partial(passes, True), room=unlimited)
 
 
 def _times_by_cell(part: _Part, empty: bool, host: HostState) -> list[int]:
@@ -137,4 +137,5 @@ def _near(hosts: Hosts, ask: Ask, layout: Layout, part: _Part, count: int) -> Ru
         or_held(hosts, ask, passes(False)),
         lambda host: f"has too few devices with {part} free near the NUMA cells that have room",
         partial(passes, True),
+        room=unlimited,
     )

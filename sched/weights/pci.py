@@ -1,7 +1,5 @@
 """Prefers the node with the fewest free devices, which keeps those with many for the guests that need them."""
 
-from oslo_config import cfg
-
 from roost.sched.ask import Ask
 from roost.sched.fitting.nearness import is_device
 from roost.sched.hosts import Follows, Hosts, HostState, Rows, Vector
@@ -12,11 +10,7 @@ MOST_COUNTED = 99
 
 class PCIWeigher(Weigher):
     strategy = "spread"
-    options = multiplier_option("pci_weight_multiplier", 1.0, "How much it counts to have few free devices.")
-
-    def __init__(self, conf: cfg.ConfigOpts) -> None:
-        super().__init__(conf)
-        self.multiplier = conf.filter_scheduler.pci_weight_multiplier
+    options = multiplier_option("pci_weight_multiplier", 1.0, "How much it counts to have few free devices.", least=0)
 
     def weigh(self, hosts: Hosts, ask: Ask, rows: Rows) -> Vector | None:
         if not hosts.memo("any devices", lambda: bool(hosts.where("has devices", _has_devices).any())):
