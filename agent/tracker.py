@@ -101,7 +101,7 @@ class ResourceTracker:
 
     def observe(self, guests: Mapping[str, Sequence[Guest]]) -> None:
         with self._writing(durable=False):
-            for node in (self._on_node.keys() | guests.keys()) & self.nodes.keys():
+            for node in [key for key in self.nodes if key in self._on_node or key in guests]:
                 self._reconcile(node, guests.get(node, ()), stale=False)
 
     def accept(self, orders: Sequence[Order]) -> list[Ack | Task]:
@@ -113,11 +113,14 @@ class ResourceTracker:
         return results
 
     def finish(self, task: Task, ack: Ack) -> Ack:
-        """Record what the driver did. Losing this record is harmless, because the order comes again."""
+        """Record what the driver did. Losing this record is harmless, unless the claim has ended.
+
+        A claim that came back after a power cut would be dropped again, and take the disk of the instance's next.
+        """
         order, key = task.order, task.claim.id
         self._busy.discard(key)
         entry = self._entries[key]
-        with self._writing(durable=False):
+        with self._writing(durable=order.verb is Verb.DROP):
             if order.verb is not Verb.DROP:
                 power = _power_after(order, entry.held.power) if ack.outcome is Outcome.DONE else entry.held.power
                 ack = replace(ack, power=power, epoch=self.epochs.get(order.node, 0), seq=self._seq + 1)

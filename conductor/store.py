@@ -116,8 +116,9 @@ class InstanceStore:
             self._database.write(write)
 
     def due(self, limit: int, within_s: float = 0) -> list[Instance]:
-        """Instances whose work is due, each with the rest of its batch."""
-        is_due = INSTANCES.c.due_at <= self.clock() + within_s
+        """Instances whose work is due, each with the rest of its batch. A lease too long shows a clock set back."""
+        now, due_at = self.clock(), INSTANCES.c.due_at
+        is_due = (due_at <= now + within_s) | ((due_at > now + 3 * LEASE_S) & (due_at < PARKED))
         return self.with_batches(self._read(_BODIES.where(is_due).order_by(INSTANCES.c.due_at).limit(limit)))
 
     def parked(self) -> list[Instance]:

@@ -13,6 +13,8 @@ from roost.conductor.workflows.dropping import drop_step, next_drop, with_drop
 from roost.conductor.workflows.power import at_rest, heard
 from roost.conductor.workflows.steps import Become, Select, Send, Step, order_for
 
+FENCED = "the node is fenced"
+
 
 def with_attempt(instance: Instance) -> Instance:
     serial = instance.serial + 1
@@ -82,7 +84,7 @@ def _build(instance: Instance, where: Selection) -> Send:
         return replace(without_attempt(instance, reason, stale=stale, parked=parked), state=InstanceState.SCHEDULING)
 
     order = order_for(instance, Verb.BUILD, where, decision=where.decision, guest=instance.guest)
-    return Send(instance.agent_of(where), order, answered, lambda: lost("the node is fenced", parked=True))
+    return Send(instance.agent_of(where), order, answered, lambda: lost(FENCED, parked=True))
 
 
 def without_attempt(instance: Instance, reason: str, *, stale: bool = False, parked: bool = False) -> Instance:

@@ -22,7 +22,7 @@ from roost.common.instances import InstanceState, Operation
 from roost.common.orders import Ack, Outcome, Verb
 from roost.common.requests import Selection
 from roost.conductor.model import Instance, Phase, Relocation, share_disks
-from roost.conductor.workflows.build import explanation_of, story, with_attempt, without_attempt
+from roost.conductor.workflows.build import FENCED, explanation_of, story, with_attempt, without_attempt
 from roost.conductor.workflows.destination import request_of
 from roost.conductor.workflows.dropping import drop_step, next_drop, with_drop
 from roost.conductor.workflows.power import at_rest, begun, heard
@@ -213,7 +213,7 @@ class _Steps:
 
     def _try_elsewhere(self, reason: str, ack: Ack | None) -> Instance:
         stale, move = bool(ack and ack.stale), self.move
-        given_up = without_attempt(self.instance, ack.reason if ack else reason, stale=stale, parked=ack is None)
+        given_up = without_attempt(self.instance, ack.reason if ack else FENCED, stale=stale, parked=ack is None)
         if move.companions and not stale:
             return _enter(given_up, Phase.FINISH, failure=reason)  # its group is bound for that node and no other
         return _enter(given_up, Phase.SELECT, in_place=move.in_place and (stale or not move.may_leave))
@@ -232,7 +232,7 @@ class _Steps:
             return done(ack) if ack.outcome is Outcome.DONE else failed(f"on {where.node_name}: {ack.reason}", ack)
 
         order = order_for(self.instance, verb, where, **fields)
-        fenced = f"on {where.node_name}: the node is fenced"
+        fenced = f"on {where.node_name}: {FENCED}"
         return Send(self.instance.agent_of(where), order, answered, lambda: failed(fenced, None))
 
 

@@ -46,7 +46,8 @@ def at_rest(instance: Instance, failure: str | None = None) -> Instance:
 def sighted(instance: Instance, power: Power, at: tuple[int, int]) -> Instance:
     """The guest of an instance at rest has changed by itself."""
     state = instance.state if instance.move else _STATES.get(power, InstanceState.ERROR)
-    return replace(instance, state=state, power=power, power_at=at, reason=_SURPRISES.get(power))
+    reason = _SURPRISES.get(power)
+    return replace(instance, state=state, power=power, power_at=at, reason=reason, failed=instance.failed and bool(reason))
 
 
 def next_step(instance: Instance) -> Send:
