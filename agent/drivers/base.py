@@ -13,14 +13,16 @@ A move is these calls, where `send` is left out if the disks are on a pool or th
 It ends with `destroy` of the old claim, or, to go back, with `destroy` of the new one and `start`.
 """
 
+import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from types import ModuleType
 from typing import ClassVar, NamedTuple
 
 from oslo_config import cfg
 
 from roost.common.claims import Claim
-from roost.common.errors import RoostError
+from roost.common.errors import InvalidInput, RoostError
 from roost.common.options import Options
 from roost.common.orders import GuestSpec
 from roost.common.resources import NodeSpec, Seeds
@@ -28,6 +30,23 @@ from roost.common.resources import NodeSpec, Seeds
 
 class DriverError(RoostError):
     """The message is shown to the instance's owner."""
+
+
+SHUTDOWN_TIMEOUT = cfg.IntOpt(
+    "shutdown_timeout",
+    default=60,
+    min=0,
+    max=3600,
+    help="Seconds that a VM or container gets to shut down by itself, before a stop cuts it off.",
+)
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Call it when the driver is made, so that its options can be listed where its library is missing."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise InvalidInput(f"the {extra} driver needs its extra: pip install 'roost[{extra}]' ({error})") from None
 
 
 class Guest(NamedTuple):
@@ -70,13 +89,17 @@ class Driver(ABC):
 
     @abstractmethod
     def create(self, claim: Claim, guest: GuestSpec, *, keep_disks: bool = False, live: bool = False) -> None:
-        """Return once the guest runs. With `live` it must have arrived by `send`: never boot a second copy."""
+        """Return once the guest runs. With `live` it must have arrived by `send`: never boot a second copy.
+
+        A move sets `guest.stopped` for a guest that is to be defined, but not booted.
+        """
 
     @abstractmethod
     def destroy(self, claim: Claim, *, keep_disks: bool = False) -> None:
         """Return only when it is certain that the claim has no guest."""
 
     def start(self, claim: Claim) -> None:
+        """Like `stop`, it does nothing if the guest is in that state already, and raises if there is none."""
         raise DriverError("this driver cannot start a stopped guest")
 
     def stop(self, claim: Claim) -> None:
@@ -89,6 +112,7 @@ class Driver(ABC):
     def send(self, claim: Claim, arriving: Claim, address: str, *, live: bool = False) -> None:
         """Copy a stopped guest's disks; or with `live`, hand the running guest over to the claim `arriving`.
 
-        If this raises, the guest is still here, as it was.
+        If this raises, the guest is still here, as it was; after a live one that succeeds, no guest is left here.
+        It raises if `arriving` has been destroyed meanwhile.
         """
         raise DriverError("this driver cannot move a guest")

@@ -1,0 +1,140 @@
+"""The calls to Ironic, through openstacksdk. Only the options say where it is: no clouds.yaml, no environment."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from oslo_config import cfg
+
+from roost.agent.drivers.base import DriverError, import_extra
+from roost.agent.drivers.ironic.machines import Machine
+from roost.common.errors import InvalidInput, quoted
+from roost.common.logs import without_passwords
+
+_CREDENTIALS = (
+    "auth_url",
+    "username",
+    "password",
+    "user_domain_name",
+    "project_name",
+    "project_domain_name",
+    "system_scope",
+    "application_credential_id",
+    "application_credential_secret",
+)
+_AUTH_TYPES = {
+    "password": ("auth_url", "username", "password"),
+    "v3applicationcredential": ("auth_url", "application_credential_id", "application_credential_secret"),
+    "http_basic": ("endpoint_override", "username", "password"),
+    "none": ("endpoint_override",),
+}
+"""The options that each cannot do without."""
+
+OPTIONS = [
+    cfg.StrOpt("auth_type", default="password", choices=list(_AUTH_TYPES), help="How the agent logs in to Ironic."),
+    *(
+        cfg.StrOpt(name, secret=name.endswith(("password", "secret")), help=f"The {name} to log in with.")
+        for name in _CREDENTIALS
+    ),
+    cfg.URIOpt("endpoint_override", schemes=["http", "https"], help="Ironic's URL. Unset, Keystone's catalog has it."),
+    cfg.StrOpt("region_name", help="The region of Ironic's entry in the catalog."),
+    cfg.ListOpt("valid_interfaces", default=["internal", "public"], help="The catalog's interfaces to try, in order."),
+    cfg.StrOpt("cafile", help="The authorities to trust for HTTPS. Unset, they are the usual public ones."),
+    cfg.FloatOpt("timeout", default=60.0, min=0.1, help="Seconds to wait for one answer from Ironic."),
+    cfg.StrOpt("shard", help="Serve only the machines with this shard key. Unset, serve all."),
+    cfg.StrOpt("conductor_group", help="Serve only the machines in this conductor group."),
+    cfg.IntOpt("page_size", default=500, min=1, max=1000, help="How many machines to ask for in one request."),
+]
+
+
+class NoAnswer(DriverError):
+    """Ironic cannot be reached, or is failing."""
+
+
+class Contended(DriverError):
+    """The machine is locked, or was taken a moment ago."""
+
+
+class NoMachine(DriverError):
+    """Ironic says that it has no such machine."""
+
+
+class Ironic:
+    def __init__(self, conf: cfg.ConfigOpts) -> None:
+        self._sdk = import_extra("openstack", "ironic")
+        self._auth_errors = import_extra("keystoneauth1.exceptions", "ironic")
+        self._options = options = conf.ironic
+        if missing := [name for name in _AUTH_TYPES[options.auth_type] if not options[name]]:
+            raise InvalidInput(f"[ironic] auth_type {options.auth_type} needs {', '.join(missing)}")
+        loader = import_extra("keystoneauth1.loading", "ironic").get_plugin_loader(options.auth_type)
+        known = {option.dest for option in loader.get_options()}
+        self._session = import_extra("keystoneauth1.session", "ironic").Session(
+            loader.load_from_options(**{name: options[name] for name in _CREDENTIALS if name in known}),
+            verify=options.cafile or True,
+            timeout=options.timeout,
+        )
+        self._proxy: Any = None
+
+    def close(self) -> None:
+        self._session.session.close()
+
+    def machines(self, **filters: object) -> list[Machine]:
+        """All pages, or an error."""
+        scope = {name: self._options[name] for name in ("shard", "conductor_group") if self._options[name]}
+        with self._calling() as api:
+            listed = api.nodes(fields=list(Machine._fields), limit=self._options.page_size, **scope, **filters)
+            return [_machine(node) for node in listed]
+
+    def machine(self, key: str) -> Machine:
+        with self._calling() as api:
+            return _machine(api.get_node(key, fields=list(Machine._fields)))
+
+    def assign(self, key: str, instance: str, info: Mapping[str, object]) -> None:
+        """One change, which Ironic refuses whole if the machine has an instance."""
+        fields = {"instance_uuid": instance} | {f"instance_info/{name}": value for name, value in info.items()}
+        self._patch(key, [{"op": "add", "path": f"/{path}", "value": value} for path, value in fields.items()])
+
+    def release(self, key: str) -> None:
+        self._patch(key, [{"op": "remove", "path": f"/{path}"} for path in ("instance_uuid", "instance_info")])
+
+    def provision(self, key: str, target: str) -> None:
+        with self._calling(outage_from=501) as api:  # its answer to an unusable image can be 500
+            api.set_node_provision_state(key, target)
+
+    def power(self, key: str, target: str) -> None:
+        with self._calling() as api:
+            api.set_node_power_state(key, target)
+
+    def _patch(self, key: str, changes: list[dict[str, Any]]) -> None:
+        with self._calling() as api:
+            api.patch_node(key, changes, retry_on_conflict=False)
+
+    @contextmanager
+    def _calling(self, outage_from: int = 500) -> Iterator[Any]:
+        errors = self._sdk.exceptions
+        try:
+            self._proxy = self._proxy or self._connect()
+            yield self._proxy
+        except errors.HttpException as error:
+            said = without_passwords(error.details or error.message)[:500]
+            if error.status_code >= outage_from:
+                raise NoAnswer(f"Ironic is failing with status {error.status_code}: {said}") from None
+            kind = {404: NoMachine, 409: Contended}.get(error.status_code, DriverError)
+            raise kind(f"Ironic refused with status {error.status_code}: {said}") from None
+        except (errors.SDKException, self._auth_errors.ClientException, OSError, ValueError) as error:
+            self._proxy = None  # it remembers that it could not discover the API's versions
+            raise NoAnswer(f"cannot reach Ironic: {quoted(without_passwords(error), 300)}") from None
+
+    def _connect(self) -> Any:
+        return self._sdk.connection.Connection(
+            session=self._session,
+            region_name=self._options.region_name,
+            baremetal_interface=self._options.valid_interfaces,
+            baremetal_endpoint_override=self._options.endpoint_override,
+            # A repeat must follow a fresh look at the machine, so the driver makes its own.
+            baremetal_status_code_retries=0,
+        ).baremetal
+
+
+def _machine(node: Any) -> Machine:
+    return Machine(*(getattr(node, field) for field in Machine._fields))

@@ -1,0 +1,119 @@
+"""Moves disks and running guests to another node, all through that node's libvirt."""
+
+import threading
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+from xml.etree.ElementTree import Element, SubElement, tostring
+
+from oslo_utils import netutils
+
+from roost.agent.drivers.base import DriverError
+from roost.agent.drivers.libvirt import domain as xml
+from roost.agent.drivers.libvirt.connection import Connection
+from roost.agent.drivers.libvirt.disks import BASE, DISK, Disk
+from roost.common.claims import Claim
+from roost.common.wire import Value
+
+CHUNK_BYTES = 256_000
+"""Within the limit of one stream message in every release of libvirt."""
+ABORT_S = 60.0
+
+
+class Address(Value, frozen=True):
+    """What `receive` tells `send`."""
+
+    uri: str
+    host: str
+    site: xml.Site
+
+
+def open_inbox(connection: Connection, link: Any, claim: Claim, disk: Disk) -> None:
+    """libvirt takes uploads only into a storage pool, so the disk's folder is one while the guest is expected."""
+    close_inbox(connection, link, claim)
+    pool = Element("pool", type="dir")
+    SubElement(pool, "name").text = xml.name_of(claim)
+    SubElement(SubElement(pool, "target"), "path").text = str(disk.folder)
+    link.storagePoolCreateXML(tostring(pool, encoding="unicode"))
+
+
+def close_inbox(connection: Connection, link: Any, claim: Claim) -> None:
+    with connection.ignoring(connection.api.VIR_ERR_NO_STORAGE_POOL):
+        link.storagePoolLookupByName(xml.name_of(claim)).destroy()
+
+
+def check_expected(arriving: Claim, address: Address) -> None:
+    with closing(Connection(address.uri)) as there, there.using() as link:
+        _inbox(there, link, arriving)
+
+
+def upload(disk: Disk, overlay: Path, arriving: Claim, address: Address, timeout_s: float) -> None:
+    deadline = time.monotonic() + timeout_s
+    with closing(Connection(address.uri)) as there, there.using() as link:
+        inbox = _inbox(there, link, arriving)
+        for name, path in ((BASE, disk.folder / BASE), (DISK, overlay)):
+            stream = link.newStream()
+            with path.open("rb") as file:
+                inbox.storageVolLookupByName(name).upload(stream, 0, 0)
+                while chunk := file.read(CHUNK_BYTES):
+                    if time.monotonic() > deadline:
+                        stream.abort()
+                        raise DriverError(f"the disk was not copied within {timeout_s:g} s")
+                    stream.send(chunk)
+            stream.finish()
+
+
+def abort_job(connection: Connection, domain: Any) -> None:
+    """A migration outlives the agent that began it. Its outcome must be known before another is tried."""
+    api, deadline = connection.api, time.monotonic() + ABORT_S
+    with connection.ignoring(api.VIR_ERR_NO_DOMAIN, api.VIR_ERR_OPERATION_INVALID):
+        while domain.jobInfo()[0] != api.VIR_DOMAIN_JOB_NONE:
+            if time.monotonic() > deadline:
+                raise DriverError("libvirt is still busy with the guest")
+            with suppress(api.libvirtError):
+                domain.abortJob()
+            time.sleep(0.1)
+
+
+def migrate(api: Any, domain: Any, arriving: Claim, address: Address, *, copy: bool, timeout_s: float) -> None:
+    """The two daemons do it between themselves, so it ends cleanly even if the agent dies."""
+    present, name = domain.XMLDesc(api.VIR_DOMAIN_XML_MIGRATABLE), xml.name_of(arriving)
+    parameters = {
+        api.VIR_MIGRATE_PARAM_DEST_NAME: name,
+        # libvirt compares this one with the running guest, name and all, before it renames it.
+        api.VIR_MIGRATE_PARAM_DEST_XML: xml.moved_domain(present, domain.name(), arriving, address.site),
+        api.VIR_MIGRATE_PARAM_PERSIST_XML: xml.moved_domain(present, name, arriving, address.site),
+    }
+    if address.host:
+        host = f"[{address.host}]" if ":" in address.host else address.host
+        parameters[api.VIR_MIGRATE_PARAM_URI] = f"tcp://{host}"
+        if netutils.is_valid_ip(address.host):  # or else QEMU takes the guest's memory on every network
+            parameters[api.VIR_MIGRATE_PARAM_LISTEN_ADDRESS] = address.host
+    flags = api.VIR_MIGRATE_LIVE | api.VIR_MIGRATE_PEER2PEER | api.VIR_MIGRATE_AUTO_CONVERGE
+    flags |= api.VIR_MIGRATE_PERSIST_DEST | api.VIR_MIGRATE_UNDEFINE_SOURCE
+    # libvirt calls a pool unsafe unless it knows its kind of file system. `receive` has seen the disk there.
+    flags |= api.VIR_MIGRATE_NON_SHARED_INC if copy else api.VIR_MIGRATE_UNSAFE
+
+    def give_up() -> None:
+        with suppress(api.libvirtError):
+            domain.abortJob()
+
+    timer = threading.Timer(timeout_s, give_up)
+    timer.start()
+    try:
+        domain.migrateToURI3(address.uri, parameters, flags)
+    finally:
+        timer.cancel()
+
+
+def has_arrived(arriving: Claim, address: Address) -> bool:
+    with closing(Connection(address.uri)) as there, there.using() as link:
+        domain = there.domain(link, arriving)
+        return domain is not None and bool(domain.isActive())
+
+
+def _inbox(connection: Connection, link: Any, arriving: Claim) -> Any:
+    with connection.ignoring(connection.api.VIR_ERR_NO_STORAGE_POOL):
+        return link.storagePoolLookupByName(xml.name_of(arriving))
+    raise DriverError("the destination no longer expects the guest")
