@@ -193,9 +193,9 @@ def _inventories(maps: Sequence[object]) -> dict[str, Inventory]:
     for each in maps:
         if not isinstance(each, dict):
             raise InvalidInput(f"an inventory must be like CUSTOM_X: {{total: 4}}, not {quoted(each)}")
+        if stray := [key for key in each if str(key).lower() in _INVENTORY_KEYS]:
+            raise InvalidInput(f"{stray[0]} must be indented further than the name of its resource class")
         for written, fields in each.items():
-            if str(written).lower() in _INVENTORY_KEYS:
-                raise InvalidInput(f"{written} must be indented further than the name of its resource class")
             if (name := _custom(written, "resource class")) in inventories:
                 raise InvalidInput(f"{name} stands twice for one provider")
             inventories[name] = _inventory(name, fields or {})
