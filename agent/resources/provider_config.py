@@ -133,6 +133,7 @@ def _files(conf: cfg.ConfigOpts) -> list[Path]:
 
 def _entries(data: object, path: Path) -> Iterator[tuple[str, Entry]]:
     if data is None:
+        event(LOG, "ignored an empty file", logging.WARNING, file=path)
         return
     file = _fields(data, "the file", ("meta", "providers"), path)
     version = str(_fields(file.get("meta", {}), "meta", ("schema_version",), path).get("schema_version", "")).strip()

@@ -106,8 +106,8 @@ def test_a_fault_names_its_file(additions, texts, complaint):
 
 def test_what_is_passed_over_is_warned_of(additions, tmp_path, caplog):
     (tmp_path / "more.yml").write_text(EXAMPLE)
-    additions(EXAMPLE.replace("traits", "trait").replace("cn-2", "cn-9"))
-    assert all(word in caplog.text for word in ("more.yml", "did you mean traits", "provider=cn-9"))
+    additions(EXAMPLE.replace("traits", "trait").replace("cn-2", "cn-9"), "")
+    assert all(word in caplog.text for word in ("more.yml", "empty file", "did you mean traits", "provider=cn-9"))
 
 
 def test_a_fleet_gains_and_loses_a_resource_on_reload(local_cloud, tmp_path):
