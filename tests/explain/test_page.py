@@ -125,9 +125,9 @@ def test_an_admin_sees_the_fleet_and_hostile_names_stay_text(page, cloud):
     page.shows("#forecast .verdict", "It would go to cn-2")
     funnel = dict(zip(page.texts("#forecast .rule"), page.texts("#forecast .count"), strict=True))
     assert [funnel[rule] for rule in ("all nodes", "in service", "VCPU", "weighing")] == ["4", "3", "1", "1"]
-    page.explain(VCPU=4, MEMORY_MB=8192, properties="hw:cpu_policy=dedicated\nresources:PGPU=2", zone=ZONE)
+    page.explain(VCPU=2, DISK_GB=800, properties="hw:cpu_policy=dedicated\nresources:PGPU=1", zone=ZONE)
     page.shows("#forecast .verdict", "No room now")
-    assert page.texts("#forecast td")[:2] == [HOSTILE, "is short of 1 PGPU"]
+    assert page.texts("#forecast td")[:2] == [HOSTILE, f"is short of 50 DISK_GB in pool {POOL}"]
 
     assert len(page.texts("img")) == 1
     assert [entry for entry in page.browser.get_log("browser") if entry["level"] == "SEVERE"] == []
