@@ -63,15 +63,15 @@ async function keepFresh() {
 }
 
 function showTotals({ states, resources }) {
-  const tile = (label, figure, note, used, capacity) =>
-    el("div.card", el("p.note", label), el("strong", figure), el("p.note", note), bar(used, capacity));
+  const tile = (label, figure, note, gauge) => el("div.card", el("p.note", label), el("strong", figure), el("p.note", note), gauge);
   const sum = (values) => values.reduce((a, b) => a + b, 0);
   const up = states.filter((state) => state === "up").length;
   const tiles = Object.entries(resources).map(([name, load]) => {
     const [used, capacity] = [sum(load.used), sum(load.capacity)];
-    return tile(name, percent(used, capacity), `${number(used)} of ${number(capacity)}`, used, capacity);
+    return tile(name, percent(used, capacity), `${number(used)} of ${number(capacity)}`, bar(used, capacity));
   });
-  $("totals").replaceChildren(tile("Nodes", number(states.length), `${number(up)} in service`, up, states.length), ...tiles);
+  const nodes = tile("Nodes", number(states.length), `${number(up)} in service`, bar(up, states.length, "var(--good)"));
+  $("totals").replaceChildren(nodes, ...tiles);
 }
 
 function showPools(pools) {

@@ -30,9 +30,10 @@ export function heat(share) {
   return `rgb(${RAMP[low].map((value, i) => Math.round(value + (RAMP[low + 1][i] - value) * (at - low)))})`;
 }
 
-export function bar(used, capacity) {
+export function bar(used, capacity, colour) {
   const share = capacity ? Math.min(used / capacity, 1) : 0;
-  return el("div.bar", styled(el("div"), { width: `${100 * share}%`, background: heat(Math.max(share, 0.25)) }));
+  const background = colour ?? heat(Math.max(share, 0.25));
+  return el("div.bar", styled(el("div"), { width: `${100 * share}%`, background }));
 }
 
 export function meter(label, used, capacity) {

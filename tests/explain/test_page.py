@@ -1,5 +1,6 @@
 """The fleet page, in a real browser."""
 
+import contextlib
 import os
 import shutil
 import urllib.request
@@ -45,16 +46,18 @@ class Page:
         self.run = browser.execute_script
 
     def sign_in(self, url, token):
+        self.run("if (location.protocol === 'http:') sessionStorage.clear()")
         self.browser.get(url)
-        self.run("sessionStorage.clear()")
-        self.browser.refresh()
+        self.browser.get_log("browser")  # reading it empties it
         self.browser.find_element(By.ID, "token").send_keys(token + "\n")
 
     def texts(self, selector):
         return self.run("return [...document.querySelectorAll(arguments[0])].map(e => e.textContent)", selector)
 
     def shows(self, selector, words):
-        wait_until(lambda: any(words in text for text in self.texts(selector)))
+        with contextlib.suppress(TimeoutError):
+            wait_until(lambda: words in "".join(self.texts(selector)))
+        assert words in "".join(self.texts(selector))
 
     def explain(self, **fields):
         form = self.browser.find_element(By.ID, "explain")
@@ -147,7 +150,6 @@ def test_a_wrong_token_shows_nothing_and_a_member_only_explains(page, cloud):
     page.explain()
     page.shows("#forecast .verdict", "It would go to cn-2")
     assert page.texts("canvas") == []
-    page.browser.get_log("browser")
 
 
 def test_ten_thousand_nodes_take_few_elements_and_each_can_be_picked(page, cloud):
@@ -166,7 +168,6 @@ def test_ten_thousand_nodes_take_few_elements_and_each_can_be_picked(page, cloud
 
     assert page.run("return window.picked") == f"cn-{50 * columns + 100}"
     assert len(page.texts("*")) < 200
-    page.browser.get_log("browser")
 
 
 def test_the_page_may_load_nothing_from_elsewhere(cloud):
