@@ -60,11 +60,11 @@ class Watcher:
             if instance.state.busy:
                 settled &= not seen
             elif instance.move and instance.move.phase is Phase.LOST:
-                if any(guest.power is not Power.MISSING for guest in seen):
+                if any(guest.power in (Power.RUNNING, Power.STOPPED) for guest in seen):
                     swaps.append((instance, move.seek_again(instance)))
-            elif home and home.power is not instance.power:
+            elif home and (found := power.at_home(home.power)) is not instance.power:
                 if home.at >= instance.power_at:
-                    swaps.append((instance, power.sighted(instance, home.power, home.at)))
+                    swaps.append((instance, power.sighted(instance, found, home.at)))
                 else:
                     settled = False
         return self._swap(swaps) and settled

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from roost.common.claims import Power
+from roost.common.claims import ClaimState, Power
 from roost.common.moves import Part, Sighting
 from roost.common.resources import Writer
 from roost.sched.cache import Cache
@@ -48,5 +48,5 @@ def _sightings(host: HostState) -> Iterator[Sighting]:
         return
     reported = (node.epoch, pulse.seq) if pulse else (0, 0)
     for each in host.holdings:
-        if each.writer is Writer.AGENT and each.power is not Power.NONE:
+        if each.writer is Writer.AGENT and each.state is not ClaimState.RESERVED:
             yield Sighting(each.id, each.claim.instance, each.power, max((each.epoch, each.seq), reported))

@@ -153,15 +153,13 @@ class _Steps:
 
     def seek_at_destination(self) -> Send:
         def failed(reason: str, ack: Ack | None) -> Instance:
-            if self.move.sent:
-                # There is no way back. If the guest has died there, the ledger says so.
-                refused = ack is not None and ack.outcome is Outcome.REFUSED
-                power = Power.MISSING if refused else Power.RUNNING
-                return self._arrived(Ack(Outcome.DONE, power=power), failure=reason)
+            if self.move.sent and ack is None:
+                return self._arrived(Ack(Outcome.DONE, power=Power.RUNNING), failure=reason)  # to be evacuated
+            failure = self.move.failure or reason
             if self.move.rounds + 1 < SEEK_ROUNDS:
-                return _enter(self.instance, Phase.SEEK_AT_SOURCE, rounds=self.move.rounds + 1)
+                return _enter(self.instance, Phase.SEEK_AT_SOURCE, rounds=self.move.rounds + 1, failure=failure)
             ends = f"{self.source.node_name} nor {self.target.node_name}"
-            why = f"{self.instance.operation} failed: {self.move.failure}; neither {ends} shows the guest"
+            why = f"{self.instance.operation} failed: {failure}; neither {ends} shows the guest"
             return replace(_enter(self.instance, Phase.LOST), state=InstanceState.ERROR, failed=True, reason=why)
 
         return self._build(failed)
@@ -214,8 +212,8 @@ class _Steps:
     def _try_elsewhere(self, reason: str, ack: Ack | None) -> Instance:
         stale, move = bool(ack and ack.stale), self.move
         given_up = without_attempt(self.instance, ack.reason if ack else FENCED, stale=stale, parked=ack is None)
-        if move.companions and not stale:
-            return _enter(given_up, Phase.FINISH, failure=reason)  # its group is bound for that node and no other
+        if move.companions:
+            return _enter(given_up, Phase.FINISH, failure=reason)  # only the whole group may choose another node
         return _enter(given_up, Phase.SELECT, in_place=move.in_place and (stale or not move.may_leave))
 
     def _go_back(self, reason: str, ack: Ack | None) -> Instance:

@@ -31,7 +31,12 @@ def heard(instance: Instance, ack: Ack) -> Instance:
     """Take in what the agent of its home says of the guest."""
     if ack.outcome is Outcome.REFUSED:
         return replace(instance, power=Power.MISSING)
-    return replace(instance, power=ack.power, power_at=(ack.epoch, ack.seq))
+    return replace(instance, power=at_home(ack.power), power_at=(ack.epoch, ack.seq))
+
+
+def at_home(power: Power) -> Power:
+    """A home has had a guest, even if a power cut made its journal forget that."""
+    return Power.MISSING if power is Power.NONE else power
 
 
 def at_rest(instance: Instance, failure: str | None = None) -> Instance:
@@ -47,7 +52,9 @@ def sighted(instance: Instance, power: Power, at: tuple[int, int]) -> Instance:
     """The guest of an instance at rest has changed by itself."""
     state = instance.state if instance.move else _STATES.get(power, InstanceState.ERROR)
     reason = _SURPRISES.get(power)
-    return replace(instance, state=state, power=power, power_at=at, reason=reason, failed=instance.failed and bool(reason))
+    return replace(
+        instance, state=state, power=power, power_at=at, reason=reason, failed=instance.failed and bool(reason)
+    )
 
 
 def next_step(instance: Instance) -> Send:
