@@ -1,0 +1,78 @@
+"""What users and operators ask for, at random. They only ever tell the truth about which nodes are off."""
+
+from roost.common.context import Context
+from roost.common.instances import Build, InstanceState, Sizing
+
+MAX_INSTANCES = 5
+
+
+def _context(world):
+    return Context(f"req-{world.chance.new_id()}")
+
+
+def use(world, conductor):
+    chance = world.chance
+    instances = [each for each in world.storage.instances.values() if not each.buried]
+    if chance.random() < 0.6 * (1 - len(instances) / MAX_INSTANCES) or not instances:
+        return _build(world, conductor)
+    idle = [each for each in instances if each.home and not each.state.busy]
+    instance = chance.choice(idle if idle and chance.random() < 0.85 else instances)
+    context, key, operations = _context(world), instance.id, conductor.operations
+    if chance.random() < 0.12 or (instance.state is InstanceState.ERROR and chance.random() < 0.5):
+        return conductor.instances.delete_instance(context, key)
+    if instance.state is InstanceState.VERIFY:
+        return chance.choice((operations.confirm_move, operations.revert_move))(context, key)
+    match chance.choice(("power", "resize", "resize", "migrate", "live")):
+        case "power":
+            stopped = instance.state is InstanceState.STOPPED
+            return (operations.start_instance if stopped else operations.stop_instance)(context, key)
+        case "resize":
+            resources = instance.placing.resources
+            disk_gb = resources["DISK_GB"] + chance.choice((0, 0, 5))
+            return operations.resize_instance(
+                context, key, Sizing(resources={"VCPU": chance.randint(1, 4), "DISK_GB": disk_gb})
+            )
+        case how:
+            return operations.migrate_instance(context, key, live=how == "live")
+
+
+def _build(world, conductor):
+    chance = world.chance
+    request = Build(
+        name=f"v{chance.new_id()[:3]}",
+        count=chance.choice((1, 1, 2)),
+        resources={"VCPU": chance.randint(1, 2), "MEMORY_MB": 512, "DISK_GB": chance.choice((10, 25))},
+        extra_specs={"hw:cpu_policy": "dedicated"} if chance.random() < 0.25 else {},
+        group=chance.choice((None, None, "together", "apart")),
+    )
+    conductor.instances.build_instances(_context(world), request)
+
+
+def operate(world, conductor):
+    """Deal with a machine that is off, or else drain a node or put it back in service."""
+    chance, context, nodes = world.chance, _context(world), conductor.nodes
+    known = world.storage.cache.nodes
+    off = [node for m in world.machines.values() if m.off for node in m.driver.node_ids if node in known]
+    if off and chance.random() < 0.9:
+        node = chance.choice(off)
+        if not known[node].fenced:
+            chance.note("fence", node[:6])
+            nodes.fence_node(context, node)
+        if chance.strikes("machine retired"):
+            retire(world, conductor, node)
+        else:
+            nodes.evacuate_node(context, node)
+    elif disabled := [key for key, node in sorted(known.items()) if node.disabled is not None and not node.fenced]:
+        nodes.enable_node(context, chance.choice(disabled))
+    elif chance.random() < 0.5:
+        chance.note("drain")
+        nodes.drain_node(context, chance.choice(sorted(known)), cold=chance.random() < 0.5)
+
+
+def retire(world, conductor, node):
+    [machine] = [each for each in world.machines.values() if node in each.driver.node_ids]
+    if machine.off:
+        machine.retired = True
+        world.promises.excused.update(world.storage.instances)
+        conductor.nodes.fence_node(_context(world), node)
+        conductor.nodes.remove_node(_context(world), node, force=True)

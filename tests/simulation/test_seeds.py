@@ -1,0 +1,48 @@
+"""The simulation holds on many seeds, can be replayed, and catches claim rules that are broken."""
+
+import os
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from tests.simulation.broken_rules import BROKEN
+from tests.simulation.chance import Violation
+from tests.simulation.world import FAULTS, run
+
+SEEDS = 200
+
+
+def test_the_promises_hold_through_every_fault_and_outcome():
+    seen = Counter()
+    for seed in range(SEEDS):
+        try:
+            seen += run(seed)
+        except (Violation, Exception) as error:
+            pytest.fail(f"{error!r}; replay it with: python -m tests.simulation {seed}")
+    moves = ("create", "stop", "start", "resize", "revert", "migrate", "live-migrate", "evacuate")
+    wanted = [*FAULTS, "drain", "fence", "confirm done", *(f"{op} {end}" for op in moves for end in ("done", "failed"))]
+    assert [what for what in wanted if not seen[what]] == []
+
+
+@pytest.mark.parametrize("rule", BROKEN)
+def test_a_broken_claim_rule_is_caught(rule):
+    with pytest.raises(Violation):
+        for seed in range(1, SEEDS):
+            run(seed, BROKEN[rule])
+
+
+def test_a_seed_replays_alike_in_another_process():
+    lines = []
+    run(7, say=lines.append)
+    replay = subprocess.run(
+        [sys.executable, "-m", "tests.simulation", "7"],
+        cwd=Path(__file__).parents[2],
+        env=os.environ | {"PYTHONHASHSEED": "1"},
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    assert len(lines) > 50 and replay.stdout.splitlines()[:-2] == lines

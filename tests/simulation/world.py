@@ -1,0 +1,237 @@
+"""A whole cluster in one thread: two schedulers, two conductors and three machines, run from a seed."""
+
+import functools
+import logging
+import time
+from contextlib import contextmanager, suppress
+from unittest import mock
+
+from roost.agent.drivers.base import Guest
+from roost.agent.drivers.simulated import FACTS
+from roost.agent.fleet import parse_fleet
+from roost.common import bus
+from roost.common.errors import RoostError, Unavailable
+from roost.common.names import derive_id
+from tests.rig.ledger import configured
+from tests.simulation import people
+from tests.simulation.broken_rules import Rules
+from tests.simulation.chance import Chance, Crash, Violation
+from tests.simulation.control import Conductor, Scheduler
+from tests.simulation.machines import REPORT_S, Hardware, Machine
+from tests.simulation.network import Network
+from tests.simulation.promises import Promises
+from tests.simulation.storage import MemoryStorage, SqlStorage
+
+STEPS = 160
+SQL_EVERY = 20
+SETTLE_ROUNDS = 40
+
+_PINNING = {"resources": {"VCPU": 4, "PCPU": 4, "MEMORY_MB": 8192, "DISK_GB": 30}, "numa": {"cells": 2}}
+FLEET = {
+    "nodes": [
+        *({"name": name, "aggregates": ["rack"], **_PINNING} for name in "ABC"),
+        {"name": "D", "resources": {"VCPU": 6, "MEMORY_MB": 8192, "DISK_GB": 60}},
+    ],
+    "pools": [{"name": "pool", "resources": {"DISK_GB": 80}, "aggregates": ["rack"]}],
+}
+MACHINES = {"a": "A", "b": "B", "cd": "CD"}
+
+FAULTS = {
+    "message lost": 0.06,
+    "message delayed": 0.1,
+    "message repeated": 0.1,
+    "answer lost": 0.06,
+    "others ran meanwhile": 0.15,
+    "casts held back": 0.3,
+    "commit failed": 0.03,
+    "commit of unknown outcome": 0.05,
+    "conductor stalled": 0.1,
+    "conductor crashed": 0.03,
+    "scheduler crashed": 0.01,
+    "agent crashed": 0.02,
+    "agent crashed in the driver": 0.03,
+    "driver slow": 0.4,
+    "driver failed": 0.12,
+    "driver failed late": 0.08,
+    "journal full": 0.04,
+    "journal lost": 0.01,
+    "power cut": 0.02,
+    "machine retired": 0.05,
+    "guest died": 0.01,
+    "guest vanished": 0.005,
+    "clock jumped": 0.01,
+}
+"""The highest rate of each. A seed leaves some out altogether, so that the rest get further."""
+
+
+@functools.cache
+def _fleet():
+    fleet = parse_fleet(FLEET)
+    return fleet.nodes({name: derive_id(name) for name in fleet.names}, FACTS, configured()), fleet.seeds
+
+
+class World:
+    """It starts with every node reporting, and with no faults."""
+
+    def __init__(self, seed, *, sql, rules=Rules, say=None):
+        self.chance = chance = Chance(seed, say)
+        self.rules = rules()
+        self.hardware = Hardware()
+        self.vanished = set()
+        self.promises = Promises(self)
+        self.storage = (SqlStorage if sql else MemoryStorage)(chance, self.promises)
+        self.network = Network(chance, self._route, self.meanwhile, self.rules.rewrite)
+        self.schedulers = {name: Scheduler(name, chance, self.storage) for name in ("s1", "s2")}
+        self.conductors = {name: Conductor(name, chance, self.storage, self.network) for name in ("c1", "c2")}
+        specs, seeds = _fleet()
+        self.machines = {
+            name: Machine(name, self, [spec for spec in specs if spec.name in nodes], seeds)
+            for name, nodes in MACHINES.items()
+        }
+        self._scheduling = "s1"
+        self._depth = 0
+
+    @contextmanager
+    def running(self):
+        """The scheduler's RPC methods read the system's clock, so within this it shows the simulated time."""
+        logging.disable(logging.CRITICAL)
+        try:
+            with mock.patch.object(time, "time", lambda: self.chance.wall_clock(self._scheduling)):
+                for machine in self.machines.values():
+                    machine.boot()
+                    machine.report()
+                for name, policy in (("together", "affinity"), ("apart", "anti-affinity")):
+                    self.schedulers["s1"].dispatch("create_group", {}, {"group": {"name": name, "policy": policy}})
+                yield self
+        finally:
+            logging.disable(logging.NOTSET)
+            for machine in self.machines.values():
+                machine.journal.close()
+
+    def step(self):
+        chance = self.chance
+        chance.elapsed += 0.2 if chance.random() < 0.99 else 20
+        self._misfortune()
+        conductor = chance.choice(list(self.conductors.values()))
+        machine = chance.choice(list(self.machines.values()))
+        draw = chance.random()
+        with _outcome_ignored():
+            if machine.agent is None and chance.random() < (0.07 if machine.off else 0.5):
+                machine.boot()
+                machine.report()
+            elif machine.tasks and draw < 0.5:
+                machine.work()
+            elif machine.agent and (draw < 0.01 or chance.elapsed > machine.reported_at + 2 * REPORT_S):
+                machine.report()
+            elif draw < 0.65:
+                conductor.step()
+            elif draw < 0.79:
+                people.use(self, conductor)
+            elif draw < 0.91:
+                self.network.deliver_late()
+            elif draw < 0.93:
+                conductor.watcher.look()
+            elif draw < 0.95 or machine.off:
+                people.operate(self, conductor)
+            else:
+                conductor.step()
+
+    def meanwhile(self):
+        """A process waits, so others may run."""
+        if self._depth < 2 and self.chance.strikes("others ran meanwhile"):
+            self._depth += 1
+            for _ in range(self.chance.randint(1, 4)):
+                self.step()
+            self._depth -= 1
+
+    def settle(self):
+        """The faults end. All must come to agree, with no operator but to remove what has been retired."""
+        self.chance.rates = {}
+        self.chance.say("the faults end")
+        for _ in range(SETTLE_ROUNDS):
+            self._round()
+            if not (complaint := self.promises.unsettled()) and not self.network.late:
+                return
+            self.chance.elapsed += REPORT_S
+        raise Violation(f"it does not converge: {complaint}")
+
+    def restart_conductor(self, name):
+        self.conductors[name].alive = False
+        self.conductors[name] = Conductor(name, self.chance, self.storage, self.network)
+
+    def _round(self):
+        conductor = self.conductors["c1"]
+        for machine in self.machines.values():
+            machine.boot()
+            machine.report()
+            while machine.tasks:
+                machine.work()
+            for node in machine.driver.node_ids if machine.retired else ():
+                with _outcome_ignored():
+                    people.retire(self, conductor, node)
+        while self.network.late:
+            self.network.deliver_late()
+        for _ in range(20):
+            if not [swap for lane in conductor.lanes() for swap in conductor.runner.run(lane)]:
+                break
+        conductor.watcher.look()
+
+    def _route(self, topic, server):
+        if topic == bus.AGENT:
+            return self.machines[server].dispatch
+        if topic == bus.SCHEDULER:
+            self._scheduling = self.chance.choice(list(self.schedulers))
+            return self.schedulers[self._scheduling].dispatch
+        return self._to_conductor
+
+    def _to_conductor(self, *message):
+        try:
+            return self.chance.choice(list(self.conductors.values())).dispatch(*message)
+        except Crash:
+            raise Unavailable("no answer") from None
+
+    def _misfortune(self):
+        chance, guests = self.chance, self.hardware.guests
+        machine = chance.choice(list(self.machines.values()))
+        if chance.strikes("conductor crashed"):
+            self.restart_conductor(chance.choice(list(self.conductors)))
+        if chance.strikes("scheduler crashed"):
+            name = chance.choice(list(self.schedulers))
+            self.schedulers[name] = Scheduler(name, chance, self.storage)
+        if chance.strikes("agent crashed", machine.name):
+            machine.crash()
+        if chance.strikes("journal lost", machine.name):
+            self.promises.excused.update(self.storage.instances)
+            machine.lose_journal()
+        if chance.strikes("power cut", machine.name):
+            machine.lose_power()
+        if chance.strikes("clock jumped"):
+            chance.skew[chance.choice([*self.schedulers, *self.conductors])] = chance.uniform(-86400, 86400)
+        if guests and chance.strikes("guest died"):
+            claim = chance.choice(list(guests.values())).claim
+            guests[claim.id] = Guest(claim, running=False)
+        if guests and chance.strikes("guest vanished"):
+            self.vanished.add(guests.pop(chance.choice(list(guests))).claim.instance)
+
+
+@contextmanager
+def _outcome_ignored():
+    """A refusal, a time-out and a crash are all in order. A fault in Roost's own code is not."""
+    try:
+        with suppress(Crash):
+            yield
+    except RoostError as error:
+        if type(error) is RoostError:
+            raise
+
+
+def run(seed, rules=Rules, say=None):
+    """Raises `Violation` if a promise is broken. Returns how often each fault and outcome was seen."""
+    with World(seed, sql=seed % SQL_EVERY == 0, rules=rules, say=say).running() as world:
+        chance = world.chance
+        chance.rates = {fault: rate * chance.choice((0, 0, 0.3, 1)) for fault, rate in FAULTS.items()}
+        chance.rates["power cut"] = FAULTS["power cut"] * chance.choice((0, 0.5, 1))
+        for _ in range(STEPS):
+            world.step()
+        world.settle()
+    return chance.seen
