@@ -11,6 +11,8 @@ from roost.common.context import DEFAULT_PROJECT, Context, Role
 from roost.common.database import TABLE_OPTIONS, Database
 from roost.common.errors import Conflict, NotAuthenticated, NotFound, quoted
 
+PREFIX = "roost_"
+
 METADATA = sa.MetaData()
 TOKENS = sa.Table(
     "tokens",
@@ -38,7 +40,7 @@ class Tokens:
 
     def create(self, name: str, role: Role, project: str = DEFAULT_PROJECT) -> str:
         row = wire.plain(wire.parse(TokenView(name, role, project, time.time()), TokenView, "the token"))
-        token = "roost_" + secrets.token_urlsafe(32)
+        token = PREFIX + secrets.token_urlsafe(32)
         try:
             self._database.write(lambda db: db.execute(TOKENS.insert().values(digest=_digest(token), **row)))
         except sa.exc.IntegrityError:

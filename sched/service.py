@@ -5,7 +5,7 @@ from oslo_config import cfg
 from roost.common import bus, schema
 from roost.common.daemon import when_available
 from roost.common.database import Database
-from roost.common.http import HttpServer
+from roost.common.http import HttpServer, tls_of
 from roost.common.options import Options
 from roost.common.packages import classes_of
 from roost.common.tokens import Tokens
@@ -30,7 +30,7 @@ class SchedulerService:
         self._database = database or Database(conf.database.connection)
         self._store = LedgerStore(self._database)
         self.core = Core(Loop(self._store), policy.load_policy(conf))
-        self.http = HttpServer(conf.scheduler.bind, "[scheduler] bind")
+        self.http = HttpServer(conf.scheduler.bind, "[scheduler] bind", tls_of(conf))
         self._access = access_for(conf, Tokens(self._database), self.http)
         self._server: bus.Server | None = None
 

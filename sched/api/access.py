@@ -10,7 +10,7 @@ from roost.common.context import Context, Role
 from roost.common.errors import Forbidden, InvalidInput, NotAuthenticated
 from roost.common.http import HttpServer
 from roost.common.monitoring import Application
-from roost.common.tokens import Tokens
+from roost.common.tokens import PREFIX, Tokens
 
 
 class Access:
@@ -28,10 +28,12 @@ class Access:
 
 
 class _Trusting(Access):
-    """A token is `USER` or `USER:PROJECT`, and is taken at its word. The user `admin` is one."""
+    """Beside Roost's own tokens, `USER` or `USER:PROJECT` is taken at its word. The user `admin` is an admin."""
 
     def caller(self, request: falcon.Request, request_id: str) -> Context:
         user, _, project = (request.get_header("X-Auth-Token") or "").partition(":")
+        if user.startswith(PREFIX):
+            return super().caller(request, request_id)
         if not user:
             raise NotAuthenticated("send X-Auth-Token: admin, or USER:PROJECT")
         roles = request.get_header("X-Roles", default="admin" if user == "admin" else "member")

@@ -1,0 +1,63 @@
+"""Copy providers and allocations between a Placement and Roost."""
+
+import contextlib
+import json
+import os
+import sys
+from argparse import Namespace
+
+from roost.cli.command import FORMAT, Commands, arg
+from roost.cli.output import printable
+from roost.common.errors import InvalidInput
+
+COMMANDS = Commands()
+
+MAX_PROBLEMS_SHOWN = 20
+ARGUMENTS = (
+    arg("url", metavar="URL", help="of the Placement; its token is OS_TOKEN, or admin if that is not set"),
+    arg("--view-url", metavar="URL", help="of Roost's Resource View API (default: ROOST_VIEW_URL)"),
+    FORMAT,
+)
+
+
+@COMMANDS.add("import placement", *ARGUMENTS)
+def import_(args: Namespace) -> int:
+    """Copy a running Placement into Roost, and verify that every usage is equal.
+
+    It can be run again. On Placement's providers, it removes the consumers that Placement does not have.
+    """
+    return _copy(args, into_roost=True)
+
+
+@COMMANDS.add("export placement", *ARGUMENTS)
+def export(args: Namespace) -> int:
+    """Copy Roost's ledger into a running Placement, and verify that every usage is equal.
+
+    It can be run again. On Roost's providers, it removes the consumers that Roost does not have.
+    """
+    return _copy(args, into_roost=False)
+
+
+def _copy(args: Namespace, *, into_roost: bool) -> int:
+    from roost.cli.placement.client import Client
+    from roost.cli.placement.mirror import Mirror
+    from roost.common.wire import plain
+
+    environ = os.environ
+    if not (view_url := args.view_url or environ.get("ROOST_VIEW_URL")):
+        raise InvalidInput("set ROOST_VIEW_URL, or give --view-url: it is the scheduler's [scheduler] bind, as a URL")
+    placement = Client(args.url, environ.get("OS_TOKEN") or "admin", "OS_TOKEN", environ.get("OS_CACERT") or None)
+    roost = Client(view_url, environ.get("ROOST_TOKEN", ""), "ROOST_TOKEN")
+    with contextlib.closing(placement), contextlib.closing(roost):
+        outcome = (Mirror(placement, roost) if into_roost else Mirror(roost, placement)).run()
+    for problem in outcome.problems[:MAX_PROBLEMS_SHOWN]:
+        print(f"roost: {printable(problem)}", file=sys.stderr)
+    verdict = "every usage is equal"
+    if outcome.problems:
+        verdict = f"problems: {len(outcome.problems)}; if the source changed meanwhile, run this again"
+    summary = (
+        f"providers: {outcome.providers}; consumers: {outcome.consumers} "
+        f"({outcome.written} written, {outcome.removed} removed); {verdict}"
+    )
+    print(json.dumps(plain(outcome), indent=2) if args.format == "json" else summary)
+    return 1 if outcome.problems else 0
