@@ -9,6 +9,7 @@ import ipaddress
 import logging
 import socket
 import ssl
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -142,7 +143,13 @@ def _serve(application: Application, scheme: str, environ: dict[str, Any], start
     if not (length.isascii() and length.isdigit() and len(length) < 20):
         start("400 Bad Request", [("Content-Length", "0"), ("Connection", "close")])
         return
-    yield from application(environ, start)
+    try:
+        answer = application(environ, start)
+    except Exception:
+        LOG.exception("a request failed outside the API")
+        start("500 Internal Server Error", [("Content-Length", "0")], sys.exc_info())
+        return
+    yield from answer
     with contextlib.suppress(OSError):
         for _ in range(0, min(int(length), MAX_DISCARDED_BYTES), _CHUNK):
             if not body.read(_CHUNK):

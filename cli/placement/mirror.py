@@ -50,7 +50,7 @@ class Mirror:
         present = read_content(self._target, like=wanted)
         stage("writing resource classes and traits", self._write_name, sorted(wanted.custom - present.custom))
         for depth, level in enumerate(_levels(wanted.providers), 1):
-            title = f"writing providers of level {depth}"
+            title = f"matching providers of level {depth}"
             stage(title, lambda each: self._write_provider(each, present.providers.get(each.uuid)), level)
         self._write_usage(wanted, present)
         stage("comparing usages", self._verify, wanted.providers.values())

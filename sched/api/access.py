@@ -1,6 +1,7 @@
 """Who calls, by each `[api] auth_strategy`."""
 
-from collections.abc import Callable
+from collections.abc import Iterable
+from typing import Any
 
 import falcon
 from oslo_config import cfg
@@ -50,18 +51,22 @@ class _Keystone(Access):
             from keystonemiddleware.exceptions import KeystoneMiddlewareException
         except ImportError:
             raise InvalidInput("[api] auth_strategy = keystone needs Roost's [keystone] extra") from None
-        self._application: Application
-        forward: Callable[..., object] = lambda *call: self._application(*call)  # noqa: E731
         try:
-            self._middleware: Application = AuthProtocol(
-                forward, {"oslo_config_config": conf, "delay_auth_decision": "true"}
-            )
+            self._middleware = AuthProtocol(self._let_in, {"oslo_config_config": conf})
         except (ClientException, KeystoneMiddlewareException, cfg.Error) as error:
             raise InvalidInput(f"[keystone_authtoken] is not valid: {error}") from None
 
     def wrap(self, application: Application) -> Application:
         self._application = application
-        return self._middleware
+
+        def serve(environ: dict[str, Any], start_response: object) -> Iterable[bytes]:
+            checked: Application = application if environ["PATH_INFO"] in ("", "/") else self._middleware
+            return checked(environ, start_response)
+
+        return serve
+
+    def _let_in(self, environ: dict[str, Any], start_response: object) -> Iterable[bytes]:
+        return self._application(environ, start_response)
 
     def caller(self, request: falcon.Request, request_id: str) -> Context:
         header = request.get_header

@@ -9,7 +9,7 @@ from roost.common.shape import MAX_GROUPS, Need, RequestGroup, Shape
 from roost.sched.api import codes
 from roost.sched.api.query import Query
 from roost.sched.api.routing import Call, Reply, Routes
-from roost.sched.api.search import MAX_CANDIDATES, Search
+from roost.sched.api.search import Search
 from roost.sched.fitting.tree import Assignment
 
 ROUTES = Routes()
@@ -41,7 +41,7 @@ def _limit(query: Query) -> int | None:
     text = query.first("limit")
     if text is not None and not _NUMBER.fullmatch(text):
         raise InvalidInput(f"limit must be a whole number above 0, not {quoted(text)}")
-    return int(text) if text and len(text) < 10 and int(text) <= MAX_CANDIDATES else None
+    return int(text[:18]) if text else None
 
 
 def _shape(query: Query) -> Shape:

@@ -21,7 +21,8 @@ from roost.sched.fitting.tree import Assignment, Site, TreeSearch, on_lone_root
 from roost.sched.hosts import Hosts, HostState, Mask
 from roost.sched.ledger.records import Provider
 
-MAX_CANDIDATES = 50_000
+MAX_PARTS = 100_000
+"""The most candidates in one answer, times the number of request groups."""
 MAX_STEPS = 2_000_000
 """How many times one request may try a provider for a part of the shape."""
 MAX_TREE_STEPS = 100_000
@@ -48,7 +49,8 @@ class Search:
         self.complete = True
 
     def run(self) -> None:
-        wanted = self._limit or MAX_CANDIDATES + 1
+        most = MAX_PARTS // len(self._shape.groups)
+        wanted = min(self._limit or most, most)
         sites = self._call.read(self._begin)
         while sites:
             with self._call.shared.turn:
@@ -56,7 +58,6 @@ class Search:
                     self._search(site, wanted)
                     if len(self.found) >= wanted or self._steps <= 0:
                         self.complete = len(self.found) == self._limit
-                        del self.found[MAX_CANDIDATES:]
                         return
             sites = self._call.read(self._copy_slice)
 
@@ -105,6 +106,7 @@ class Search:
         allowed = min(self._steps, MAX_TREE_STEPS)
         search = TreeSearch(site, self._shape, steps=allowed)
         for assignment in search:
+            search.steps -= len(assignment.mappings)
             if self._is_shown(assignment) and self._is_new(assignment):
                 self.found.append(assignment)
                 if len(self.found) >= wanted:

@@ -63,6 +63,8 @@ class Keystone(BaseHTTPRequestHandler):
     def do_GET(self):
         if "/auth/tokens" not in self.path:
             return self.answer(200, {"version": {"id": "v3.14", "status": "stable", "links": [self.link()]}})
+        if self.headers["X-Subject-Token"] == "outage":
+            return self.answer(503, {})
         role, at, scope = self.headers["X-Subject-Token"].partition("@")
         return self.answer(200, self.token(role, scope)) if at else self.answer(404, {})
 
@@ -76,12 +78,13 @@ class Keystone(BaseHTTPRequestHandler):
     def token(self, role, scope):
         domain = {"domain": {"id": "default", "name": "Default"}}
         project = {"project": {"id": scope, "name": scope, **domain}}
+        endpoint = {"id": "e", "interface": "internal", "region": "one", "url": self.link()["href"]}
         token = {
             "methods": ["password"],
             "expires_at": "2999-01-01T00:00:00Z",
             "user": {"id": "u", "name": "u", **domain},
             "roles": [{"id": role, "name": role}],
-            "catalog": [{"type": "identity", "endpoints": [{"interface": "internal", "url": self.link()["href"]}]}],
+            "catalog": [{"id": "k", "name": "keystone", "type": "identity", "endpoints": [endpoint]}],
         }
         return {"token": token | ({"system": {"all": True}} if scope == "system" else project)}
 
@@ -116,6 +119,7 @@ def test_keystone_says_who_calls(local_cloud, keystone):
         "reader@system": [200, 400, 403, 403],
         "guest@own": [403, 400, 403, 403],
         "unknown": NO_ONE,
+        "outage": [503, 500, 503, 503],
         cloud.token: NO_ONE,
     }
     assert {token: statuses(View.of(cloud, token)) for token in expected} == expected

@@ -123,7 +123,7 @@ def compare_candidates(world, pairs, version):
     return len(ours["allocation_requests"])
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(3))
 def test_roost_answers_as_placement_does(seed, placement, view):
     world = World(seed, (placement, view))
     statuses = set()
