@@ -21,7 +21,7 @@ class View:
 
     @classmethod
     def of(cls, cloud, token=None):
-        return cls(cloud.services["scheduler"].http.url, token or cloud.token)
+        return cls(cloud.view_url, token or cloud.token)
 
     def call(self, verb, path, body=None, version=39, headers=None):
         usual = {"X-Auth-Token": self.token, "OpenStack-API-Version": f"placement 1.{version}"}
