@@ -34,9 +34,9 @@ def explain(decision: Decision, placed: int = 0) -> Explanation:
         steps.append(Step("fit", len(decision.rows) - len(decision.unfit)))
     ever, distance = decision.among.copy(), np.where(decision.among, 0.0, np.inf)
     for rule in decision.rules:
-        if not rule.passes.all():
-            ever &= rule.passes | rule.ever() if rule.ever else rule.passes
-            distance += ~rule.passes * (rule.shortfall() if rule.shortfall else _FAR)
+        if (failing := decision.among & ~rule.passes).any():
+            ever &= rule.passes | rule.ever() if rule.ever and ever.any() else rule.passes
+            distance += failing * (rule.shortfall() if rule.shortfall else _FAR)
     never_fits = not placed and _never_fits(decision, ever)
     nodes, nearest = int(np.count_nonzero(decision.among)), []
     for _ in range(min(NEAREST, nodes)):

@@ -67,6 +67,7 @@ def random_ledger(chance):
     limit = {"enabled_filters": "NumInstancesFilter", "max_instances_per_host": chance.randint(2, 5)}
     settings = {"filter_scheduler": limit} if chance.random() < 0.3 else {}
     ledger = Ledger({"nodes": nodes, "pools": pools, "aggregates": aggregates}, settings)
+    ledger.policy = ledger.policy.with_instant_builds()  # no agent ever finishes these builds
     for provider in list(ledger.cache.providers.values()):
         if (disk := provider.inventories.get("DISK_GB")) and chance.random() < 0.2:
             disk = replace(disk, **chance.choice([{"step_size": 20}, {"max_unit": 15}]))
