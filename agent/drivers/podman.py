@@ -33,7 +33,7 @@ class PodmanDriver(Driver):
             cfg.StrOpt(
                 "network", help="The podman network that containers join, or none. Unset, it is podman's default."
             ),
-            cfg.FloatOpt("timeout", default=120.0, min=0.1, help="Seconds that one podman command may take."),
+            cfg.FloatOpt("timeout", default=90.0, min=0.1, help="Seconds that one podman command may take."),
         ],
     }
 

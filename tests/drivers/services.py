@@ -202,7 +202,7 @@ class Relay(ThreadingHTTPServer):
     def __init__(self, target):
         super().__init__(("127.0.0.1", 0), _Forward)
         self.target, self.url = target, f"http://127.0.0.1:{self.server_port}"
-        self.paths, self.failures = [], 0
+        self.paths, self.failures, self.authorization = [], 0, None
         self.fails, self.status = lambda path: False, 503
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
 
@@ -215,6 +215,7 @@ class _Forward(BaseHTTPRequestHandler):
     def forward(self):
         relay = self.server
         relay.paths.append(self.path)
+        relay.authorization = self.headers["Authorization"]
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         if relay.fails(self.path):
             relay.failures += 1

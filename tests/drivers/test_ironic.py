@@ -1,5 +1,6 @@
 """The ironic driver on a real Ironic with fake hardware."""
 
+import base64
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -81,6 +82,22 @@ def test_an_outage_is_an_error_and_never_an_empty_list(ironic, relay, driver, sh
                     call(*arguments)
         relay.fails = lambda path: False
         assert len(driver.nodes()) == len(restarted.nodes()) == 1
+
+
+def test_it_logs_in_and_keeps_the_password_out_of_errors(relay, shard, tmp_path):
+    def driver_with(**options):
+        settings = sites.ironic_settings(relay.url, shard, username="roost", password="hunter2", **options)
+        return closing(sites.make_driver(tmp_path, settings))
+
+    with driver_with(auth_type="http_basic") as driver:
+        assert driver.nodes() == []
+    assert relay.authorization == f"Basic {base64.b64encode(b'roost:hunter2').decode()}"
+
+    relay.fails = lambda path: path.startswith("/identity")
+    keystone = {"auth_type": "password", "auth_url": f"{relay.url}/identity/v3", "user_domain_name": "Default"}
+    with driver_with(**keystone) as driver, pytest.raises(DriverError, match="cannot reach Ironic") as refusal:
+        driver.nodes()
+    assert "hunter2" not in refusal.value.message
 
 
 def test_a_deployment_rides_out_an_outage(ironic, relay, driver, shard):
