@@ -52,6 +52,8 @@ def import_extra(module: str, extra: str) -> ModuleType:
 class Guest(NamedTuple):
     claim: Claim
     running: bool
+    awaited: bool = False
+    """It does not exist yet: `receive` has made ready for it, and it may arrive at any moment."""
 
 
 class Driver(ABC):

@@ -1,5 +1,6 @@
 """A private libvirtd, a private podman store and a private Ironic."""
 
+import contextlib
 import grp
 import json
 import os
@@ -78,7 +79,7 @@ class Libvirtd(Server):
         link = self.connect()
         for domain in link.listAllDomains():
             persistent = domain.isPersistent()
-            if domain.isActive():
+            with contextlib.suppress(import_libvirt().libvirtError):  # it is not running
                 domain.destroy()
             if persistent:
                 domain.undefine()

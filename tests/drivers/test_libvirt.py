@@ -184,7 +184,7 @@ from tests.drivers import sites
 driver = sites.make_driver(pathlib.Path({str(tmp_path)!r}), json.loads({json.dumps(settings, default=str)!r}))
 driver.create(claim := sites.make_claim(driver), sites.guest())
 driver.stop(claim)
-assert driver.guests() == [(claim, False)]
+assert driver.guests() == [(claim, False, False)]
 driver.destroy(claim)
 assert driver.guests() == []
 """
