@@ -1,0 +1,44 @@
+"""Amounts that no provider of a node gives out in one piece. Fitting would find that too, but node by node."""
+
+import math
+from collections.abc import Iterable
+from functools import partial
+
+import numpy as np
+
+from roost.sched.ask import Ask
+from roost.sched.filters.base import Filter, Rule
+from roost.sched.hosts import Hosts, HostState, Mask
+
+
+class Units(Filter):
+    always_at = 45
+
+    def rules(self, hosts: Hosts, ask: Ask, alive: Mask) -> Iterable[Rule]:
+        pieces = dict.fromkeys(piece for group in ask.shape.groups for piece in group.resources.items())
+        return filter(None, (hosts.memo(("units", *piece), partial(_rule, hosts, *piece)) for piece in pieces))
+
+
+def _rule(hosts: Hosts, name: str, amount: int) -> Rule | None:
+    """None where it would refuse no node that has the capacity. A node that sees a pool is left to fitting."""
+    least, most, step = hosts.column(("units", name), partial(_units, name), np.dtype((np.int64, (3,)))).T
+    fails = (hosts.capacity(name) >= amount) & ((amount < least) | (amount > most) | (amount % step.clip(1) > 0))
+    for key, rows in hosts.pool_users().items() if fails.any() else ():
+        if name in hosts.cache.pools[key].inventories:
+            fails[rows] = False
+
+    def why(host: HostState) -> str:
+        units = "min_unit {}, max_unit {}, step_size {}".format(*_units(name, host))
+        return f"does not give out {amount} {name} at once ({units})"
+
+    return Rule(f"{amount} {name} at once", ~fails, why) if fails.any() else None
+
+
+def _units(name: str, host: HostState) -> tuple[int, int, int]:
+    """The loosest of its providers' limits."""
+    found = [provider.inventories[name] for provider in host.tree if name in provider.inventories]
+    return (
+        min((each.min_unit for each in found), default=0),
+        max((each.max_unit for each in found), default=0),
+        math.gcd(*(each.step_size for each in found)),
+    )
