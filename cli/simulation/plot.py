@@ -1,4 +1,4 @@
-"""Draws replays side by side: how full the scarcest class was, and how many had been refused."""
+"""Draws replays side by side: how full the scarcest class was, and how much of it had been refused."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -37,9 +37,9 @@ def draw(runs: Sequence[Run], path: str) -> None:
         percent = [100 * sample.used.get(name, 0) / (result.capacity.get(name) or 1) for sample in samples]
         dashes = _DASHES[index % len(_DASHES)]
         lines += used.plot(across, percent, linestyle=dashes)
-        refused.plot(across, [sample.refused for sample in samples], linestyle=dashes)
+        refused.plot(across, [sample.refused.get(name, 0) for sample in samples], linestyle=dashes)
     used.set(ylabel=f"{name} in use (%)", ylim=(0, 102))
-    refused.set(ylabel="Instances refused so far", xlabel="Hours" if timed else "Arrivals")
+    refused.set(ylabel=f"{name} refused so far", xlabel="Hours" if timed else "Arrivals")
     for text in refused.legend(lines, [printable(run.name) for run in runs]).get_texts():
         text.set_parse_math(False)
     for axes in (used, refused):

@@ -35,7 +35,7 @@ class Sample(NamedTuple):
     arrivals: int
     at: float
     used: Amounts
-    refused: int
+    refused: Amounts
 
 
 class Refusal(View, frozen=True):
@@ -126,7 +126,7 @@ class Replay:
             heapq.heappush(self._departures, (round(arrival.at + arrival.lifetime, 6), key))
 
     def _sample(self, at: float) -> None:
-        self.samples.append(Sample(self._arrivals, at, dict(self._used), self._refused))
+        self.samples.append(Sample(self._arrivals, at, dict(self._used), dict(self._lost)))
         if len(self.samples) == MAX_SAMPLES:
             self.samples = self.samples[1::2]
             self._stride *= 2

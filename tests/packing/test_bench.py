@@ -1,0 +1,26 @@
+import gzip
+
+from bench.packing import main
+
+
+def last_rows(capsys):
+    return [line.split() for line in capsys.readouterr().out.splitlines()[1:]]
+
+
+def test_azure_counts_refused_vcpus(tmp_path, capsys):
+    trace = "at,lifetime,VCPU,MEMORY_MB\n0,,1,1\n0,,1,1\n1,,22080,1\n"
+    (tmp_path / "arrivals.csv.gz").write_bytes(gzip.compress(trace.encode()))
+    main(["azure", str(tmp_path), "--node", "22080x1"])
+    assert [(row[3], row[5]) for row in last_rows(capsys)] == [("spread", "22080"), ("stack", "0"), ("pack", "0")]
+
+
+def test_openb_fits_each_share_on_one_device(tmp_path, capsys):
+    (tmp_path / "openb_node_list_gpu_node.csv").write_text("sn,cpu_milli,memory_mib,gpu\na,900,900,4\nb,900,900,2\n")
+    (tmp_path / "openb_pod_list_default.csv").write_text("cpu_milli,memory_mib,num_gpu,gpu_milli\n1,1,1,600\n")
+    main(["openb", str(tmp_path), "--list", "default", "--seeds", "1"])
+    assert [row[1:3] for row in last_rows(capsys)] == [["bestfit", "60.00"], ["pack", "60.00"]]
+
+
+def test_decisions_are_timed_under_both_strategies(capsys):
+    main(["decision", "--nodes", "10", "--decisions", "10"])
+    assert [row[0] for row in last_rows(capsys)] == ["spread", "pack"]
