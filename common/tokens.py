@@ -25,6 +25,7 @@ TOKENS = sa.Table(
     sa.UniqueConstraint("digest", name="tokens_digest"),
     **TABLE_OPTIONS,
 )
+_BY_DIGEST = TOKENS.select().where(TOKENS.c.digest == sa.bindparam("digest"))
 
 
 class TokenView(wire.View, frozen=True):
@@ -60,7 +61,7 @@ class Tokens:
         if not token:
             raise NotAuthenticated("send a token in X-Auth-Token; `roost token create` makes one")
         with self._database.reading() as db:
-            row = db.execute(TOKENS.select().where(TOKENS.c.digest == _digest(token))).first()
+            row = db.execute(_BY_DIGEST, {"digest": _digest(token)}).first()
         if row is None:
             raise NotAuthenticated("the token is not valid; `roost token create` makes a new one")
         return Context(request_id, row.project, row.name, Role(row.role))

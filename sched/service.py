@@ -1,5 +1,8 @@
 """roost-scheduler: joins the loop to the database, the bus and HTTP."""
 
+import gc
+import sys
+
 from oslo_config import cfg
 
 from roost.common import bus, schema
@@ -35,6 +38,7 @@ class SchedulerService:
         self._server: bus.Server | None = None
 
     def start(self) -> None:
+        _favour_latency()
         when_available(lambda: schema.check(self._database))
         when_available(self._store.refresh)
         self.core.loop.start()
@@ -51,3 +55,13 @@ class SchedulerService:
             self._server.stop()
         self.core.loop.stop()
         self._database.close()
+
+
+def _favour_latency() -> None:
+    """Keep a thread that builds a large answer from holding up decisions.
+
+    A decision gives up the interpreter at each read and write, and by default waits 5 ms each time to get it back.
+    And the short-lived objects of an answer would set off full collections, each of which walks the whole ledger.
+    """
+    sys.setswitchinterval(0.0005)
+    gc.set_threshold(20_000, 10, 100)

@@ -147,11 +147,12 @@ def list_provider_allocations(call: Call, uuid: str) -> Reply:
         for consumer in consumers.all_shown(holding for holding in holdings if provider.id in holding.claim.allocations)
         if provider.id in consumer.allocations and call.caller.scope in (None, consumer.project)
     ]
-    shown = {
-        each.id: {"resources": each.allocations[provider.id]}
-        | ({"consumer_generation": each.generation} if call.version >= 28 else {})
-        for each in found
-    }
+
+    def share(consumer: Consumer) -> dict[str, Any]:
+        generation = {"consumer_generation": consumer.generation} if call.version >= 28 else {}
+        return {"resources": consumer.allocations[provider.id], **generation}
+
+    shown = call.in_pieces(found, lambda some: {each.id: share(each) for each in some})
     return Reply({"allocations": shown, "resource_provider_generation": provider.generation})
 
 

@@ -5,12 +5,14 @@ from collections.abc import Collection
 from typing import Any
 
 from roost.common.errors import InvalidInput, quoted
+from roost.common.resources import Amounts
 from roost.common.shape import MAX_GROUPS, Need, RequestGroup, Shape
 from roost.sched.api import codes
 from roost.sched.api.query import Query
 from roost.sched.api.routing import Call, Reply, Routes
 from roost.sched.api.search import Search
 from roost.sched.fitting.tree import Assignment
+from roost.sched.ledger.records import Provider
 
 ROUTES = Routes()
 
@@ -29,11 +31,14 @@ def list_candidates(call: Call) -> Reply:
     shape = _shape(query)
     search = Search(call, shape, _limit(query))
     search.run()
-    with call.shared.turn:
-        body = {
-            "allocation_requests": [_request(each, call.version) for each in search.found],
-            "provider_summaries": _summaries(search, shape.totals, call.version),
-        }
+    version, asked = call.version, shape.totals
+    body = {
+        "allocation_requests": call.in_pieces(search.found, lambda some: [_request(each, version) for each in some]),
+        "provider_summaries": call.in_pieces(
+            _involved(search, version),
+            lambda some: {each.id: _summary(each, search.used.get(each.id, {}), asked, version) for each in some},
+        ),
+    }
     return Reply(body, headers={} if search.complete else {INCOMPLETE: "true"})
 
 
@@ -118,25 +123,25 @@ def _request(assignment: Assignment, version: int) -> dict[str, Any]:
     return {"allocations": allocations, "mappings": assignment.mappings}
 
 
-def _summaries(search: Search, asked: Collection[str], version: int) -> dict[str, Any]:
-    """Of the providers that candidates allocate from, and from 1.29 on of their whole trees."""
-    serving = {key for each in search.found for key in each.allocations}
-    roots = {search.providers[key].root for key in serving}
-    summaries = {}
-    for key, provider in search.providers.items():
-        if key not in serving and (version < 29 or provider.root not in roots):
-            continue
-        used = search.used.get(key, {})
-        summary: dict[str, Any] = {
-            "resources": {
-                name: {"capacity": inventory.capacity, "used": used.get(name, 0)}
-                for name, inventory in provider.inventories.items()
-                if version >= 27 or name in asked
-            }
+def _involved(search: Search, version: int) -> list[Provider]:
+    """The providers that candidates allocate from, and from 1.29 on their whole trees."""
+    serving = {key: search.providers[key] for each in search.found for key in each.allocations}
+    if version < 29:
+        return list(serving.values())
+    roots = {provider.root for provider in serving.values()}
+    return [provider for provider in search.providers.values() if provider.root in roots]
+
+
+def _summary(provider: Provider, used: Amounts, asked: Collection[str], version: int) -> dict[str, Any]:
+    summary: dict[str, Any] = {
+        "resources": {
+            name: {"capacity": inventory.capacity, "used": used.get(name, 0)}
+            for name, inventory in provider.inventories.items()
+            if version >= 27 or name in asked
         }
-        if version >= 17:
-            summary["traits"] = list(provider.traits)
-        if version >= 29:
-            summary["parent_provider_uuid"], summary["root_provider_uuid"] = provider.parent, provider.root
-        summaries[key] = summary
-    return summaries
+    }
+    if version >= 17:
+        summary["traits"] = list(provider.traits)
+    if version >= 29:
+        summary["parent_provider_uuid"], summary["root_provider_uuid"] = provider.parent, provider.root
+    return summary

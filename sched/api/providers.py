@@ -7,6 +7,7 @@ from typing import Any
 from msgspec import UNSET, UnsetType
 from msgspec.structs import replace
 
+from roost.common.chunks import chunks
 from roost.common.errors import Conflict, InvalidInput
 from roost.common.resources import Amounts, Writer
 from roost.common.wire import Name
@@ -23,7 +24,6 @@ MAX_DEPTH = 32
 MAX_TREE = 2000
 """The most providers in one tree."""
 
-_SLICE = 2000
 _LINKS = {"inventories": 0, "usages": 0, "aggregates": 1, "traits": 6, "allocations": 11}
 
 
@@ -61,10 +61,8 @@ def list_providers(call: Call) -> Reply:
             and aggregates.met_by(provider.aggregates)
         ]
     if amounts:
-        slices = (found[start : start + _SLICE] for start in range(0, len(found), _SLICE))
-        found = [provider for some in slices for provider in _with_room(call, some, amounts)]
-    with call.shared.turn:
-        shown = [_show(provider, call.version) for provider in found]
+        found = [provider for some in chunks(found) for provider in _with_room(call, some, amounts)]
+    shown = call.in_pieces(found, lambda some: [_show(provider, call.version) for provider in some])
     return Reply({"resource_providers": shown}, modified=max((provider.updated_at for provider in found), default=0))
 
 
@@ -136,7 +134,7 @@ def _show(provider: Provider, version: int) -> dict[str, Any]:
     return shown
 
 
-def _with_room(call: Call, providers: list[Provider], amounts: Amounts) -> list[Provider]:
+def _with_room(call: Call, providers: Collection[Provider], amounts: Amounts) -> list[Provider]:
     def has_room(cache: Cache, provider: Provider) -> bool:
         return all(cache.free(provider, n) >= a and provider.inventories[n].allows(a) for n, a in amounts.items())
 

@@ -1,13 +1,15 @@
 """What a handler is given and what it returns. A microversion is its minor number: 39 is 1.39."""
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 import falcon
+import msgspec
 
 from roost.common import wire
+from roost.common.chunks import chunks
 from roost.common.context import Context, Role
 from roost.common.errors import InvalidInput, TooLarge
 from roost.sched.api.query import Query
@@ -21,6 +23,7 @@ LATEST = 39
 MAX_BODY_BYTES = 4 * 1024 * 1024
 MAX_JOBS = 32
 """How much of the loop's queue this API may fill. The rest is kept for `select_destinations`."""
+_PIECE = 250
 
 ADMINS = frozenset({Role.ADMIN})
 READERS = ADMINS | {Role.READER}
@@ -52,6 +55,15 @@ class Call:
     def write(self, work: Callable[[Cache], T]) -> T:
         with self.shared.jobs:
             return self.shared.loop.write(self.caller, work)
+
+    def in_pieces(self, items: Sequence[T], show: Callable[[Sequence[T]], list[Any] | dict[str, Any]]) -> msgspec.Raw:
+        """The JSON of `show(items)`. Encoding a long list in one call would stop every other thread meanwhile."""
+        pieces = []
+        for some in chunks(items, _PIECE):
+            with self.shared.turn:
+                pieces.append(msgspec.json.encode(show(some))[1:-1])
+        brackets = msgspec.json.encode(show(()))
+        return msgspec.Raw(brackets[:1] + b",".join(pieces) + brackets[1:])
 
     def query(self, **since: int) -> Query:
         """The query string, which may have the named parameters, each from a microversion on."""

@@ -6,7 +6,7 @@ the request, which is all that an answer over HTTP can be.
 """
 
 import time
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -76,22 +76,28 @@ class Search:
         return self._copy_slice(cache)
 
     def _copy_slice(self, cache: Cache) -> list[Site]:
-        """A provider is copied once, so all the candidates agree with its one summary."""
         sites, size, free = [], 0, self._free
         for root in self._roots:
             if not (host := cache.hosts.by_id.get(root)):
                 continue
-            pools, tree = host.pools, list(cache.trees[root].values())
-            for provider in (*tree, *(each for pool in pools for each in cache.trees.members(pool.root))):
-                if provider.id not in self.providers:
-                    self.providers[provider.id] = provider
-                    if used := cache.used.get(provider.id):
-                        self.used[provider.id] = used.copy()
-            members = [self.providers[provider.id] for provider in (*tree, *pools)]
+            members = self._copy(cache, cache.trees[root].values())
+            for pool in host.pools:
+                if pool.id not in self.providers:
+                    self._copy(cache, cache.trees.members(pool.root))
+                members.append(self.providers[pool.id])
             sites.append(Site(self.providers[root], members, self.providers, free))
             if (size := size + len(members)) >= _SLICE:
                 break
         return sites
+
+    def _copy(self, cache: Cache, tree: Iterable[Provider]) -> list[Provider]:
+        """A provider is copied once, so all the candidates agree with its one summary."""
+        copies = []
+        for provider in tree:
+            if provider.id not in self.providers and (used := cache.used.get(provider.id)):
+                self.used[provider.id] = used.copy()
+            copies.append(self.providers.setdefault(provider.id, provider))
+        return copies
 
     def _free(self, provider: Provider, name: str) -> int:
         used = self.used.get(provider.id)
@@ -100,7 +106,7 @@ class Search:
     def _search(self, site: Site, wanted: int) -> None:
         self._steps -= len(site.providers) * len(self._shape.groups)
         if len(site.providers) == len(self._shape.groups) == 1:
-            if (assignment := on_lone_root(site, self._shape)) and self._is_new(assignment):
+            if (assignment := on_lone_root(site, self._shape)) and (not site.root.is_pool or self._is_new(assignment)):
                 self.found.append(assignment)
             return
         allowed = min(self._steps, MAX_TREE_STEPS)

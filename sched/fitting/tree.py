@@ -52,7 +52,9 @@ def on_lone_root(site: Site, shape: Shape) -> Assignment | None:
     root, [group] = site.root, shape.groups
     if not _suits(site, root, group, group.resources):
         return None
-    if any(need and not need.met_by(root.traits) for need in (group.traits, shape.root_traits)):
+    if (group.traits or shape.root_traits) and not all(
+        n.met_by(root.traits) for n in (group.traits, shape.root_traits)
+    ):
         return None
     return Assignment({root.id: group.resources}, {group.suffix: [root.id]})
 
