@@ -125,6 +125,7 @@ def test_a_cold_migration_copies_the_disk_to_a_node_that_lacks_the_image(a, b, o
     Path(b.conf.libvirt.image_folder, "tiny").unlink()
 
     address = b.receive(new, guest())
+    assert b.guests() == [Guest(new, False, awaited=True)]
     with pytest.raises(DriverError, match="running guest cannot be copied"):
         a.send(old, new, address)
     a.stop(old)

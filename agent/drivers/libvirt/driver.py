@@ -15,6 +15,7 @@ from roost.agent.drivers import cpus
 from roost.agent.drivers.base import SHUTDOWN_TIMEOUT, Driver, DriverError, Guest
 from roost.agent.drivers.libvirt import domain as xml
 from roost.agent.drivers.libvirt import transfer
+from roost.agent.drivers.libvirt.awaited import Awaited
 from roost.agent.drivers.libvirt.connection import Connection
 from roost.agent.drivers.libvirt.disks import Disk
 from roost.agent.drivers.libvirt.images import find_image
@@ -55,6 +56,7 @@ class LibvirtDriver(Driver):
     def __init__(self, conf: cfg.ConfigOpts) -> None:
         super().__init__(conf)
         self._libvirt = Connection(conf.libvirt.connection_uri or "qemu:///system")
+        self._awaited = Awaited(conf)
         if not shutil.which("qemu-img"):
             raise InvalidInput("the libvirt driver needs the qemu-img command, which is not on the PATH")
 
@@ -87,24 +89,23 @@ class LibvirtDriver(Driver):
 
     def guests(self) -> Sequence[Guest]:
         with self._libvirt.using() as link:
-            return self._libvirt.guests(link)
+            # In this order, a guest that arrives meanwhile is in at least one of the lists.
+            awaited = [Guest(claim, running=False, awaited=True) for claim in self._awaited.claims()]
+            return list({guest.claim.id: guest for guest in (*awaited, *self._libvirt.guests(link))}.values())
 
     def create(self, claim: Claim, guest: GuestSpec, *, keep_disks: bool = False, live: bool = False) -> None:
         with self._libvirt.using() as link:
-            transfer.close_inbox(self._libvirt, link, claim)
-            domain = self._libvirt.domain(link, claim)
-            if live:
-                if domain is None or not domain.isActive():
-                    raise DriverError("the running guest has not arrived")
-                return
-            disk = Disk(self.conf, claim)
+            domain, disk = self._libvirt.domain(link, claim), Disk(self.conf, claim)
+            if live and (domain is None or not domain.isActive()):
+                raise DriverError("the running guest has not arrived")
             if domain is None:
                 virt_type = "test" if link.getType() == "TEST" else self.conf.libvirt.virt_type
                 definition = xml.new_domain(claim, guest.name, virt_type, self._site(disk))
                 if not keep_disks:
                     disk.build(find_image(self.conf.libvirt.image_folder, guest.image))
                 domain = link.defineXML(definition)
-            if not domain.isActive():
+            self._stop_awaiting(link, claim)
+            if not (live or domain.isActive()):
                 disk.fit()
                 if not guest.stopped:
                     domain.create()
@@ -112,13 +113,13 @@ class LibvirtDriver(Driver):
     def destroy(self, claim: Claim, *, keep_disks: bool = False) -> None:
         api = self._libvirt.api
         with self._libvirt.using() as link:
+            self._stop_awaiting(link, claim)
             if (domain := self._libvirt.domain(link, claim)) is not None:
                 self._cut_off(domain)
                 with self._libvirt.ignoring(api.VIR_ERR_NO_DOMAIN):
                     domain.undefineFlags(
                         api.VIR_DOMAIN_UNDEFINE_MANAGED_SAVE | api.VIR_DOMAIN_UNDEFINE_SNAPSHOTS_METADATA
                     )
-            transfer.close_inbox(self._libvirt, link, claim)
             disk = Disk(self.conf, claim)
             if keep_disks:
                 disk.pass_on()
@@ -150,6 +151,7 @@ class LibvirtDriver(Driver):
                 disk.expect()
             elif not disk.path.exists():
                 raise DriverError("the instance's disk is not in the pool as this node mounts it")
+            self._awaited.add(claim)
             transfer.open_inbox(self._libvirt, link, claim, disk)
         address = transfer.Address(
             options.inbound_uri or "", options.live_migration_inbound_addr or "", self._site(disk)
@@ -203,6 +205,10 @@ class LibvirtDriver(Driver):
             return False
         self.destroy(claim, keep_disks=True)
         return True
+
+    def _stop_awaiting(self, link: Any, claim: Claim) -> None:
+        transfer.close_inbox(self._libvirt, link, claim)
+        self._awaited.remove(claim)
 
     def _cut_off(self, domain: Any) -> None:
         with self._libvirt.ignoring(self._libvirt.api.VIR_ERR_OPERATION_INVALID, self._libvirt.api.VIR_ERR_NO_DOMAIN):
