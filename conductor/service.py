@@ -12,7 +12,7 @@ from roost.common.clients import AgentClient, SchedulerClient
 from roost.common.daemon import spawn, when_available
 from roost.common.database import Database
 from roost.common.errors import Unavailable
-from roost.common.http import HttpServer
+from roost.common.http import HttpServer, tls_of
 from roost.common.options import Options
 from roost.common.tokens import Tokens
 from roost.conductor.api.app import create_app
@@ -59,7 +59,7 @@ class ConductorService:
         self._bus = via
         self._host: str = conf.host
         self._database = database or Database(conf.database.connection)
-        self.http = HttpServer(conf.conductor.bind, "[conductor] bind")
+        self.http = HttpServer(conf.conductor.bind, "[conductor] bind", tls_of(conf))
         timeout_s = conf.conductor.call_timeout
         scheduler = SchedulerClient(via, timeout_s)
 
