@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 from urllib.parse import quote, urlencode, urlsplit
 
+from roost.cli.waiting import WaitLine
 from roost.common.chunks import chunks
 from roost.common.errors import InvalidInput, Unavailable, by_code, quoted
 
@@ -23,7 +24,7 @@ class Api:
         self._url = (url or os.environ.get("ROOST_URL", "")).strip()
         self._token = (token or os.environ.get("ROOST_TOKEN", "")).strip()
         if not self._url or not self._token:
-            raise InvalidInput("set ROOST_URL and ROOST_TOKEN; `roost up` writes both to the file env in its folder")
+            raise InvalidInput("set ROOST_URL and ROOST_TOKEN; after `roost up --state-dir DIR`, run `. DIR/env`")
         if not (self._token.isascii() and self._token.isprintable()):
             raise InvalidInput("ROOST_TOKEN has characters that no token has")
         try:
@@ -60,13 +61,23 @@ class Api:
         """Wait until each instance is settled or gone, and return those that are left."""
         latest: dict[str, Any] = {}
         waiting, pause = list(ids), 0.02
-        while waiting:
-            found = [row for some in chunks(waiting) for row in self.post("instance-lookups", body={"instances": some})]
-            latest |= {row["id"]: row for row in found if settled(row)}
-            if waiting := [row["id"] for row in found if row["id"] not in latest]:
-                time.sleep(pause)
-                pause = min(pause * 1.5, 1.0)
+        line = WaitLine(len(ids))
+        try:
+            while waiting:
+                found = self._look_up(waiting)
+                line.clear()  # `settled` may print.
+                latest |= {row["id"]: row for row in found if settled(row)}
+                busy = [row for row in found if row["id"] not in latest]
+                if waiting := [row["id"] for row in busy]:
+                    line.show(busy)
+                    time.sleep(pause)
+                    pause = min(pause * 1.5, 1.0)
+        finally:
+            line.clear()
         return [latest[key] for key in ids if key in latest]
+
+    def _look_up(self, ids: Sequence[str]) -> list[Any]:
+        return [row for some in chunks(ids) for row in self.post("instance-lookups", body={"instances": some})]
 
     def request(
         self, verb: str, path: Sequence[str], body: object = None, query: dict[str, object] | None = None
@@ -82,7 +93,8 @@ class Api:
             response = connection.getresponse()
             text = response.read()
         except (OSError, http.client.HTTPException) as error:
-            raise Unavailable(f"cannot reach the conductor at {self._url}: {error}") from None
+            advice = "check ROOST_URL, and that `roost up` or roost-conductor is running"
+            raise Unavailable(f"cannot reach the conductor at {self._url}: {error}; {advice}") from None
         finally:
             connection.close()
         try:
@@ -90,7 +102,9 @@ class Api:
             if response.status < 300:
                 return answer
             details = dict(answer["error"])  # type: ignore[index]
-            failure = by_code(details.pop("code"))(details.pop("message"), **details)
+            # Someone who typed a command knows of no body and no URL.
+            message = str(details.pop("message")).removeprefix("the body: ").removeprefix("the URL: ")
+            failure = by_code(details.pop("code"))(message, **details)
         except (ValueError, KeyError, TypeError):
             raise Unavailable(f"{self._url} is not a Roost conductor: it answers {response.status}") from None
         raise failure

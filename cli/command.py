@@ -34,8 +34,14 @@ def arg(*flags: str, **settings: Any) -> Argument:
 
 
 FORMAT = arg("-f", "--format", choices=["table", "json"], default="table", help="how to print (default: table)")
-WAIT = arg("--wait", action="store_true", help="wait for the outcome")
-CONFIG_FILE = arg("--config-file", action="append", default=[], metavar="FILE", help="may be given more than once")
+WAIT = arg("--wait", action="store_true", help="wait for the outcome, and exit 1 if it is a failure")
+CONFIG_FILE = arg(
+    "--config-file",
+    action="append",
+    default=[],
+    metavar="FILE",
+    help="a file of options, such as the daemons read; repeatable",
+)
 
 
 def config_arguments(args: Namespace) -> list[str]:

@@ -2,14 +2,20 @@
 
 import json
 import re
+import shutil
+import sys
+import textwrap
 from argparse import Namespace
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from itertools import groupby
 from typing import Any
 
 Row = Mapping[str, Any]
 Columns = Mapping[str, str | Callable[[Row], object]]
 """For each heading, the field to show or a function of the row."""
 
+_MIN_WRAP = 30
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
@@ -24,7 +30,7 @@ def print_one(args: Namespace, row: Row, lines: Columns | None = None) -> None:
         return
     texts = {name: as_text(_pick(row, source)) for name, source in (lines or {key: key for key in row}).items()}
     width = max(map(len, texts))
-    print("\n".join(f"{name:<{width}}  {text}" for name, text in texts.items() if text))
+    print("\n".join(wrapped(f"{name:<{width}}  ", text) for name, text in texts.items() if text))
 
 
 def table(rows: Sequence[Row], columns: Columns) -> str:
@@ -32,14 +38,29 @@ def table(rows: Sequence[Row], columns: Columns) -> str:
     cells = {heading: [as_text(_pick(row, source)) for row in rows] for heading, source in columns.items()}
     shown = [[heading, *texts] for heading, texts in cells.items() if any(texts) or not rows]
     widths = [max(map(len, column)) for column in shown]
-    lines = zip(*shown, strict=True)
-    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+    return "\n".join(
+        wrapped("".join(f"{cell:<{width}}  " for cell, width in zip(first, widths, strict=False)), last)
+        for *first, last in zip(*shown, strict=True)
+    )
+
+
+def wrapped(start: str, text: str) -> str:
+    """One line for a pipe. On a terminal that is too narrow for it, `text` is folded beside `start`, or below it."""
+    line = (start + text).rstrip()
+    if not sys.stdout.isatty() or not text or len(line) <= (columns := shutil.get_terminal_size().columns):
+        return line
+    fold = partial(textwrap.fill, text, columns, break_long_words=False, break_on_hyphens=False)
+    if columns - len(start) >= _MIN_WRAP:
+        return fold(initial_indent=start, subsequent_indent=" " * len(start))
+    return f"{start.rstrip()}\n{fold(initial_indent='    ', subsequent_indent='    ')}"
 
 
 def as_text(value: object) -> str:
     if isinstance(value, Mapping):
         return " ".join(f"{printable(key)}={as_text(item)}" for key, item in value.items())
     if isinstance(value, list | tuple):
+        if all(type(item) is int for item in value):
+            return _ranges(value)
         return ", ".join(map(as_text, value))
     return "" if value is None else printable(str(value))
 
@@ -56,6 +77,12 @@ def usage(row: Row) -> str:
 def in_natural_order(rows: Sequence[Row]) -> list[Row]:
     """By name, with cn-2 before cn-10."""
     return sorted(rows, key=lambda row: re.sub(r"[0-9]+", lambda match: match[0].zfill(12), row["name"]))
+
+
+def _ranges(numbers: Sequence[int]) -> str:
+    """As Linux writes sets of CPUs: 0-3,8."""
+    runs = [[number for _, number in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])]
+    return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
 
 
 def _pick(row: Row, source: str | Callable[[Row], object]) -> object:

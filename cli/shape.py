@@ -9,18 +9,24 @@ from roost.cli.command import arg
 from roost.common.errors import InvalidInput, quoted
 
 AMOUNTS = (
-    arg("--vcpus", metavar="N"),
-    arg("--ram", metavar="MIB", help="MiB, or with a unit: 4G"),
-    arg("--disk", metavar="GIB", help="GiB, or with a unit: 1T"),
-    arg("--resource", action="append", default=[], metavar="CLASS=N", help="an amount of any resource class"),
-    arg("--property", action="append", default=[], metavar="KEY=VALUE", help="an extra spec, as in Nova"),
+    arg("--vcpus", metavar="N", help="CPUs"),
+    arg("--ram", metavar="MIB", help="memory in MiB, or with a unit: 4G"),
+    arg("--disk", metavar="GIB", help="disk in GiB, or with a unit: 1T"),
+    arg("--resource", action="append", default=[], metavar="CLASS=N", help="any resource class, as in PGPU=1"),
+    arg(
+        "--property",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="an extra spec, as in hw:cpu_policy=dedicated",
+    ),
 )
-SHAPE = (arg("--flavor", help="the other shape arguments replace parts of it"), *AMOUNTS)
+SHAPE = (arg("--flavor", help="a stored shape; the five flags below replace parts of it"), *AMOUNTS)
 PLACING = (
     *SHAPE,
     arg("--kind", choices=["vm", "container", "baremetal"], help="default: whatever the chosen node runs"),
-    arg("--image", default=""),
-    arg("--image-property", action="append", default=[], metavar="KEY=VALUE"),
+    arg("--image", default="", help="what the guest starts from, as the node's driver names it"),
+    arg("--image-property", action="append", default=[], metavar="KEY=VALUE", help="as in hw_architecture=x86_64"),
     arg("--group", help="a server group"),
     arg("--zone", help="an availability zone"),
     arg("--hint", action="append", default=[], metavar="KEY=VALUE", help="a scheduler hint, as in Nova"),

@@ -7,11 +7,11 @@ from roost.cli.command import Commands, arg
 COMMANDS = Commands()
 
 
-@COMMANDS.add("completion", arg("shell", choices=["bash", "zsh", "tcsh"]))
+@COMMANDS.add("completion", arg("shell", choices=["bash", "zsh", "tcsh"], help="the shell to write it for"))
 def completion(args: Namespace) -> None:
-    """Print a script that completes commands and flags: eval "$(roost completion bash)"."""
+    """Print a script that completes commands and flags in a shell. Load it with eval "$(roost completion bash)"."""
     import shtab
 
-    from roost.cli.main import build_parser
+    from roost.cli.parser import build_parser
 
     print(shtab.complete(build_parser(), args.shell))

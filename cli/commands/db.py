@@ -1,4 +1,4 @@
-"""Look after the database."""
+"""Create or upgrade the database's schema."""
 
 from argparse import Namespace
 

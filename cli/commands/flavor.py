@@ -9,7 +9,7 @@ from roost.cli.shape import AMOUNTS, amounts_of
 
 COMMANDS = Commands()
 
-NAME = arg("name", metavar="NAME")
+NAME = arg("name", metavar="NAME", help="the flavor's name")
 
 
 @COMMANDS.add("flavor create", NAME, *AMOUNTS, FORMAT)

@@ -2,20 +2,25 @@
 
 import contextlib
 import json
+import os
 import time
 from argparse import Namespace
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
+from urllib.parse import quote
 
 from roost.cli.command import CONFIG_FILE, FORMAT, Commands, arg
 from roost.cli.output import Columns, print_list
+from roost.common.errors import InvalidInput
 
 if TYPE_CHECKING:
+    from roost.common.database import Database
     from roost.common.tokens import Tokens
 
 COMMANDS = Commands()
 
 NAME = arg("name", metavar="NAME", help="who holds it")
+DATABASE = (CONFIG_FILE, arg("--state-dir", metavar="DIR", help="in place of a file: the folder of `roost up`"))
 COLUMNS: Columns = {
     "NAME": "name",
     "ROLE": "role",
@@ -28,8 +33,8 @@ COLUMNS: Columns = {
     "token create",
     NAME,
     arg("--role", choices=["admin", "member", "reader"], default="member", help="default: member"),
-    arg("--project", default="default"),
-    CONFIG_FILE,
+    arg("--project", default="default", help="the project that it acts in (default: default)"),
+    *DATABASE,
     FORMAT,
 )
 def create(args: Namespace) -> None:
@@ -42,7 +47,7 @@ def create(args: Namespace) -> None:
     print(json.dumps(about, indent=2) if args.format == "json" else token)
 
 
-@COMMANDS.add("token list", CONFIG_FILE, FORMAT)
+@COMMANDS.add("token list", *DATABASE, FORMAT)
 def list_(args: Namespace) -> None:
     """List who holds a token."""
     from roost.common.wire import plain
@@ -51,7 +56,7 @@ def list_(args: Namespace) -> None:
         print_list(args, plain(tokens.all()), COLUMNS)
 
 
-@COMMANDS.add("token revoke", NAME, CONFIG_FILE)
+@COMMANDS.add("token revoke", NAME, *DATABASE)
 def revoke(args: Namespace) -> None:
     """Make a token useless from now on."""
     with _tokens(args) as tokens:
@@ -60,10 +65,23 @@ def revoke(args: Namespace) -> None:
 
 @contextlib.contextmanager
 def _tokens(args: Namespace) -> Iterator["Tokens"]:
-    from roost.cli.local import open_database
     from roost.common import schema
     from roost.common.tokens import Tokens
 
-    with open_database(args) as database:
+    with _database(args) as database:
         schema.check(database)
         yield Tokens(database)
+
+
+def _database(args: Namespace) -> "contextlib.AbstractContextManager[Database]":
+    from roost.cli.local import open_database
+    from roost.common.database import Database
+
+    if args.state_dir is None:
+        return open_database(args)
+    if args.config_file:
+        raise InvalidInput("give --config-file or --state-dir, not both")
+    path = os.path.abspath(os.path.join(args.state_dir, "roost.sqlite"))
+    if not os.path.isfile(path):
+        raise InvalidInput(f"there is no {path}: give the folder that `roost up --state-dir` was given")
+    return contextlib.closing(Database(f"sqlite:///{quote(path)}"))

@@ -1,0 +1,52 @@
+"""The line that tells someone at a terminal how far `--wait` has got, and what it waits for."""
+
+import shutil
+import sys
+import time
+from collections.abc import Sequence
+
+from roost.cli.output import Row, printable
+
+QUIET_S = 0.5
+"""Work that ends sooner shows nothing."""
+STALLED_S = 10.0
+
+
+class WaitLine:
+    def __init__(self, total: int) -> None:
+        self._total = total
+        self._started_at = self._changed_at = time.monotonic()
+        self._states: list[tuple[str, str]] = []
+        self._shown = self._advised = False
+
+    def show(self, waiting: Sequence[Row]) -> None:
+        now = time.monotonic()
+        if (states := [(row["id"], row["state"]) for row in waiting]) != self._states:
+            self._states, self._changed_at = states, now
+        if not sys.stderr.isatty() or now < self._started_at + QUIET_S:
+            return
+        first = waiting[0]
+        if now > self._changed_at + STALLED_S and not self._advised:
+            self._advised = True
+            print(printable(f"roost: {_advice(first)}"), file=sys.stderr)
+        done = f"{self._total - len(waiting)} of {self._total} done; " if self._total > 1 else ""
+        where = f" on {first['node']}" if first["node"] else ""
+        text = printable(f"[{now - self._started_at:.0f} s] {done}{first['name']} is {first['state']}{where}")
+        print(text[: shutil.get_terminal_size().columns - 1], end="", file=sys.stderr, flush=True)
+        self._shown = True
+
+    def clear(self) -> None:
+        if self._shown:
+            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+            self._shown = False
+
+
+def _advice(row: Row) -> str:
+    if row["state"] == "scheduling":
+        whom = "a scheduler; `roost doctor` says whether one answers"
+    elif row["state"] == "moving" or not row["node"]:
+        whom = "its agents, which may be copying its disk; `roost node list` says whether one is down"
+    else:
+        whom = f"the agent of {row['node']}; `roost node show {row['node']}` says whether it is down"
+    why = f" ({row['reason']})" if row["reason"] else ""
+    return f"{row['name']}{why} is waiting for {whom}. Ctrl-C stops only the waiting."
