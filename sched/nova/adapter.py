@@ -1,0 +1,78 @@
+"""Joins the mirror and the endpoint to a scheduler, and to Nova's own transport."""
+
+from typing import Any
+
+import oslo_messaging
+from oslo_config import cfg
+
+from roost.common.daemon import spawn
+from roost.common.errors import InvalidInput
+from roost.common.options import Options
+from roost.sched.core import Core
+from roost.sched.nova.endpoint import Endpoint
+from roost.sched.nova.mirror import Mirror
+from roost.sched.nova.settings import read_nova_conf
+from roost.sched.policy import load_policy
+
+OPTIONS: Options = {
+    "nova": [
+        cfg.MultiStrOpt(
+            "config_file",
+            default=[],
+            help="nova-scheduler's nova.conf. With it, roost-scheduler also serves that Nova in place of "
+            "nova-scheduler and Placement. Repeat it for several files.",
+        ),
+        cfg.FloatOpt(
+            "refresh_interval", default=1.0, min=0.05, max=3600, help="Seconds between reads of Nova's databases."
+        ),
+    ]
+}
+
+HANDLER_THREADS = 64
+"""Fewer than the loop will queue, so that Nova's calls wait and are not shed."""
+DRAIN_S = 15.0
+
+
+class Adapter:
+    def __init__(self, conf: cfg.ConfigOpts, core: Core) -> None:
+        nova = _nova_conf(conf)
+        self._mirror = Mirror(nova, core.loop, conf.nova.refresh_interval)
+        self._endpoint = Endpoint(core, self._mirror, load_policy(nova))
+        try:
+            self._transport = oslo_messaging.get_rpc_transport(nova)
+        except (oslo_messaging.MessagingException, ValueError):
+            raise InvalidInput("Nova's [DEFAULT] transport_url is not valid") from None
+        nova.set_default("control_exchange", "nova")
+        target = oslo_messaging.Target(exchange=nova.control_exchange, topic="scheduler", server=conf.host)
+        self._server: Any = oslo_messaging.get_rpc_server(self._transport, target, [self._endpoint])
+        self._serving = False
+
+    def start(self) -> None:
+        self._mirror.start()
+        self._server.start(override_pool_size=HANDLER_THREADS)
+        self._serving = True
+
+    def reload(self, conf: cfg.ConfigOpts) -> None:
+        """Takes up filters, weighers and their options. The transport and the API database stay."""
+        if not any(conf.nova.config_file):
+            raise InvalidInput("[nova] config_file can be taken away only by a restart")
+        nova = _nova_conf(conf)
+        self._endpoint.policy, self._mirror.conf = load_policy(nova), nova
+
+    def stop(self) -> None:
+        def drain() -> None:
+            self._server.stop()
+            self._server.wait()
+            self._transport.cleanup()
+
+        if self._serving:
+            spawn(drain).join(DRAIN_S)  # while the broker is down, the library never finishes
+        self._mirror.stop()
+
+
+def adapter_for(conf: cfg.ConfigOpts, core: Core) -> Adapter | None:
+    return Adapter(conf, core) if any(conf.nova.config_file) else None
+
+
+def _nova_conf(conf: cfg.ConfigOpts) -> cfg.ConfigOpts:
+    return read_nova_conf(list(filter(None, conf.nova.config_file)), conf.scheduler.strategy)

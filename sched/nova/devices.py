@@ -1,0 +1,92 @@
+"""What nova-compute counts outside Placement: pools of PCI devices, and networks that are local to NUMA cells."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+
+from oslo_utils.strutils import bool_from_string
+
+from roost.common.shape import Affinity
+from roost.sched.ask import Ask
+from roost.sched.filters.base import HostFilter
+from roost.sched.fitting.cells import seatings
+from roost.sched.fitting.room import rooms_of
+from roost.sched.hosts import HostState
+from roost.sched.nova.computes import Compute, fact
+from roost.sched.nova.mirror import Mirror
+from roost.sched.nova.objects import NetworkMetadata, PciPool, PciRequest, RequestSpec
+
+_OF_PLACEMENT = ("resource_class", "traits", "rp_uuids")
+_ONLY_IF_ASKED = ("type-PF", "vdpa")
+
+
+class Devices(HostFilter):
+    """It is made for one request, and `placed` counts that request's instances by node."""
+
+    def __init__(self, spec: RequestSpec, mirror: Mirror) -> None:
+        self.name = "PCI devices and networks"
+        self.placed = Counter[str]()
+        self._requests = spec.pci_requests.requests
+        self._networks = spec.network_metadata
+        self._mirror = mirror
+
+    def concerns(self, ask: Ask) -> bool:
+        return bool(self._requests or (ask.shape.numa and self._networks != NetworkMetadata()))
+
+    def refuse(self, host: HostState, ask: Ask) -> str | None:
+        compute = self._mirror.compute(fact(host, "cell_uuid"), host.id)
+        if compute is None:
+            return "has not been read from its cell"
+        if not _suffice(compute, self._requests * (1 + self.placed[host.id]), None):
+            return "has too few free PCI devices of the kinds requested"
+        if ask.shape.numa is None:
+            return None
+        for rooms in seatings(ask.shape.numa, rooms_of(host)):
+            cells = {room.cell.id for room in rooms}
+            if _suffice(compute, self._requests, cells) and _reach(compute.networks, self._networks, cells):
+                return None
+        return "has no NUMA cells with room near the requested PCI devices and networks"
+
+
+def _suffice(compute: Compute, requests: Collection[PciRequest], cells: Collection[int] | None) -> bool:
+    free = [pool.count for pool in compute.pools]
+    for request in requests:
+        wanted = request.count
+        for index in _suited(compute, request, cells):
+            taken = min(wanted, free[index])
+            free[index], wanted = free[index] - taken, wanted - taken
+        if wanted:
+            return False
+    return True
+
+
+def _suited(compute: Compute, request: PciRequest, cells: Collection[int] | None) -> Iterator[int]:
+    sockets = {cell.id: cell.socket for cell in compute.facts.cells}
+
+    def near(cell: int | None) -> bool:
+        if cells is None or cell in cells or request.numa_policy is Affinity.PREFERRED:
+            return True
+        if cell is None:
+            return request.numa_policy is Affinity.LEGACY
+        return request.numa_policy is Affinity.SOCKET and sockets.get(cell) in {sockets.get(own) for own in cells}
+
+    for index, pool in enumerate(compute.pools):
+        if near(pool.numa_node) and any(_matches(pool, spec) for spec in request.spec):
+            yield index
+
+
+def _matches(pool: PciPool, spec: Mapping[str, str]) -> bool:
+    has = {**pool.tags, "vendor_id": pool.vendor_id, "product_id": pool.product_id}
+    if has.get("dev_type") in _ONLY_IF_ASKED and "dev_type" not in spec:
+        return False
+    if bool_from_string(has.get("remote_managed")) != bool_from_string(spec.get("remote_managed")):
+        return False
+    compared = spec.keys() - {*_OF_PLACEMENT, "remote_managed"}
+    return all(has.get(key, "").lower() == spec[key].lower() for key in compared)
+
+
+def _reach(local: Mapping[int, NetworkMetadata], wanted: NetworkMetadata, cells: Collection[int]) -> bool:
+    """A network that is local to some cells needs one of them. One that is local to none is near to all."""
+    homes = [{cell for cell, has in local.items() if physnet in has.physnets} for physnet in wanted.physnets]
+    if wanted.tunneled:
+        homes.append({cell for cell, has in local.items() if has.tunneled})
+    return all(not home or not home.isdisjoint(cells) for home in homes)

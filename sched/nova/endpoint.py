@@ -1,0 +1,123 @@
+"""Nova's scheduler RPC API. Nova's context holds the user's token, so only two ids are ever taken from it."""
+
+import logging
+import re
+import threading
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import oslo_messaging
+from msgspec.structs import replace
+
+from roost.common import wire
+from roost.common.context import Context, new_request_id
+from roost.common.errors import InvalidInput, NoValidHost, RoostError
+from roost.common.logs import event
+from roost.common.requests import Explanation
+from roost.sched.cache import Cache
+from roost.sched.core import Core
+from roost.sched.nova import objects
+from roost.sched.nova.mirror import CATCH_UP_S, Mirror
+from roost.sched.nova.objects import RequestSpec, as_line
+from roost.sched.nova.selection import Primitive, Selector
+from roost.sched.nova.translation import Wish, translate
+from roost.sched.policy import Policy
+
+LOG = logging.getLogger(__name__)
+
+_Refusal = type("NoValidHost", (Exception,), {"__module__": "nova.exception"})
+"""Nova's client rebuilds an error from the names of its class and module."""
+_SHORTAGE = re.compile(r"is short of \d+ \w+")
+
+
+class Endpoint:
+    target = oslo_messaging.Target(version="4.5")
+
+    def __init__(self, core: Core, mirror: Mirror, policy: Policy) -> None:
+        self.policy = policy
+        """Replaced by a reload."""
+        self._core = core
+        self._mirror = mirror
+        self._news = 0
+        """How many changes of aggregates Nova has announced that the ledger may not have yet."""
+        self._told = threading.Condition()
+
+    @oslo_messaging.expected_exceptions(_Refusal)  # type: ignore[untyped-decorator]
+    def select_destinations(self, context: Mapping[str, Any], **arguments: Any) -> list[list[Primitive]]:
+        caller = Context(as_line(str(context.get("request_id") or new_request_id())))
+        try:
+            policy = self.policy
+            answers = self._decide(caller, self._read(arguments, str(context.get("user_id") or ""), policy), policy)
+        except NoValidHost as refusal:
+            reason = _for_tenants(wire.parse(refusal.explanation, Explanation, "the explanation"))
+        except RoostError as error:
+            event(LOG, "refused", request=caller.request_id, why=error.message)
+            reason = error.message if isinstance(error, InvalidInput) else f"the scheduler failed ({error.code})"
+        else:
+            return answers if arguments.get("return_alternates") else [each[:1] for each in answers]
+        raise _Refusal(f"No valid host was found. Roost: {reason}")
+
+    def update_aggregates(self, context: object, **_: object) -> None:
+        """The message only prompts a read, since casts come in any order. Decisions wait for that read."""
+        with self._told:
+            self._news += 1
+        try:
+            self._mirror.catch_up()
+        finally:
+            with self._told:
+                self._news -= 1
+                self._told.notify_all()
+
+    delete_aggregate = update_aggregates
+
+    def update_instance_info(self, context: object, **_: object) -> None:
+        """Allocations already say where each instance is."""
+
+    delete_instance_info = sync_instance_info = update_instance_info
+
+    def _read(self, arguments: Mapping[str, Any], user: str, policy: Policy) -> Wish:
+        if not arguments.get("return_objects"):
+            raise InvalidInput("only version 4.5 of the scheduler's RPC API is served; see [upgrade_levels] scheduler")
+        spec = objects.read(arguments.get("spec_obj"), RequestSpec, "the RequestSpec")
+        networks = [each for each in spec.requested_networks.objects if each.port_id or "-" in each.network_id]
+        if networks and not spec.is_rebuild and self._mirror.conf.scheduler.query_placement_for_routed_network_aggregates:
+            raise InvalidInput("[scheduler] query_placement_for_routed_network_aggregates cannot be honoured")
+        instances = arguments.get("instance_uuids") or [spec.instance_uuid]
+        return translate(replace(spec, user_id=spec.user_id or user), instances, policy)
+
+    def _decide(self, caller: Context, wish: Wish, policy: Policy) -> list[list[Primitive]]:
+        loop, request, request_id = self._core.loop, wish.request, caller.request_id or ""
+
+        def select(cache: Cache) -> list[list[Primitive]]:
+            start = time.perf_counter()
+            try:
+                return Selector(wish, policy, self._mirror, request_id, time.time(), self._core.chance).select(cache)
+            finally:
+                loop.meters.decision.observe((time.perf_counter() - start) / len(request.instances))
+
+        with self._told:
+            self._told.wait_for(lambda: not self._news, CATCH_UP_S)
+        try:
+            return loop.write(caller, select)
+        except NoValidHost:
+            self._mirror.catch_up()  # a host may have been added or enabled a moment ago
+        try:
+            return loop.write(caller, select)
+        except NoValidHost as refusal:
+            explanation = wire.parse(refusal.explanation, Explanation, "the explanation")
+            loop.meters.refused(request, request_id, explanation, time.time())
+            first, count = request.instances[0], len(request.instances)
+            event(LOG, "refused", request=request_id, instance=first, count=count, why=refusal.message)
+            raise
+
+
+def _for_tenants(explanation: Explanation) -> str:
+    """The instance's owner reads it, so it names no host, pool or project. Nova keeps only 255 characters."""
+    if not explanation.nodes:
+        return "no nova-compute has reported a host"
+    before = [explanation.nodes, *(step.left for step in explanation.steps)]
+    losses = tuple(step for step, left in zip(explanation.steps, before, strict=False) if step.left < left)
+    shortages = [found for miss in explanation.nearest[:1] for found in _SHORTAGE.findall(miss.reason)]
+    summary = replace(explanation, steps=losses, nearest=()).summary
+    return f"{summary}; the nearest {' and '.join(shortages)}" if shortages else summary

@@ -1,0 +1,164 @@
+"""Nova's `select_destinations` on the cache. It writes allocations as a client of the Resource View API would."""
+
+import contextlib
+import dataclasses
+import itertools
+import json
+import random
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from roost.common import wire
+from roost.common.claims import Claim, ClaimState
+from roost.common.errors import NoValidHost
+from roost.common.names import MEMORY_MB, VCPU, derive_id
+from roost.common.resources import Writer
+from roost.sched import reserving
+from roost.sched.api import books, consumers
+from roost.sched.ask import Ask
+from roost.sched.cache import Cache
+from roost.sched.decision import Decision
+from roost.sched.fitting.node import Fit
+from roost.sched.hosts import HostState
+from roost.sched.ledger.records import Holding
+from roost.sched.nova import objects
+from roost.sched.nova.computes import fact, in_cell, novas_nodes
+from roost.sched.nova.devices import Devices
+from roost.sched.nova.mirror import Mirror
+from roost.sched.nova.rules import Destinations, named
+from roost.sched.nova.translation import Wish
+from roost.sched.policy import Policy
+from roost.sched.refusal import explain
+
+Primitive = dict[str, Any]
+
+_ON_REBUILD = ("ImagePropertiesFilter", "IsolatedHostsFilter", "AggregateImagePropertiesIsolation")
+"""A rebuild changes only the image, so only the filters that look at images have a say."""
+
+
+@dataclasses.dataclass
+class Selector:
+    """One call. Run it in the loop, which takes back all its changes if it raises."""
+
+    wish: Wish
+    policy: Policy
+    mirror: Mirror
+    request_id: str
+    now: float
+    chance: random.Random
+
+    def select(self, cache: Cache) -> list[list[Primitive]]:
+        """For each instance, the Selection that is claimed and then its alternates."""
+        spec, request, shape = self.wish
+        asks = [Ask(request, shape, instance, self.now, self.chance) for instance in request.instances]
+        if spec.is_rebuild:
+            return [[self._check_rebuild(cache, ask)] for ask in asks]
+        devices = Devices(spec, self.mirror)
+        forced = bool(spec.force_hosts or spec.force_nodes)
+        filters = [each for each in self.policy.filters if each.always_at is not None or not forced]
+        filters = [Destinations(spec, self.mirror), *filters, *([devices] if devices.concerns(asks[0]) else [])]
+        policy = dataclasses.replace(self.policy, filters=filters)
+        self._enrol_members(cache)
+        unseen, answers = list(self._unseen_members(cache)), []
+        for placed, ask in enumerate(asks):
+            with _assuming(cache, unseen):
+                found = _choose_in_one_cell(cache, policy, ask, placed)
+            self._allocate(cache, ask, *found[0])
+            devices.placed[found[0][0].id] += 1
+            answers.append([self._selection(host, fit) for host, fit in found])
+        return answers
+
+    def _check_rebuild(self, cache: Cache, ask: Ask) -> Primitive:
+        filters = [each for each in self.policy.filters if each.name in _ON_REBUILD]
+        policy = dataclasses.replace(self.policy, filters=[Destinations(self.wish.spec, self.mirror), *filters])
+        decision = Decision(cache.hosts, policy, ask, novas_nodes(cache.hosts))
+        if not len(decision.rows):
+            explanation = explain(decision)
+            raise NoValidHost(explanation.summary, explanation=wire.plain(explanation))
+        return self._selection(cache.hosts.at(decision.rows[0]), None)
+
+    def _enrol_members(self, cache: Cache) -> None:
+        """Allocations that were imported, or that Nova wrote itself, do not say what group they are in."""
+        if group := self.wish.request.group:
+            for holding in filter(None, map(cache.holdings.get, self.wish.spec.instance_group.members)):
+                if holding.writer is Writer.API and holding.claim.group != group.id:
+                    cache.put(replace(holding, claim=replace(holding.claim, group=group.id)))
+
+    def _unseen_members(self, cache: Cache) -> Iterator[Holding]:
+        """Stand-ins for members on hosts where only their migration has an allocation.
+
+        A request that moves an instance gets none, because Nova lists that instance's own host among the others.
+        """
+        spec, group = self.wish.spec, self.wish.request.group
+        if not group or not spec.instance_group.hosts or spec.requested_destination.cell.uuid:
+            return
+        nodes = filter(None, (cache.hosts.by_id.get(claim.node) for claim in cache.in_group.members(group.id)))
+        for name in set(spec.instance_group.hosts) - {fact(host, "host") for host in nodes}:
+            for row in named(cache.hosts, "host", [name]).nonzero()[0][:1]:
+                key = derive_id("member on", name)
+                claim = Claim(key, key, cache.hosts.at(row).id, {}, group=group.id)
+                yield Holding(claim, ClaimState.CLAIMED, writer=Writer.API)
+
+    def _allocate(self, cache: Cache, ask: Ask, host: HostState, fit: Fit) -> None:
+        """An instance that has allocations is being evacuated, and keeps them beside the new ones."""
+        old = consumers.find_writable(cache, ask.instance)
+        claim = reserving.make_claim(ask.instance, host, fit, ask, self.request_id)
+        if old:
+            claim = replace(claim, allocations=claim.allocations | old.claim.allocations)
+        holding = old or Holding(claim, ClaimState.RESERVED, writer=Writer.API)
+        generation = holding.generation + 1
+        cache.put(replace(holding, claim=claim, state=ClaimState.RESERVED, generation=generation, updated_at=self.now))
+        for key in fit.allocations:
+            books.advance(cache, cache.providers[key], self.now)
+
+    def _selection(self, host: HostState, fit: Fit | None) -> Primitive:
+        allocation_request = fit and {
+            "allocations": {key: {"resources": amounts} for key, amounts in fit.allocations.items()},
+            "mappings": fit.mappings,
+        }
+        numa = self._numa_limits(host) if fit and self.wish.shape.numa else None
+        return objects.write(
+            "Selection",
+            "1.1",
+            compute_node_uuid=host.id,
+            service_host=fact(host, "host"),
+            nodename=fact(host, "nodename"),
+            cell_uuid=fact(host, "cell_uuid"),
+            limits=objects.write("SchedulerLimits", "1.0", numa_topology=numa, vcpu=None, disk_gb=None, memory_mb=None),
+            allocation_request=json.dumps(allocation_request),
+            allocation_request_version="1.36" if fit else None,
+            availability_zone=host.zone or self.mirror.conf.default_availability_zone,
+        )
+
+    def _numa_limits(self, host: HostState) -> Primitive:
+        """What nova-compute needs to seat the guest by the same rules."""
+        inventories, networks = host.provider.inventories, self.wish.spec.network_metadata
+        limits: Primitive = {
+            field: inventories[name].allocation_ratio if name in inventories else 1.0
+            for field, name in (("cpu_allocation_ratio", VCPU), ("ram_allocation_ratio", MEMORY_MB))
+        }
+        if networks != objects.NetworkMetadata():
+            fields = {"physnets": sorted(networks.physnets), "tunneled": networks.tunneled}
+            limits["network_metadata"] = objects.write("NetworkMetadata", "1.0", **fields)
+        return objects.write("NUMATopologyLimits", "1.1", **limits)
+
+
+def _choose_in_one_cell(cache: Cache, policy: Policy, ask: Ask, placed: int) -> Sequence[tuple[HostState, Fit]]:
+    """A cell's conductor can retry only on that cell's hosts."""
+    found = reserving.choose(cache, policy, ask, novas_nodes(cache.hosts), placed)
+    chosen = found[0][0]
+    beside = in_cell(cache.hosts, fact(chosen, "cell_uuid"))
+    if all(beside[host.row] for host, _ in found):
+        return found
+    others = (each for each in Decision(cache.hosts, policy, ask, beside).fits() if each[0] is not chosen)
+    return [found[0], *itertools.islice(others, policy.alternates)]
+
+
+@contextlib.contextmanager
+def _assuming(cache: Cache, holdings: Sequence[Holding]) -> Iterator[None]:
+    with cache.trial():
+        for holding in holdings:
+            cache.put(holding)
+        yield

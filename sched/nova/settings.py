@@ -1,0 +1,38 @@
+"""Reads a nova.conf as Nova does: where Roost's default for an option differs, Nova's holds."""
+
+from collections.abc import Sequence
+
+from oslo_config import cfg
+from oslo_messaging._drivers import impl_rabbit
+
+from roost.common import config
+from roost.common.errors import InvalidInput
+from roost.common.options import Options
+from roost.sched import policy
+
+_NOVAS_OWN: Options = {
+    "DEFAULT": [cfg.StrOpt("servicegroup_driver", default="db")],
+    "api_database": [cfg.StrOpt("connection", secret=True)],
+    "scheduler": [
+        cfg.BoolOpt("query_placement_for_routed_network_aggregates", default=False),
+        cfg.IntOpt("discover_hosts_in_cells_interval", default=-1),
+    ],
+    "oslo_messaging_rabbit": impl_rabbit.rabbit_opts,
+}
+
+
+def read_nova_conf(paths: Sequence[str], strategy: str = "spread") -> cfg.ConfigOpts:
+    """`strategy` is Roost's own option, for which a nova.conf has no place."""
+    conf = config.load([word for path in paths for word in ("--config-file", path)], [_NOVAS_OWN, *policy.OPTIONS])
+    conf.set_default("service_down_time", 60.0)
+    for queues in ("rabbit_quorum_queue", "rabbit_transient_quorum_queue"):
+        conf.set_default(queues, False, "oslo_messaging_rabbit")
+    conf.set_override("strategy", strategy, "scheduler")
+    # nova-api has applied these two before a request arrives.
+    conf.set_override("default_schedule_zone", None)
+    conf.set_override("alias", [], "pci")
+    if not conf.api_database.connection:
+        raise InvalidInput(f"{', '.join(paths)}: [api_database] connection is not set; name nova-scheduler's own file")
+    if conf.servicegroup_driver != "db":
+        raise InvalidInput(f"{', '.join(paths)}: servicegroup_driver must be db, as Roost reads heartbeats there")
+    return conf

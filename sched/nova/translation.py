@@ -1,0 +1,144 @@
+"""Puts a RequestSpec in Roost's terms. What cannot be honoured raises `InvalidInput` that names it."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from oslo_utils.strutils import bool_from_string
+
+from roost.common import wire
+from roost.common.errors import InvalidInput
+from roost.common.names import DISK_GB, MEMORY_MB, VCPU
+from roost.common.requests import Request
+from roost.common.shape import Affinity, Need, RequestGroup, Shape, as_text
+from roost.sched.nova import objects
+from roost.sched.nova.objects import ImageMeta, RequestSpec, as_line
+from roost.sched.policy import Policy
+
+_SMT = "HW_CPU_HYPERTHREADING"
+_REQUIRED_BY = {
+    ("os:secure_boot", "required"): "COMPUTE_SECURITY_UEFI_SECURE_BOOT",
+    ("hw:maxphysaddr_mode", "passthrough"): "COMPUTE_ADDRESS_SPACE_PASSTHROUGH",
+    ("hw:maxphysaddr_mode", "emulate"): "COMPUTE_ADDRESS_SPACE_EMULATED",
+    ("hw:firmware_stateless", "true"): "COMPUTE_SECURITY_STATELESS_FIRMWARE",
+    ("hw:pci_numa_affinity_policy", "socket"): "COMPUTE_SOCKET_PCI_NUMA_AFFINITY",
+    ("hw:cpu_thread_policy", "require"): _SMT,
+}
+_ENCRYPTION = {
+    "amd-sev": "HW_CPU_X86_AMD_SEV",
+    "amd-sev-es": "HW_CPU_X86_AMD_SEV_ES",
+    "amd-sev-snp": "HW_CPU_X86_AMD_SEV_SNP",
+    "intel-tdx": "HW_CPU_X86_INTEL_TDX",
+}
+_SETTLED_BY_NOVA_API = "pci_passthrough:alias"
+
+
+class Wish(NamedTuple):
+    """One call of Nova's. `spec` still holds what only Nova's own rules read."""
+
+    spec: RequestSpec
+    request: Request
+    shape: Shape
+
+
+def translate(spec: RequestSpec, instances: Sequence[str], policy: Policy) -> Wish:
+    flavor, image, destination = spec.flavor, _image_properties(spec.image), spec.requested_destination
+    specs = {key: as_line(text) for key, text in flavor.extra_specs.items() if key != _SETTLED_BY_NOVA_API}
+    disk_gb = flavor.ephemeral_gb - (-flavor.swap // 1024) + (0 if spec.is_bfv else flavor.root_gb)
+    hints = {key: values for key, values in spec.scheduler_hints.items() if key != "source_cell"}
+    if destination.allow_cross_cell_move and destination.cell.uuid:
+        hints["source_cell"] = (destination.cell.uuid,)
+    fields = {
+        "instances": instances,
+        "resources": {VCPU: flavor.vcpus, MEMORY_MB: flavor.memory_mb, DISK_GB: disk_gb},
+        "extra_specs": specs | dict(_traits(spec, specs, image)),
+        "group": _group(spec.instance_group),
+        "zone": spec.availability_zone or None,
+        "project": spec.project_id,
+        "user": spec.user_id,
+        "flavor": as_line(flavor.name),
+        "image": spec.image.id,
+        "image_properties": image,
+        "hints": hints,
+    }
+    request = wire.parse(fields, Request, "the request")
+    if len(set(instances)) < len(instances):
+        raise InvalidInput("instance_uuids has the same id twice")
+    return Wish(spec, request, _with_groups(policy.shaper.shape_of(request), spec))
+
+
+def _group(group: objects.InstanceGroup) -> dict[str, object] | None:
+    if not group.uuid or not group.policy:
+        return None
+    limit = group.rules.get("max_server_per_host", "1")
+    return {"id": group.uuid, "policy": group.policy, "max_server_per_host": int(limit) if limit.isdecimal() else limit}
+
+
+def _image_properties(image: ImageMeta) -> dict[str, str]:
+    """As an image's author writes them. Nova has gathered some into lists."""
+    found = {"disk_format": image.disk_format} if image.disk_format else {}
+    for key, value in image.properties.items():
+        if key == "traits_required":
+            found |= {f"trait:{trait}": "required" for trait in value}
+        elif key == "hw_numa_cpus":
+            found |= {f"{key}.{cell}": ",".join(map(str, sorted(cpus))) for cell, cpus in enumerate(value)}
+        elif key == "hw_numa_mem":
+            found |= {f"{key}.{cell}": str(memory_mb) for cell, memory_mb in enumerate(value)}
+        elif not isinstance(value, list | dict):
+            found[key] = as_line(as_text(value))
+    return found
+
+
+def _traits(spec: RequestSpec, specs: Mapping[str, str], image: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    """Extra specs for the traits by which nova-compute shows that it has a feature."""
+
+    def values(key: str) -> set[str]:
+        return {text.lower() for text in (specs.get(key), image.get(key.replace(":", "_"))) if text}
+
+    required = [trait for (key, value), trait in _REQUIRED_BY.items() if value in values(key)]
+    if any(map(bool_from_string, values("hw:mem_encryption"))):
+        models = values("hw:mem_encryption_model") or {"amd-sev"}
+        required += [_ENCRYPTION[model] for model in models & _ENCRYPTION.keys()]
+    if any(bool_from_string(each.get("remote_managed")) for pci in spec.pci_requests.requests for each in pci.spec):
+        required.append("COMPUTE_REMOTE_MANAGED_PORTS")
+    yield from ((f"trait:{trait}", "required") for trait in required)
+    if "isolate" in values("hw:cpu_thread_policy"):
+        yield f"trait:{_SMT}", "forbidden"  # nova-compute does not keep sibling threads empty
+
+
+def _with_groups(shape: Shape, spec: RequestSpec) -> Shape:
+    """Adds what ports, devices and the conductor ask for. Without any, the shape stays the object that caches know."""
+    destination, root = spec.requested_destination, spec.request_level_params
+    member_of = Need(
+        tuple(frozenset(ids.split(",")) for ids in destination.aggregates), destination.forbidden_aggregates
+    )
+    root_traits = _need(root.root_required, root.root_forbidden)
+    if not (spec.requested_resources or member_of or root_traits or shape.affinity):
+        return shape
+    groups = [group if group.suffix else dataclasses.replace(group, aggregates=member_of) for group in shape.groups]
+    groups += [_request_group(group, spec) for group in spec.requested_resources]
+    if len({group.suffix for group in groups}) < len(groups):
+        raise InvalidInput("two request groups have the same requester_id")
+    # nova-api has put the flavor's PCI affinity policy into each PCI request.
+    return dataclasses.replace(
+        shape, groups=tuple(groups), root_traits=root_traits, same_subtree=root.same_subtree, affinity=None
+    )
+
+
+def _request_group(group: objects.RequestGroup, spec: RequestSpec) -> RequestGroup:
+    if not group.use_same_provider:
+        raise InvalidInput(f"Roost cannot spread the request group {group.requester_id} over several providers")
+    request_id = group.requester_id.rpartition("-")[0]
+    policies = (pci.numa_policy for pci in spec.pci_requests.requests if pci.request_id == request_id)
+    return RequestGroup(
+        group.requester_id,
+        {name: amount for name, amount in group.resources.items() if amount},
+        _need(group.required_traits, group.forbidden_traits),
+        Need(group.aggregates, group.forbidden_aggregates),
+        group.in_tree,
+        next(policies, Affinity.PREFERRED),
+    )
+
+
+def _need(required: frozenset[str], forbidden: frozenset[str]) -> Need:
+    return Need(tuple(frozenset([name]) for name in sorted(required)), forbidden)
