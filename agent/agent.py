@@ -16,6 +16,7 @@ from roost.agent.drivers.base import Driver, DriverError, Guest
 from roost.agent.registrar import Registrar
 from roost.agent.resources.additions import Additions
 from roost.agent.tracker import ResourceTracker, Task
+from roost.agent.vetting import Vetting, sound_metrics
 from roost.common.chunks import chunks
 from roost.common.claims import ClaimState, Power
 from roost.common.clients import ConductorClient, SchedulerClient
@@ -66,6 +67,7 @@ class Agent:
         self._conductor = conductor
         self._start_task = start_task
         self._registrar = Registrar(name, scheduler, clock)
+        self._vetting = Vetting()
         self._all_served: list[NodeSpec] | None = None
         """The last look, if every node in it was being served."""
         self._metrics: Mapping[str, Mapping[str, float]] = {}
@@ -220,6 +222,7 @@ class Agent:
 
     def _describe(self, specs: list[NodeSpec]) -> list[NodeSpec]:
         served = self.tracker.nodes
+        specs = self._vetting.sound(specs, lambda spec: spec.id in served and served[spec.id].spec == spec)
         self._let_go(served.keys() - {spec.id for spec in specs})
         with self.lock:
             self.unreported.update((s.id, None) for s in specs if s.id in served and self.tracker.describe(s))
@@ -263,6 +266,7 @@ class Agent:
     def _measured(self, snapshot: Snapshot) -> Snapshot:
         key = snapshot.spec.id
         metrics = {**(self.additions.metrics(key) if self.additions else {}), **self._metrics.get(key, {})}
+        metrics = sound_metrics(metrics)
         if failures := self._failed_builds.get(key):
             metrics["failed_builds"] = failures
         return replace(snapshot, metrics=metrics) if metrics else snapshot

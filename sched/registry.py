@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from roost.common.errors import Conflict, quoted
 from roost.common.names import SHARING_TRAIT, check_class, check_trait, derive_id, is_custom
 from roost.common.reports import Applicant, Grant, Registration
-from roost.common.resources import Inventory, NodeSpec, PoolSpec, Seeds, Writer
+from roost.common.resources import DeviceSpec, Inventory, NodeSpec, PoolSpec, Seeds, Writer
 from roost.sched.cache import Cache
 from roost.sched.ledger.records import Aggregate, CustomClass, CustomTrait, Node, Provider
 
@@ -51,6 +51,24 @@ def open_epoch(cache: Cache, applicant: Applicant, agent: str, epoch: int, inter
 
 def digest_of(spec: NodeSpec) -> str:
     return hashlib.blake2b(msgspec.json.encode(spec), digest_size=12).hexdigest()
+
+
+def lacks_part_of(cache: Cache, spec: NodeSpec) -> bool:
+    """Another writer's inventory or trait hides the agent's of that name, and may since have been deleted."""
+    offers: tuple[NodeSpec | DeviceSpec, ...] = (spec, *spec.devices)
+    for offer in offers:
+        provider = cache.providers.get(offer.id)
+        if (
+            not provider
+            or offer.inventories.keys() - provider.inventories
+            or set(offer.traits) - provider.traits.keys()
+        ):
+            return True
+    # Agents may differ over a pool's traits, and would undo each other's with every report.
+    pools = ((cache.pools.get(cache.provider_ids.get(each.name, "")), each) for each in spec.pools)
+    return any(
+        pool and each.inventories and pool.inventories.keys().isdisjoint(each.inventories) for pool, each in pools
+    )
 
 
 def describe_node(cache: Cache, spec: NodeSpec, now: float) -> bool:

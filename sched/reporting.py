@@ -9,13 +9,15 @@ epoch that the agent no longer honours, or the snapshot is stamped past its dead
 from msgspec.structs import replace
 
 from roost.common.claims import ClaimState
-from roost.common.errors import InvalidInput
+from roost.common.errors import Conflict, InvalidInput
 from roost.common.names import derive_id
 from roost.common.reports import Applicant, Held, Report, Snapshot, Usage
-from roost.common.resources import Writer
+from roost.common.resources import NodeSpec, Writer
 from roost.sched import registry
 from roost.sched.cache import Cache
-from roost.sched.ledger.records import Holding, Pulse, Tombstone
+from roost.sched.ledger.records import Holding, Node, Pulse, Tombstone
+
+_MAX_REASON = 255
 
 
 def apply_usage(cache: Cache, usage: Usage) -> None:
@@ -49,9 +51,7 @@ def apply_snapshot(cache: Cache, report: Report, snapshot: Snapshot, now: float)
     if node is None or snapshot.epoch != node.epoch or (pulse and snapshot.seq <= pulse.seq):
         return
     _settle_claims(cache, snapshot, report.stamp)
-    digest = registry.digest_of(spec)
-    if digest != node.digest:
-        node = replace(node, facts=spec.facts, digest=digest if registry.describe_node(cache, spec, now) else "")
+    node = _described(cache, node, spec, now)
     cache.put(replace(node, journal=report.journal, interval_s=report.interval_s, returning=False))
     cache.put(Pulse(spec.id, snapshot.seq, report.stamp, now, snapshot.metrics))
 
@@ -60,6 +60,19 @@ def forgive_silence(cache: Cache, since: float, now: float) -> None:
     """The scheduler could hear nobody from `since` until `now`, so that time counts against no node."""
     for pulse in [pulse for pulse in cache.pulses.values() if pulse.heard_at <= since]:
         cache.put(replace(pulse, heard_at=pulse.heard_at + now - since))
+
+
+def _described(cache: Cache, node: Node, spec: NodeSpec, now: float) -> Node:
+    """A description that is refused takes the node out of service, and says why. Its claims count all the same."""
+    digest, mark = registry.digest_of(spec), len(cache.changes)
+    if digest == node.digest and not registry.lacks_part_of(cache, spec):
+        return node
+    try:
+        return replace(node, facts=spec.facts, digest=digest if registry.describe_node(cache, spec, now) else "")
+    except (Conflict, InvalidInput) as error:
+        cache.roll_back(mark)
+        reason = f"its description is refused: {error.message}"[:_MAX_REASON]
+        return replace(node, facts=replace(node.facts, maintenance=reason), digest="")
 
 
 def _settle_claims(cache: Cache, snapshot: Snapshot, stamp: float) -> None:

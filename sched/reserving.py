@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import json
 import random
 from collections.abc import Sequence
 
@@ -9,7 +10,7 @@ from roost.common import wire
 from roost.common.claims import Claim, ClaimState
 from roost.common.errors import Conflict, InvalidInput, NoValidHost
 from roost.common.names import DISK_GB, derive_id
-from roost.common.requests import Request, Selection
+from roost.common.requests import Properties, Request, Selection
 from roost.common.resources import Writer
 from roost.sched.ask import Ask
 from roost.sched.cache import Cache
@@ -19,6 +20,9 @@ from roost.sched.hosts import Hosts, HostState, Mask
 from roost.sched.ledger.records import Holding
 from roost.sched.policy import Policy
 from roost.sched.refusal import explain
+
+MAX_IMAGE_BYTES = 2048
+"""Of the image properties that a claim keeps. It travels in every report, with up to a thousand others."""
 
 
 def select_destinations(
@@ -76,7 +80,7 @@ def make_claim(claim_id: str, host: HostState, fit: Fit, ask: Ask, request_id: s
         user=request.user,
         request_id=request_id,
         flavor=request.flavor,
-        image_properties=request.image_properties,
+        image_properties=_within_budget(request.image_properties) if request.image_properties else {},
         zone=request.zone or "",
         group=request.group.id if request.group else None,
         pool=pool,
@@ -91,6 +95,15 @@ def selection_of(cache: Cache, holding: Holding) -> Selection:
     claim = holding.claim
     name, agent = cache.providers[claim.node].name, cache.nodes[claim.node].agent
     return Selection(claim.id, claim.node, name, claim.allocations, agent, holding.epoch, holding.deadline, claim)
+
+
+def _within_budget(properties: Properties) -> Properties:
+    """The shortest, if there is no room for all. Only a weigher reads them."""
+    if len(json.dumps(properties)) <= MAX_IMAGE_BYTES:
+        return properties
+    sizes = sorted((len(json.dumps({key: value})), key) for key, value in properties.items())
+    totals = itertools.accumulate(size for size, _ in sizes)
+    return {key: properties[key] for (_, key), total in zip(sizes, totals, strict=True) if total <= MAX_IMAGE_BYTES}
 
 
 def _claim_ids(request: Request, request_id: str) -> Sequence[str]:

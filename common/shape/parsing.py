@@ -14,6 +14,8 @@ from roost.common.shape.operators import check_operator
 from roost.common.shape.values import as_text, bad_value, one_of, resource_class, whole
 
 MAX_GROUPS = 64
+MAX_CONDITIONS = 100
+"""Each new one is worked out for every node, while other requests wait."""
 
 _Pairs = tuple[tuple[str, str], ...]
 
@@ -51,6 +53,7 @@ def _parse(resources: tuple[tuple[str, int], ...], spec_pairs: _Pairs, image_pai
     aliases = _aliases(specs)
     if len(groups) + sum(count for _, count in aliases) > MAX_GROUPS:
         raise TooLarge(f"a shape may have at most {MAX_GROUPS} request groups, counting one for each PCI device")
+    _check_conditions(groups, specs)
     if not aliases and not any(group.resources for group in groups):
         raise InvalidInput("the shape asks for no resources: give at least one amount above 0")
     affinity = text_of(hardware, "pci_numa_affinity_policy")
@@ -62,6 +65,14 @@ def _parse(resources: tuple[tuple[str, int], ...], spec_pairs: _Pairs, image_pai
         affinity=Affinity(affinity) if affinity else None,
         aliases=aliases,
     )
+
+
+def _check_conditions(groups: tuple[RequestGroup, ...], specs: Mapping[str, str]) -> None:
+    conditions: set[object] = {key for key in specs if key.startswith("capabilities:")}
+    for group in groups:
+        conditions.update(group.resources, group.traits.any_of, group.traits.none_of)
+    if len(conditions) > MAX_CONDITIONS:
+        raise TooLarge(f"a shape may name at most {MAX_CONDITIONS} resource classes, traits and capabilities together")
 
 
 def _group_key(key: str, what: str) -> tuple[str, str] | None:

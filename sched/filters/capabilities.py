@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from roost.common.errors import quoted
 from roost.sched.ask import Ask
-from roost.sched.filters.attributes import LOAD, attribute
+from roost.sched.filters.attributes import FIXED, LOAD, attribute
 from roost.sched.filters.base import Filter, Rule, always
 from roost.sched.filters.operators import parse_test
 from roost.sched.hosts import Follows, Hosts, HostState, Mask
@@ -23,12 +23,14 @@ def _rules(hosts: Hosts, specs: Mapping[str, str]) -> Iterator[Rule]:
             yield _rule(hosts, key, key.removeprefix("capabilities:"), text)
         elif key == "hw:maxphysaddr_bits":
             yield _rule(hosts, key, "cpu_info:maxphysaddr:bits", f">= {text}")
-        elif ":" not in key and _known_anywhere(hosts, key):
+        elif ":" not in key and key in hosts.memo("known attributes", lambda: _known_attributes(hosts)):
             yield _rule(hosts, key, key, text)
 
 
-def _known_anywhere(hosts: Hosts, path: str) -> bool:
-    return bool(hosts.where(("has attribute", path), lambda host: attribute(host, path) is not None).any())
+def _known_attributes(hosts: Hosts) -> frozenset[str]:
+    """One column serves every key, since a flavor may have hundreds that mean nothing here."""
+    names = hosts.column("capability names", lambda host: tuple(host.facts.capabilities), object)
+    return frozenset(FIXED).union(LOAD, *filter(None, set(names)))
 
 
 def _rule(hosts: Hosts, key: str, path: str, text: str) -> Rule:

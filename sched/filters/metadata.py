@@ -9,6 +9,8 @@ from roost.sched.hosts import Hosts, HostState, Mask, Rows, Vector
 from roost.sched.ledger.records import Aggregate
 
 ZONE_KEY = "availability_zone"
+MAX_NUMBER = 1e15
+"""Of a limit or a multiplier. One beyond it counts as this, so that no sum of weights overflows."""
 
 
 def split(text: str) -> list[str]:
@@ -65,7 +67,7 @@ def _smallest(hosts: Hosts, key: str, default: float) -> Vector | None:
         if (number := number_in(aggregate.metadata.get(key, ""))) is not None:
             least = np.full(hosts.size, np.inf) if least is None else least
             rows = rows_in(hosts, aggregate)
-            least[rows] = np.minimum(least[rows], number)
+            least[rows] = np.minimum(least[rows], min(max(number, -MAX_NUMBER), MAX_NUMBER))
     return None if least is None else np.where(least == np.inf, default, least)
 
 

@@ -183,5 +183,17 @@ def ordinary_room_mb(host: HostState, *, empty: bool = False) -> float:
     total = inventory.capacity - int(huge_mb * inventory.allocation_ratio)
     if empty:
         return total
-    used = cell_usage(holding.claim for holding in host.holdings)
-    return total - host.used(MEMORY_MB) + sum(amount for (_, what), amount in used.items() if what > ORDINARY)
+    return total - host.used(MEMORY_MB) + _charged_for_huge_pages(host)
+
+
+def _charged_for_huge_pages(host: HostState) -> int:
+    """An instance is charged for its largest claim, and keeps the ordinary memory of whichever has most of that."""
+    charged: dict[str, int] = {}
+    ordinary: dict[str, int] = {}
+    for holding in host.holdings:
+        claim = holding.claim
+        amount = sum(amounts.get(MEMORY_MB, 0) for amounts in claim.allocations.values())
+        huge = sum(cell.memory_mb for cell in claim.cells if cell.page_size_kb != ORDINARY)
+        charged[claim.instance] = max(charged.get(claim.instance, 0), amount)
+        ordinary[claim.instance] = max(ordinary.get(claim.instance, 0), amount - huge)
+    return sum(charged.values()) - sum(ordinary.values())
