@@ -1,0 +1,63 @@
+"""Reads the manual's Markdown: its blocks, tables, anchors and command lines."""
+
+import re
+import shlex
+
+from tests.rig.needs import ROOT
+
+PAGES = ["README.md", "CONTRIBUTING.md", *sorted(f"docs/{path.name}" for path in (ROOT / "docs").glob("*.md"))]
+
+_BLOCK = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
+
+
+def text(page):
+    return (ROOT / page).read_text()
+
+
+def prose(page):
+    return _BLOCK.sub("", text(page))
+
+
+def blocks(page, *languages):
+    return [body for language, body in _BLOCK.findall(text(page)) if language in languages]
+
+
+def code_in(markdown):
+    return re.findall(r"`([^`]+)`", markdown)
+
+
+def section(page, heading):
+    """What stands between a heading and the next."""
+    return re.split(r"\n#+ ", prose(page).partition(f"# {heading}\n")[2])[0]
+
+
+def rows(markdown, first_heading):
+    """The cells of the table whose first column has this heading."""
+    table = markdown.partition(f"| {first_heading} |")[2].partition("\n\n")[0]
+    found = [[cell.strip() for cell in line.split("|")[1:-1]] for line in table.splitlines()[2:]]
+    assert found, f"there is no table with the heading {first_heading}"
+    return found
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def shell_blocks(page):
+    return [body.replace("\\\n", " ") for body in blocks(page, "", "sh", "console")]
+
+
+def commands_in(line):
+    """The words of each `roost` command in a line. `roost pool list | show a` stands for two."""
+    match = re.fullmatch(r"\s*(?:[$#] )?(?:\w+=\S+ +)*(?:\S*bin/)?roost (.*)", line)
+    if not match:
+        return []
+    first, *others = (shlex.split(part, comments=True) for part in match[1].partition(" > ")[0].split(" | "))
+    return [first, *(first[:1] + words for words in others)]
+
+
+def transcript(page):
+    """Each command after a `$`, with the output that is shown for it."""
+    steps = [step.partition("\n") for body in shell_blocks(page) for step in re.split(r"(?m)^\$ ", body)[1:]]
+    return [(words, shown.strip()) for line, _, shown in steps for words in commands_in(line)]
