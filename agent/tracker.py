@@ -207,6 +207,11 @@ class ResourceTracker:
             if key in self._disturbed or key in self._busy:
                 continue
             entry, guest = entries.get(key), found.get(key)
+            if guest and guest.awaited:
+                if entry is None:
+                    self._set(key, Entry(Held(guest.claim)))
+                    self._news[key] = node, ""
+                continue
             if guest:
                 power = Power.RUNNING if guest.running else Power.STOPPED
                 entry = entry or Entry(Held(guest.claim))

@@ -89,7 +89,8 @@ class SimulatedDriver(Driver):
     def guests(self) -> Sequence[Guest]:
         with self._lock:
             self._take_arrivals()
-            return list(self._guests.values())
+            awaited = (claim for claim in self.disks.awaited() if claim.id not in self._guests)
+            return [*self._guests.values(), *(Guest(claim, running=False, awaited=True) for claim in awaited)]
 
     def seeds(self) -> Seeds:
         return self._fleet.seeds if self._fleet else Seeds()
@@ -101,8 +102,9 @@ class SimulatedDriver(Driver):
             raise DriverError("[simulated] failing_nodes has this node")
         if live:
             self._existing(claim)
-        self.disks.attach(claim, keep=keep_disks)
-        self._keep(claim, running=not guest.stopped)
+        with self._lock:
+            self.disks.attach(claim, keep=keep_disks)
+            self._keep(claim, running=not guest.stopped)
 
     def destroy(self, claim: Claim, *, keep_disks: bool = False) -> None:
         self._begin("destroy", claim)
@@ -112,8 +114,9 @@ class SimulatedDriver(Driver):
 
     def start(self, claim: Claim) -> None:
         self._begin("start", claim)
-        self.disks.attach(self._existing(claim), keep=True)
-        self._keep(claim, running=True)
+        with self._lock:
+            self.disks.attach(self._existing(claim), keep=True)
+            self._keep(claim, running=True)
 
     def stop(self, claim: Claim) -> None:
         self._begin("stop", claim)
@@ -121,7 +124,8 @@ class SimulatedDriver(Driver):
 
     def receive(self, claim: Claim, guest: GuestSpec, *, live: bool = False) -> str:
         self._begin("receive", claim)
-        return self.disks.expect(claim)
+        with self._lock:
+            return self.disks.expect(claim)
 
     def send(self, claim: Claim, arriving: Claim, address: str, *, live: bool = False) -> None:
         self._begin("send", claim)

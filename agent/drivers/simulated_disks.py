@@ -45,8 +45,10 @@ class Disks:
 
     def expect(self, claim: Claim) -> str:
         """The address to send to: a folder that lasts until the guest is created or the claim is dropped."""
-        (self._incoming / claim.id).mkdir(parents=True, exist_ok=True)
-        return str(self._incoming / claim.id)
+        folder = self._incoming / claim.id
+        folder.mkdir(parents=True, exist_ok=True)
+        _write(folder / "awaited", claim)
+        return str(folder)
 
     def send(self, claim: Claim, arriving: Claim, address: str, *, live: bool) -> None:
         folder = _folder_at(address, arriving)
@@ -54,15 +56,26 @@ class Disks:
             self.attach(claim, keep=True)
             shutil.copyfile(self.path_of(claim), folder / "disk")
         if live:
-            (folder / "draft").write_bytes(msgspec.json.encode(arriving))
-            (folder / "draft").rename(folder / "guest")
+            _write(folder / "guest", arriving)
 
     def has_arrived(self, arriving: Claim, address: str) -> bool:
         return (_folder_at(address, arriving) / "guest").exists()
 
     def arrivals(self) -> list[Claim]:
         """The claims whose running guests have been handed over to this agent."""
-        return [msgspec.json.decode(path.read_bytes(), type=Claim) for path in self._incoming.glob("*/guest")]
+        return self._read("guest")
+
+    def awaited(self) -> list[Claim]:
+        return self._read("awaited")
+
+    def _read(self, name: str) -> list[Claim]:
+        return [msgspec.json.decode(path.read_bytes(), type=Claim) for path in self._incoming.glob(f"*/{name}")]
+
+
+def _write(path: Path, claim: Claim) -> None:
+    draft = path.with_suffix(".new")
+    draft.write_bytes(msgspec.json.encode(claim))
+    draft.rename(path)
 
 
 def _folder_at(address: str, arriving: Claim) -> Path:

@@ -38,7 +38,10 @@ def woken(instance: Instance, nodes: Collection[str]) -> Instance:
         used = instance.state.busy or any(share_disks(drop.selection, other) for other in instance.in_use)
         return replace(drop, parked=False, keep_disks=drop.keep_disks and used, serial=drop.serial + 1)
 
-    return replace(instance, drops=tuple(map(awake, instance.drops)))
+    drops = tuple(map(awake, instance.drops))
+    if instance.state is InstanceState.DELETING and drops != instance.drops:
+        instance = replace(instance, failed=False, reason=None)
+    return replace(instance, drops=drops)
 
 
 def drop_order(instance: Instance, drop: Drop) -> Order:

@@ -48,7 +48,8 @@ class FrailDriver(Driver):
         return self._seeds
 
     def guests(self):
-        found = [guest for guest in self._real.guests.values() if guest.claim.node in self.node_ids]
+        awaited = {key: Guest(claim, running=False, awaited=True) for key, claim in self._real.expected.items()}
+        found = [guest for guest in (awaited | self._real.guests).values() if guest.claim.node in self.node_ids]
         self._world.meanwhile()
         return found
 

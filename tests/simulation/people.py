@@ -75,4 +75,6 @@ def retire(world, conductor, node):
         machine.retired = True
         world.promises.excused.update(world.storage.instances)
         conductor.nodes.fence_node(_context(world), node)
+        for each in [each for each in world.storage.instances.values() if each.state is InstanceState.VERIFY]:
+            conductor.operations.confirm_move(_context(world), each.id)
         conductor.nodes.remove_node(_context(world), node, force=True)

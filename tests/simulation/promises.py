@@ -64,7 +64,10 @@ class Promises:
             self._stopped.add(new.id)
         elif new.state is InstanceState.STARTING:
             self._stopped.discard(new.id)
-        if new.home and new.home.claim != (old.home and old.home.claim):
+        parked = {drop.selection.claim for drop in old.drops if drop.parked} if old else ()
+        if new.state.busy and any(d.keep_disks and not d.parked and d.selection.claim in parked for d in new.drops):
+            self.excused.add(new.id)
+        if new.home and new.home.claim != (old.home and old.home.claim) and new.state is not InstanceState.ERROR:
             self._check_data(old, new)
         return None
 
@@ -157,10 +160,16 @@ class Promises:
         if not claim.group or cache.groups[claim.group].policy is not GroupPolicy.AFFINITY:
             return
         stays = any((other.instance, other.node) == (claim.instance, claim.node) for other in before)
-        members = [other for other in claims if other.group == claim.group]
+        wanted = {k for k, each in self._world.storage.instances.items() if each.state is not InstanceState.DELETING}
+        members = [other for other in claims if other.group == claim.group and other.instance in wanted]
         beside = {other.instance for other in members if other.node == claim.node}
         apart = [other.id for other in members if other.instance not in beside]
-        require(stays or not apart, "a member is placed apart from its affinity group:", claim.id, apart)
+        require(
+            stays or not apart or claim.instance not in wanted,
+            "a member is placed apart from its affinity group:",
+            claim.id,
+            apart,
+        )
 
 
 def _summary(instance):
