@@ -1,34 +1,39 @@
-"""The version of the shared database's schema."""
+"""The version of the shared database's schema. A version is the number in its migration's file name."""
 
 from pathlib import Path
 
 import sqlalchemy as sa
-from alembic import command
-from alembic.config import Config
-from alembic.runtime.migration import MigrationContext
-from alembic.script import ScriptDirectory
 
 from roost.common.database import Database
 from roost.common.errors import Conflict
 
+_MIGRATIONS = Path(__file__).with_name("migrations")
 
-def sync(database: Database) -> str:
+
+def sync(database: Database) -> str | None:
     """Create or upgrade the schema, and return its version."""
-    config = _config()
+    # Imported here, because it would slow every daemon's start-up.
+    from alembic import command
+    from alembic.config import Config
+
+    versions(database)
+    config = Config()
+    config.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
     with database.transaction() as connection:
-        _refuse_unknown(_version(connection), config)
         config.attributes["connection"] = connection
         command.upgrade(config, "head")
-        return str(_version(connection))
+    return versions(database)[0]
 
 
-def versions(database: Database) -> tuple[str | None, str | None]:
+def versions(database: Database) -> tuple[str | None, str]:
     """The schema that is there, and the one that this code needs. Raises `Conflict` for an unknown one."""
-    config = _config()
+    known = sorted(path.name[1:5] for path in _MIGRATIONS.glob("versions/v*.py"))
     with database.reading() as connection:
-        found = _version(connection)
-    _refuse_unknown(found, config)
-    return found, ScriptDirectory.from_config(config).get_current_head()
+        stamped = sa.inspect(connection).has_table("alembic_version")
+        found = connection.scalar(sa.text("SELECT version_num FROM alembic_version")) if stamped else None
+    if found is not None and found not in known:
+        raise Conflict(f"the database has schema {found}, from a later release: upgrade Roost on this machine")
+    return found, known[-1]
 
 
 def check(database: Database) -> None:
@@ -37,19 +42,3 @@ def check(database: Database) -> None:
     if found != wanted:
         has = f"has schema {found}" if found else "has no schema"
         raise Conflict(f"the database {has}, and this release needs {wanted}: run `roost db sync`")
-
-
-def _config() -> Config:
-    config = Config()
-    config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
-    return config
-
-
-def _version(connection: sa.Connection) -> str | None:
-    return MigrationContext.configure(connection).get_current_revision()
-
-
-def _refuse_unknown(version: str | None, config: Config) -> None:
-    known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
-    if version is not None and version not in known:
-        raise Conflict(f"the database has schema {version}, from a later release: upgrade Roost on this machine")

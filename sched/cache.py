@@ -28,6 +28,7 @@ from roost.sched.ledger.records import (
     Removal,
     Tombstone,
 )
+from roost.sched.ledger.sharing import share_parts
 
 V = TypeVar("V")
 
@@ -172,16 +173,22 @@ class Cache:
                 self.tombstones.add(new.node, new.claim, new)
 
     def _index_holding(self, key: str, old: Holding | None, new: Holding | None) -> None:
+        if old and new and old.claim is new.claim and old.writer is new.writer:
+            self.on_node.add(new.claim.node, key, new)
+            self.hosts.touch(new.claim.node, Follows.CLAIMS)
+            return
         if old:
             self.on_node.discard(old.claim.node, key)
             self._count(old, -1)
         if new:
+            share_parts(new.claim)
             self.on_node.add(new.claim.node, key, new)
             self._count(new, +1)
 
     def _count(self, holding: Holding, sign: int) -> None:
         claim = holding.claim
-        self.hosts.touch(claim.node, Follows.CLAIMS)
+        if claim.node not in claim.allocations:
+            self.hosts.touch(claim.node, Follows.CLAIMS)
         if claim.group and sign > 0:
             self.in_group.add(claim.group, claim.id, claim)
         elif claim.group:
@@ -190,6 +197,10 @@ class Cache:
             self._charge(claim.allocations, sign)
             return
         before = self.of_instance.pop(claim.instance, ())
+        if sign > 0 and not before:
+            self.of_instance[claim.instance] = (claim,)
+            self._charge(claim.allocations, sign)
+            return
         after = (*before, claim) if sign > 0 else tuple(c for c in before if c.id != claim.id)
         if before:
             self._charge(charge(before), -1)

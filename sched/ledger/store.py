@@ -6,9 +6,11 @@ Each entry has a random mark and names the mark before it, so a ledger that was 
 never taken for the one that the cache came from.
 """
 
+import gc
 import logging
 import secrets
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import msgspec
@@ -158,7 +160,7 @@ class LedgerStore:
 
     def _reload(self) -> None:
         self.cache, self._position, self._mark = Cache(), -1, "not loaded"
-        with self._database.reading(snapshot=True) as connection:
+        with self._database.reading(snapshot=True) as connection, _without_collections():
             position, mark = connection.execute(_READ_HEAD).one()
             for kind, table in TABLES.items():
                 decode, last = _DECODERS[kind].decode, ""
@@ -170,3 +172,13 @@ class LedgerStore:
                     last = rows[-1].id
         self._position, self._mark = position, mark
         event(LOG, "loaded the ledger", nodes=len(self.cache.nodes), claims=len(self.cache.holdings))
+
+
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """Loading makes no garbage, yet would have the collector walk the growing cache again and again."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
