@@ -12,10 +12,10 @@ demo: $(VENV)/.runtime
 	$(BIN)/roost demo
 
 test: $(VENV)/.test
-	$(BIN)/pytest -n 3 -m "not peers and not long"
+	$(BIN)/pytest -n 3 --dist worksteal -m "not peers and not long" --durations 10
 
 test-long: $(VENV)/.test $(PEERS)
-	$(BIN)/pytest -n 2 -m "peers or long"
+	$(BIN)/pytest -n 3 --dist worksteal -m "peers or long" --durations 10
 
 .peers/%/.ready: tests/peers/%.txt | $(VENV)/.test
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
@@ -35,7 +35,7 @@ format: $(VENV)/.lint
 	$(BIN)/ruff check --fix .
 
 sample-config: $(VENV)/.runtime
-	$(BIN)/oslo-config-generator --config-file etc/sample-config.ini --output-file etc/roost.conf.sample
+	PYTHONWARNINGS=ignore $(BIN)/oslo-config-generator --config-file etc/sample-config.ini --output-file etc/roost.conf.sample
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -12,6 +12,7 @@ from msgspec.structs import asdict, replace
 from roost.common import wire
 from roost.common.context import Context, new_request_id
 from roost.common.errors import InvalidInput, RoostError, Unavailable, quoted
+from roost.common.logs import event
 
 LOG = logging.getLogger(__name__)
 
@@ -54,7 +55,11 @@ class Endpoint:
         caller = wire.parse(context, Context, "the context")
         if not caller.request_id:
             caller = replace(caller, request_id=new_request_id())
-        parsed = wire.parse(arguments, signature, name)
+        try:
+            parsed = wire.parse(arguments, signature, name)
+        except InvalidInput as error:  # the sender of a cast never learns of it
+            event(LOG, "refused a message", logging.WARNING, request=caller.request_id, cause=error.message)
+            raise
         try:
             return wire.plain(function(caller, **asdict(parsed)))
         except RoostError:

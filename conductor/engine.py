@@ -38,6 +38,8 @@ class Engine:
         self._store = runner.store
         self._changed = threading.Condition()
         self._in_hand: set[str] = set()
+        self._overtaken: set[str] = set()
+        """Instances that were pushed while in hand, so that the copy in hand may be the older."""
         self._lanes: dict[Lane, list[Work]] = {}
         self._running: set[Lane] = set()
         self._paused: dict[str, float] = {}
@@ -63,13 +65,14 @@ class Engine:
     def push(self, instances: Sequence[Instance]) -> None:
         """Take up the work of instances that have been stored. A batch must come whole."""
         with self._changed:
+            self._overtaken.update(each.id for each in instances if each.id in self._in_hand)
             if len(self._in_hand) < MAX_IN_HAND:
                 busy = {each.batch for each in instances if each.batch and each.id in self._in_hand}
                 self._queue([each for each in instances if each.id not in self._in_hand and each.batch not in busy])
 
     def _queue(self, instances: Iterable[Instance]) -> None:
         for instance in instances:
-            if work := self._runner.plan(instance):
+            if work := self._plan(instance):
                 self._in_hand.add(instance.id)
                 self._lanes.setdefault(work.lane, []).append(work)
         selecting = sum(kind == "select" for kind, _ in self._running)
@@ -80,6 +83,13 @@ class Engine:
                 selecting += lane[0] == "select"
                 self._running.add(lane)
                 spawn(lambda lane=lane: self._work(lane))  # type: ignore[misc]
+
+    def _plan(self, instance: Instance) -> Work | None:
+        try:
+            return self._runner.plan(instance)
+        except Exception:
+            LOG.exception("a step could not be planned request=%s", instance.request_id)
+            return None
 
     def _work(self, lane: Lane) -> None:
         with self._changed:
@@ -103,6 +113,9 @@ class Engine:
                     pause = min(max((now - instance.changed_at) / 2, MIN_PAUSE_S), MAX_PAUSE_S)
                     self._paused[instance.id] = time.monotonic() + pause
             self._queue(filter(None, stored.values()))
+            for key in self._overtaken.intersection(stored) - self._in_hand:
+                self._in_hand.add(key)
+                self._paused[key] = 0
             if self._paused or self._stopping:
                 self._changed.notify_all()
 
@@ -138,5 +151,6 @@ class Engine:
             for key in (*over, *parked):
                 del self._paused[key]
                 self._in_hand.discard(key)
+                self._overtaken.discard(key)
         self._store.postpone(list(parked), min(parked.values(), default=0))
         self.push(self._store.with_batches(self._store.get(over)))

@@ -11,6 +11,7 @@ from roost.common import wire
 from roost.common.daemon import spawn
 from roost.common.errors import InvalidInput
 from roost.common.logs import Outage
+from roost.common.messaging import set_library_defaults
 from roost.conductor.events import Event
 
 LOG = logging.getLogger(__name__)
@@ -23,6 +24,7 @@ class Notifications:
     """They go from a thread of their own, and are dropped rather than hold up a workflow."""
 
     def __init__(self, conf: cfg.ConfigOpts) -> None:
+        set_library_defaults()
         try:
             transport = oslo_messaging.get_notification_transport(conf)
             self._notifier = oslo_messaging.Notifier(transport, f"roost-conductor:{conf.host}")

@@ -164,6 +164,7 @@ class Cache:
         elif kind is Node:
             self.hosts.touch(key, Follows.FACTS)
         elif kind is Aggregate:
+            self.hosts.touch(key, Follows.FACTS)  # memos read even an aggregate that has no members
             for member in self.in_aggregate.members(key):
                 self.hosts.touch(member.root, Follows.FACTS)
         elif kind is Tombstone:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Generator
 
 import msgspec
+from msgspec.structs import replace
 
 from roost.common.shape import Shape
 from roost.sched.cache import Cache
@@ -31,7 +32,7 @@ def copy_of_node(host: HostState, *, empty: bool) -> HostState:
     roots = [host.cache.providers[pool.root] for pool in host.pools if pool.parent]
     for provider in (*providers, *roots):
         copy.apply(Provider, provider.id, provider)
-    copy.apply(Node, host.id, host.node)
+    copy.apply(Node, host.id, replace(host.node, seated=()) if empty and host.node else host.node)
     copy.apply(Pulse, host.id, host.pulse)
     if not empty:
         for holding in host.holdings:

@@ -26,7 +26,7 @@ from roost.common.watchdog import Heart
 from roost.sched import reporting
 from roost.sched.cache import Cache, Change
 from roost.sched.ledger.records import Holding
-from roost.sched.ledger.store import LedgerStore
+from roost.sched.ledger.store import LedgerStore, check_loadable
 from roost.sched.meters import Meters
 
 LOG = logging.getLogger(__name__)
@@ -242,6 +242,7 @@ def _execute(cache: Cache, job: _Job) -> _Job:
         if time.monotonic() > job.expires:
             raise Busy("the caller had stopped waiting")
         job.result = job.work(cache)
+        check_loadable(cache.changes[mark:])
     except RoostError as error:
         job.error = error
     except Exception:

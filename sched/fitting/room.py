@@ -125,7 +125,7 @@ def demands_of(layout: Layout) -> tuple[Demand, ...]:
 def rooms_of(host: HostState, held: Collection[Claim] = ()) -> tuple[Room, ...]:
     """What an instance has `held` in a cell is there for it again, even if the cell is past its limits."""
     if own := [claim for claim in held if claim.node == host.id]:
-        return _rooms(host, [holding.claim for holding in host.holdings], own)
+        return _rooms(host, _claims_on(host), own)
     rooms: tuple[Room, ...] = host.cache.hosts.column("cell rooms", _present_rooms, object, Follows.CLAIMS)[host.row]
     return rooms
 
@@ -135,7 +135,12 @@ def empty_rooms_of(host: HostState) -> tuple[Room, ...]:
 
 
 def _present_rooms(host: HostState) -> tuple[Room, ...]:
-    return _rooms(host, [holding.claim for holding in host.holdings], ()) if host.facts.cells else ()
+    return _rooms(host, _claims_on(host), ()) if host.facts.cells else ()
+
+
+def _claims_on(host: HostState) -> list[Claim]:
+    claims, node = [holding.claim for holding in host.holdings], host.node
+    return [*claims, Claim(host.id, host.id, host.id, {}, cells=node.seated)] if node and node.seated else claims
 
 
 def _rooms(host: HostState, claims: Collection[Claim], own: Collection[Claim]) -> tuple[Room, ...]:
@@ -196,4 +201,5 @@ def _charged_for_huge_pages(host: HostState) -> int:
         huge = sum(cell.memory_mb for cell in claim.cells if cell.page_size_kb != ORDINARY)
         charged[claim.instance] = max(charged.get(claim.instance, 0), amount)
         ordinary[claim.instance] = max(ordinary.get(claim.instance, 0), amount - huge)
-    return sum(charged.values()) - sum(ordinary.values())
+    seated = sum(cell.memory_mb for cell in (host.node.seated if host.node else ()) if cell.page_size_kb != ORDINARY)
+    return seated + sum(charged.values()) - sum(ordinary.values())

@@ -1,6 +1,6 @@
 """The ledger's records. Each is immutable, has an `id`, and is stored whole as one row of JSON."""
 
-from roost.common.claims import Claim, ClaimState, Power
+from roost.common.claims import CellClaim, Claim, ClaimState, Power
 from roost.common.instances import Flavor
 from roost.common.names import SHARING_TRAIT
 from roost.common.requests import Group
@@ -44,6 +44,8 @@ class Node(Value, frozen=True):
     fenced: bool = False
     returning: bool = False
     """It was fenced and has registered again, but has not yet reported."""
+    seated: tuple[CellClaim, ...] = ()
+    """What guests use of its cells, on a node that seats them itself, so that their claims do not say."""
 
 
 class Pulse(Value, frozen=True):

@@ -75,6 +75,13 @@ _ADVANCE = (
 _APPEND = CHANGE_LOG.insert()
 
 
+def check_loadable(changes: Iterable[Change]) -> None:
+    """Raises for a record that breaks its own types. Once stored, it would keep every scheduler from starting."""
+    for change in changes:
+        if change.new is not None:
+            _DECODERS[change.kind].decode(msgspec.json.encode(change.new))
+
+
 class _OutOfStep(Exception):
     """The log does not lead from the cache to the head."""
 
