@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from roost.common import wire
 from roost.common.errors import InvalidInput, TooLarge, quoted
 from roost.common.names import check_class
 from roost.common.requests import Properties
@@ -104,7 +105,7 @@ class _Table:
                 if not (amount := self._number(name, text)).is_integer():
                     raise InvalidInput(f"{name} must be a whole number, not {quoted(text)}")
                 demand.resources[name] = int(amount)
-        parse_shape(*demand)
+        parse_shape(demand.resources, wire.parse(demand.extra_specs, Properties, "the extra specs"))
         return demand
 
     def _number(self, column: str, text: str) -> float:
