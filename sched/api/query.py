@@ -81,7 +81,7 @@ class Query:
             unwanted |= barred
         if unwanted:
             self._needs(22, "a forbidden trait")
-        return Need(tuple(wanted), frozenset(unwanted))
+        return Need(tuple(dict.fromkeys(wanted)), frozenset(unwanted))
 
     def aggregates(self, key: str) -> Need:
         """Each value is `A` or `in:A,B`, and with `!` before it forbids them."""
@@ -100,7 +100,7 @@ class Query:
             else:
                 self._needs(32, "a forbidden aggregate")
                 unwanted |= ids
-        return Need(tuple(wanted), frozenset(unwanted))
+        return Need(tuple(dict.fromkeys(wanted)), frozenset(unwanted))
 
     def _needs(self, version: int, what: str) -> None:
         if self.version < version:
