@@ -94,7 +94,7 @@ class Api:
             text = response.read()
         except (OSError, http.client.HTTPException) as error:
             advice = "check ROOST_URL, and that `roost up` or roost-conductor is running"
-            raise Unavailable(f"cannot reach the conductor at {self._url}: {error}; {advice}") from None
+            raise Unavailable(f"cannot reach the conductor at {self._url}: {error}", advice=advice) from None
         finally:
             connection.close()
         try:

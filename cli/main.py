@@ -17,7 +17,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         status: int | None = args.handler(args)
         sys.stdout.flush()
     except RoostError as error:
-        print(f"roost: {printable(error.message)}", file=sys.stderr)
+        advice = f"; {error.kwargs['advice']}" if "advice" in error.kwargs else ""
+        print(printable(f"roost: {error.message}{advice}"), file=sys.stderr)
         return 2 if isinstance(error, InvalidInput) else 1
     except KeyboardInterrupt:
         return 130

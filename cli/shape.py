@@ -92,4 +92,5 @@ def _size(flag: str, text: str, unit: str) -> int:
         amount = Fraction(match[1]) * Fraction(1024) ** ("KMGT".index((match[2] or unit).upper()) - "KMGT".index(unit))
         if amount.denominator == 1:
             return int(amount)
+        raise InvalidInput(f"{flag} must come to a whole number of {unit}iB, and {quoted(text)} does not")
     raise InvalidInput(f"{flag} must be a whole number of {unit}iB, or a size such as 4G, not {quoted(text)}")

@@ -48,6 +48,7 @@ def test_help_loads_no_heavy_library():
         ("instance show a b", "unexpected argument 'b'"),
         ("drain cn-1", "unknown command 'drain'; did you mean node drain?"),
         ("node lsit", "roost node: unknown command 'lsit'; did you mean list?"),
+        ("instance create a --disk 500M", "--disk must come to a whole number of GiB, and '500M' does not"),
         ("--verison", "did you mean --version?"),
         ("token list --state-dir /nonexistent", "give the folder that `roost up --state-dir` was given"),
     ],
@@ -56,6 +57,13 @@ def test_a_mistake_is_named_with_what_was_meant(cli, line, complaint):
     ran = cli(None, *line.split())
     assert (ran.status, ran.out) == (2, "")
     assert complaint in ran.err
+
+
+def test_a_conductor_that_has_stopped_comes_with_advice(cli, local_cloud):
+    cloud = local_cloud()
+    assert cli(cloud, "node", "list").status == 0
+    cloud.stop("conductor")
+    assert cli(None, "node", "list").err.endswith("`roost up` or roost-conductor is running\n")
 
 
 @pytest.mark.parametrize("shell", ["bash", "zsh", "tcsh"])
