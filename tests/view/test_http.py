@@ -72,10 +72,12 @@ def test_idle_and_slow_connections_stall_no_one(mode, scheme, pem, monkeypatch):
         assert server.stderr.read() == b""
 
 
-def test_the_scheduler_speaks_tls_and_stops_with_a_handshake_under_way(local_cloud, pem):
+def test_both_ports_speak_tls_and_stop_with_a_handshake_under_way(local_cloud, pem):
     cloud = local_cloud(settings={"api": {"tls_cert_file": pem / "cert", "tls_key_file": pem / "key"}})
     view = View.of(cloud)
     view.session.verify = str(pem / "ca")
+    conductor = view.session.get(f"{cloud.url}/healthcheck", verify=view.session.verify)
+    assert conductor.ok and conductor.url.startswith("https://")
     with socket.create_connection(("127.0.0.1", urlsplit(view.url).port), timeout=20) as slow:
         slow.sendall(b"\x16\x03\x01")
         assert view.call("PUT", "/traits/CUSTOM_A").headers["Location"] == f"{view.url}/traits/CUSTOM_A"
