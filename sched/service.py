@@ -19,9 +19,11 @@ from roost.sched.core import Core
 from roost.sched.ledger.store import LedgerStore
 from roost.sched.loop import Loop
 from roost.sched.monitoring import with_monitoring
+from roost.sched.nova import adapter
 
 OPTIONS: list[Options] = [
     *policy.OPTIONS,
+    adapter.OPTIONS,
     {"scheduler": [cfg.StrOpt("bind", default="127.0.0.1:8778", help="HOST:PORT of the Resource View API.")]},
 ]
 
@@ -36,6 +38,7 @@ class SchedulerService:
         self.http = HttpServer(conf.scheduler.bind, "[scheduler] bind", tls_of(conf))
         self._access = access_for(conf, Tokens(self._database), self.http)
         self._server: bus.Server | None = None
+        self._nova = adapter.adapter_for(conf, self.core)
 
     def start(self) -> None:
         _favour_latency()
@@ -45,11 +48,18 @@ class SchedulerService:
         self.http.start(with_monitoring(create_app(self.core, self._access), self.core, self._bus))
         endpoint = bus.Endpoint(*(methods(self.core) for methods in classes_of(rpc, rpc.Methods)))
         self._server = self._bus.serve(bus.SCHEDULER, self._host, endpoint)
+        if self._nova:
+            self._nova.start()
 
     def reload(self, conf: cfg.ConfigOpts) -> None:
-        self.core.policy = policy.load_policy(conf)
+        reloaded = policy.load_policy(conf)
+        if self._nova:
+            self._nova.reload(conf)
+        self.core.policy = reloaded
 
     def stop(self) -> None:
+        if self._nova:
+            self._nova.stop()
         self.http.stop()
         if self._server:
             self._server.stop()
