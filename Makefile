@@ -41,9 +41,9 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.runtime: setup.cfg setup.py | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable .
+	$(BIN)/python -m pip install --quiet --no-compile --editable .
 	touch $@
 
 $(VENV)/.%: setup.cfg setup.py | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.[$*$(LIBVIRT)]'
+	$(BIN)/python -m pip install --quiet --no-compile --editable '.[$*$(LIBVIRT)]'
 	touch $@

@@ -1,7 +1,7 @@
 """The Resource View API beside the real Placement, on one MariaDB server, with the same providers.
 
 Roost's providers are the nodes of a simulated agent, so that `select_destinations` can be timed as well.
-Placement has two workers. It needs the peer that `make test-peers` installs.
+Placement has two workers. It needs the peer that `make test-long` installs.
 """
 
 import argparse

@@ -70,6 +70,7 @@ class Loop:
         self._usages: deque[Usage] = deque()
         self._snapshots: dict[str, tuple[Report, Snapshot]] = {}
         self._stopping = False
+        self._stopped = threading.Event()
         self._thread: threading.Thread | None = None
 
     @property
@@ -84,6 +85,7 @@ class Loop:
 
     def start(self) -> None:
         self._thread = spawn(self._run)
+        spawn(partial(self._store.keep_alive.run, self._stopped))
 
     def stop(self) -> None:
         """Finish what is queued."""
@@ -92,6 +94,7 @@ class Loop:
             self._ready.notify()
         if self._thread:
             self._thread.join()
+        self._stopped.set()
         self._heart.rest()
 
     def write(self, context: Context, work: Callable[[Cache], T]) -> T:

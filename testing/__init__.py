@@ -1,5 +1,9 @@
 """A whole cloud for tests: the three real services, on oslo.messaging's fake transport."""
 
-from roost.testing.cloud import Cloud, wait_until
+from roost.common.concurrency import tame_eventlet
+
+tame_eventlet()
+
+from roost.testing.cloud import Cloud, wait_until  # noqa: E402
 
 __all__ = ["Cloud", "wait_until"]

@@ -44,6 +44,6 @@ def audit(args: Namespace) -> int:
         )
     for kind in sorted({difference["kind"] for difference in differences} & ADVICE.keys()):
         print(f"{kind}: {ADVICE[kind]}")
-    verdict = f"{len(differences)} differences" if differences else "all agree"
+    verdict = f"{len(differences)} difference{'s' * (len(differences) > 1)}" if differences else "all agree"
     print(f"{result['nodes']} nodes, {result['claims']} claims, {result['instances']} instances: {verdict}")
     return 1 if differences else 0

@@ -21,6 +21,7 @@ from roost.common.database import DOCUMENT, TABLE_OPTIONS, Database, Upsert
 from roost.common.errors import Busy
 from roost.common.logs import event
 from roost.sched.cache import Cache, Change
+from roost.sched.ledger.keepalive import KeepAlive
 from roost.sched.ledger.records import TABLE_NAMES, Record
 
 LOG = logging.getLogger(__name__)
@@ -91,6 +92,7 @@ class LedgerStore:
 
     def __init__(self, database: Database) -> None:
         self._database = database
+        self.keep_alive = KeepAlive()
         self.cache = Cache()
         self._position = -1
         self._mark = "not loaded"
@@ -125,7 +127,8 @@ class LedgerStore:
             if not connection.execute(_ADVANCE, {"known": self._mark, "fresh": fresh}).rowcount:
                 self._catch_up(connection, *connection.execute(_READ_HEAD.with_for_update()).one())
                 connection.execute(_ADVANCE, {"known": self._mark, "fresh": fresh})
-            work(self.cache)
+            with self.keep_alive.lent(connection):
+                work(self.cache)
             if not self.cache.changes:
                 connection.rollback()
                 return
