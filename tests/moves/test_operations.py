@@ -31,9 +31,9 @@ def on_pool(*names):
 
 @pytest.fixture
 def start(tmp_path):
-    def start(fleet=None, **agents):
+    def start(fleet=None, database=None, **agents):
         settings = QUICK | {"simulated": {"pool_path": tmp_path / "pools"}}
-        cloud = stack.enter_context(Cloud(tmp_path, fleet, settings, transport="local"))
+        cloud = stack.enter_context(Cloud(tmp_path, fleet, settings, transport="local", database=database))
         for name, own in agents.items():
             cloud.start_agent(own, name)
         return cloud
@@ -340,6 +340,17 @@ def test_what_is_left_on_a_fenced_node_holds_nothing_up(start, cli, disks, endin
         assert cli(cloud, "node", "remove", "A").status == 0
     wait_until(lambda: cli(cloud, "audit", "-f", "json").json["instances"] == 1)
     assert not cloud.audit()
+
+
+def test_a_deleted_instance_that_left_a_claim_is_hidden_in_every_database(start, cli, database_url):
+    cloud = start(database=database_url, a=nodes(A=8), b=nodes(B=8))
+    cloud.build("v1", SMALL, force=["A"])
+    cloud.stop("a")
+    for words in (["node", "fence", "A"], ["node", "evacuate", "A"], ["instance", "delete", "v1", "--wait"]):
+        assert cli(cloud, *words).status == 0
+    assert cloud.conductor.get_instances(Context()) == []
+    cli(cloud, "node", "remove", "A")
+    wait_until(lambda: cli(cloud, "audit", "-f", "json").json["instances"] == 0)
 
 
 def test_a_build_whose_node_is_fenced_goes_elsewhere(start, cli):

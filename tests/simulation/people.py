@@ -74,6 +74,7 @@ def retire(world, conductor, node):
     if machine.off:
         machine.retired = True
         world.promises.excused.update(world.storage.instances)
+        world.vanished.update(each.claim.instance for each in world.storage.cache.on_node.members(node))
         conductor.nodes.fence_node(_context(world), node)
         for each in [each for each in world.storage.instances.values() if each.state is InstanceState.VERIFY]:
             conductor.operations.confirm_move(_context(world), each.id)
