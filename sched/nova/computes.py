@@ -92,7 +92,7 @@ def store_compute(
     node = cache.nodes.get(compute.id) or Node(compute.id, "", 0, 0)
     interval_s = _NEVER_SILENT_S if standing.silent_since is None else 0
     facts = replace(compute.facts, maintenance=as_line(standing.obstacle))
-    cache.put(replace(node, interval_s=interval_s, facts=facts))
+    cache.put(replace(node, interval_s=interval_s, facts=facts, seated=compute.seated))
     cache.put(Pulse(compute.id, 0, 0, standing.silent_since or 0, compute.metrics))
     aggregates = {key: Writer.API for key in (*provider.aggregates, *sorted(joined)) if key not in left}
     if aggregates.keys() != provider.aggregates.keys():
