@@ -6,15 +6,13 @@ import time
 from collections.abc import Callable
 
 from roost.common.daemon import spawn
-from roost.common.errors import RoostError
+from roost.common.errors import RoostError, Unavailable
 from roost.common.logs import Outage
 
 LOG = logging.getLogger(__name__)
 
 STUCK_S = 15.0
 """A round that takes longer than this counts as failed until it ends."""
-FAILURES = 2
-"""Rounds in a row that may fail. One lost connection is no outage."""
 
 
 class Poller:
@@ -24,14 +22,14 @@ class Poller:
         self._turn = threading.Condition()
         self._begun = self._ended = self._wanted = 0
         self._began_at = 0.0
-        self._failures = FAILURES
+        self._failed = True
         self._stopping = False
 
     @property
     def failing(self) -> bool:
-        """No round has succeeded yet, or the last ones have not."""
+        """No round has succeeded yet, or the last one has not."""
         stuck = self._begun > self._ended and time.monotonic() - self._began_at > STUCK_S
-        return stuck or self._failures >= FAILURES
+        return stuck or self._failed
 
     @property
     def hopeless(self) -> bool:
@@ -72,11 +70,14 @@ class Poller:
 
     def _round(self) -> None:
         try:
-            self._work()
+            try:
+                self._work()
+            except Unavailable:
+                self._work()  # one lost connection is no outage
         except Exception as error:
-            self._failures += 1
+            self._failed = True
             if not self._stopping:
                 self._outage.failed(error.message if isinstance(error, RoostError) else repr(error))
         else:
-            self._failures = 0
+            self._failed = False
             self._outage.ended()

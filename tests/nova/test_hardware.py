@@ -30,6 +30,7 @@ def test_a_guests_cells_count_once_before_and_after_nova_records_it(nova):
     # nova-compute takes the cell that Roost did not.
     nova.update_node("n", "numa_topology", topology({}, {"pinned_cpus": [6, 7], "memory_usage": 1024}))
     nova.insert("cell1", "instances", uuid=instance, node="n.node")
+    nova.announce()
     assert nova.hosts_for(1, specs=PINNED) == ["n"]
     message = nova.refusal(specs=PINNED)
     assert NO_ROOM in message
