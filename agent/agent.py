@@ -68,6 +68,8 @@ class Agent:
         self._start_task = start_task
         self._registrar = Registrar(name, scheduler, clock)
         self._vetting = Vetting()
+        self._unlisted: dict[str, int] = {}
+        """The epochs of nodes that this journal has served and the last look lacked, until they are released."""
         self._all_served: list[NodeSpec] | None = None
         """The last look, if every node in it was being served."""
         self._metrics: Mapping[str, Mapping[str, float]] = {}
@@ -153,6 +155,13 @@ class Agent:
             if granted:
                 self._adopt(granted)
 
+    def release_unlisted(self) -> None:
+        """Otherwise they would win placements, which nobody builds, until they had been silent for long enough."""
+        if self._unlisted:
+            with _relying_on(self._call_outage):
+                self._registrar.release(self._unlisted)
+            self._unlisted = {}
+
     def fetch_drop_orders(self) -> None:
         """Nodes that were fenced take no other order, and do not report, until this has succeeded."""
         for keys in chunks(sorted(self.returning)):
@@ -222,6 +231,8 @@ class Agent:
 
     def _describe(self, specs: list[NodeSpec]) -> list[NodeSpec]:
         served = self.tracker.nodes
+        listed = {spec.id for spec in specs}
+        self._unlisted = {key: epoch for key, epoch in self.tracker.epochs.items() if key not in listed}
         specs = self._vetting.sound(specs, lambda spec: spec.id in served and served[spec.id].spec == spec)
         self._let_go(served.keys() - {spec.id for spec in specs})
         with self.lock:

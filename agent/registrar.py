@@ -14,6 +14,7 @@ from roost.common.resources import NodeSpec, Seeds
 LOG = logging.getLogger(__name__)
 
 NODES_PER_CALL = 500
+_NAMED = 20
 
 Granted = Iterator[tuple[NodeSpec, Grant]]
 """Each grant comes as soon as it is made, so that a later call that fails loses none."""
@@ -25,6 +26,7 @@ class Registrar:
         self._scheduler = scheduler
         self._standby = Standby(agent, scheduler, clock)
         self._seeded = Seeds()
+        self._released: dict[str, int] = {}
         self._refusals: dict[str, str] = {}
 
     def seed(self, seeds: Seeds, interval_s: float) -> None:
@@ -43,6 +45,22 @@ class Registrar:
         lost, vacant = self._standby.review(served, [spec.id for spec in others], interval_s)
         # A second try would take a node from the standby that has just won it.
         return lost, self._apply([spec for spec in others if spec.id in vacant], vacant, interval_s, tries=1)
+
+    def release(self, epochs: Mapping[str, int]) -> None:
+        """Give up nodes that the driver no longer lists. The ledger passes over those that another agent has taken."""
+        due = [(key, epoch) for key, epoch in epochs.items() if self._released.get(key) != epoch]
+        for some in map(dict, chunks(due, NODES_PER_CALL)):
+            names = self._scheduler.call(Context(new_request_id()), "release_nodes", list[str], epochs=some)
+            self._released |= some
+            if names:
+                event(
+                    LOG,
+                    "the driver no longer lists some nodes, so they get no new work and take no orders",
+                    logging.WARNING,
+                    count=len(names),
+                    nodes=", ".join(sorted(names)[:_NAMED]),
+                    advice="list them again, or end them with `roost node fence` and `roost node remove`",
+                )
 
     def _apply(self, specs: Sequence[NodeSpec], epochs: Mapping[str, int], interval_s: float, tries: int) -> Granted:
         for some in chunks(specs, NODES_PER_CALL):

@@ -65,7 +65,8 @@ class Reporter:
         if self._clock() >= self._look_at:
             self._look(poll_interval_s)
         self._failed = False
-        for step in (self._register, self._agent.fetch_drop_orders, self._report) if self._sighted else ():
+        steps = (self._agent.release_unlisted, self._register, self._agent.fetch_drop_orders, self._report)
+        for step in steps if self._sighted else ():
             try:
                 step()
             except Unavailable:

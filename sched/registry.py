@@ -22,6 +22,14 @@ def register_nodes(cache: Cache, registration: Registration, now: float) -> list
     return [_register(cache, registration, applicant, now) for applicant in registration.nodes]
 
 
+def release_nodes(cache: Cache, epochs: Mapping[str, int]) -> list[str]:
+    """Those that are still in these epochs get no new work until their next snapshot. Returns their names."""
+    nodes = [node for key, epoch in epochs.items() if (node := cache.nodes.get(key)) and node.epoch == epoch]
+    for node in nodes:
+        cache.put(replace(node, facts=replace(node.facts, maintenance="its agent no longer serves it"), digest=""))
+    return [cache.providers[node.id].name for node in nodes]
+
+
 def last_epoch(cache: Cache, node: str) -> int:
     record = cache.nodes.get(node) or cache.removals.get(node)
     return record.epoch if record else 0
