@@ -80,12 +80,7 @@ class Endpoint:
         if not arguments.get("return_objects"):
             raise InvalidInput("only version 4.5 of the scheduler's RPC API is served; see [upgrade_levels] scheduler")
         spec = objects.read(arguments.get("spec_obj"), RequestSpec, "the RequestSpec")
-        networks = [each for each in spec.requested_networks.objects if each.port_id or "-" in each.network_id]
-        if (
-            networks
-            and not spec.is_rebuild
-            and self._mirror.conf.scheduler.query_placement_for_routed_network_aggregates
-        ):
+        if self._mirror.conf.scheduler.query_placement_for_routed_network_aggregates and spec.needs_networks:
             raise InvalidInput("[scheduler] query_placement_for_routed_network_aggregates cannot be honoured")
         instances = arguments.get("instance_uuids") or [spec.instance_uuid]
         return translate(replace(spec, user_id=spec.user_id or user), instances, policy)

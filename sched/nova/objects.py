@@ -143,6 +143,11 @@ class RequestSpec(Value, frozen=True):
     def is_rebuild(self) -> bool:
         return self.scheduler_hints.get("_nova_check_type") == ("rebuild",)
 
+    @property
+    def needs_networks(self) -> bool:
+        requested = () if self.is_rebuild else self.requested_networks.objects
+        return any(each.port_id or each.network_id not in ("", "none") for each in requested)
+
 
 class NumaPages(Value, frozen=True):
     size_kb: Amount
