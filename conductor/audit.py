@@ -5,6 +5,8 @@ import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
 
+from msgspec.structs import replace
+
 from roost.common.chunks import chunks
 from roost.common.claims import ClaimState, Power
 from roost.common.clients import PAGE, AgentClient, SchedulerClient
@@ -61,14 +63,14 @@ class Auditor:
         owners = self._store.get([where.decision.instance])
         if any(claim in owner.claim_ids for owner in owners):
             raise Conflict(f"the claim belongs to the instance {quoted(owners[0].name)}: delete that instead")
-        event(
-            LOG, "destroying a stray", request=context.request_id, claim=claim, node=where.node_name, by=context.user_id
-        )
-        shared = bool(owners and where.decision.pool)
-        order = Order(
-            Verb.DROP, claim, where.node, 0, context.request_id or "", deadline=where.deadline, keep_disks=shared
-        )
-        [ack] = self._agent(where.agent).execute_orders(context, [order])
+        agent, request_id = self._agent(where.agent), context.request_id or ""
+        # After a restore, the ledger may count it under another id than its journal does.
+        held = (each.claim for each in agent.get_holdings(context, [where.node]).held)
+        key = next((each.id for each in held if replace(each, id=claim) == where.decision), claim)
+        event(LOG, "destroying a stray", request=request_id, claim=key, node=where.node_name, by=context.user_id)
+        # Disks belong to the instance, so they stay if that still exists.
+        order = Order(Verb.DROP, key, where.node, 0, request_id, deadline=where.deadline, keep_disks=bool(owners))
+        [ack] = agent.execute_orders(context, [order])
         if ack.outcome is not Outcome.DONE and ack.reason:
             raise Conflict(f"cannot destroy it yet: {ack.reason}")
 
