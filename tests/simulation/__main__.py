@@ -22,7 +22,7 @@ def main():
             seen += run(seed, BROKEN.get(args.break_rule, Rules), print if args.count == 1 else None)
         except Violation as violation:
             failures += 1
-            print(f"seed {seed}: {violation}")
+            print(f"seed {seed}: {violation}", flush=True)
         except Exception as error:
             error.add_note(f"in seed {seed}")
             raise
