@@ -9,7 +9,6 @@ from roost.cli.command import FORMAT, WAIT, Commands, arg
 from roost.cli.output import Columns, Row, in_natural_order, print_list, print_one, printable
 from roost.cli.shape import PLACING, SHAPE, placing_of, shape_of
 from roost.common.errors import NotFound
-from roost.common.instances import InstanceState
 
 COMMANDS = Commands()
 
@@ -123,6 +122,8 @@ def revert(args: Namespace) -> int:
 
 
 def is_settled(row: Row) -> bool:
+    from roost.common.instances import InstanceState  # slow to import, and most commands never wait
+
     return not InstanceState(row["state"]).busy
 
 

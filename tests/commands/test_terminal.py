@@ -35,7 +35,9 @@ def test_help_lists_every_command_and_is_what_no_command_gets(cli):
 def test_help_loads_no_heavy_library():
     script = "import sys, roost.cli.parser as parser; parser.build_parser(); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
-    assert not {"numpy", "sqlalchemy", "oslo_config", "oslo_messaging", "eventlet", "falcon", "yaml"} & set(loaded)
+    assert not {"msgspec", "numpy", "sqlalchemy", "oslo_config", "oslo_messaging", "eventlet", "falcon", "yaml"} & set(
+        loaded
+    )
 
 
 @pytest.mark.parametrize(
