@@ -14,7 +14,7 @@ from roost.conductor.api.app import all_routes
 FLEET = {"nodes": [{"name": "A", "resources": {"VCPU": 8}}]}
 
 # Stated apart from the routes' own declarations. Whatever is not listed is for admins.
-READERS = r"GET /v1/(instances|flavors|groups|events|whoami)\b.*|POST /v1/(instance-lookups|explain|capacity)"
+READERS = r"GET /v1/(instances|flavors|groups|events)\b.*|POST /v1/(instance-lookups|explain)"
 MEMBERS = r"(POST|DELETE) /v1/(instances|groups)\b.*"
 
 
