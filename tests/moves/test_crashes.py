@@ -113,3 +113,28 @@ def test_a_delete_after_any_step_leaves_nothing(name):
         delete(world)
         assert outcome(world) is None
         assert (world.hardware.guests, world.hardware.disks, world.storage.cache.used) == ({}, {}, {})
+
+
+@pytest.mark.parametrize("live", [False, True])
+def test_report_during_a_move(live):
+    def pin(name, node):
+        shape = {"resources": {"VCPU": 2, "MEMORY_MB": 512}, "extra_specs": {"hw:cpu_policy": "dedicated"}}
+        return lambda world: world.conductors["c1"].instances.build_instances(
+            CONTEXT, Build(name=name, force=(node,), **shape)
+        )
+
+    def pins(world):
+        homes = {each.name: each.home for each in world.storage.instances.values()}
+        return {name: (home.node_name, home.decision.pinned_cpus) for name, home in homes.items()}
+
+    def move(world):
+        assert pins(world) == {"v1": ("A", [0, 1]), "other": ("B", [0, 1])}
+        operation("migrate_instance", live, "B")(world)
+
+    for world in after_each_step([pin("v1", "A"), pin("other", "B"), move], sql=False):
+        for machine in world.machines.values():
+            machine.report()
+        world.settle()
+        assert pins(world) == {"v1": ("B", [4, 5]), "other": ("B", [0, 1])}
+        nodes = world.schedulers["s1"].dispatch("get_nodes", {}, {})
+        assert {node["name"]: node["used"]["PCPU"] for node in nodes if node["used"].get("PCPU")} == {"B": 4}
