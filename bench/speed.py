@@ -75,11 +75,11 @@ def compare(calls):
 
 
 def fill(folder, fleet, nodes):
-    """Guests that take 70% of each node. The agent finds them when it starts, and reports their claims."""
+    """Guests that take 70% of each node's CPU and memory. The agent finds them, and reports their claims."""
     (folder / "fill.yaml").write_text(json.dumps(fleet))
     settings = {"DEFAULT": {"state_path": folder / "agent"}, "agent": {"fleet": folder / "fill.yaml"}}
     each = min(20, MAX_CLAIMS // nodes)
-    amounts = {name: round(0.7 * total / each) for name, total in NODE.items()}
+    amounts = {name: round(0.7 * total / each) for name, total in NODE.items() if name != "DISK_GB"}
     with contextlib.closing(SimulatedDriver(configured(settings, [SimulatedDriver.options]))) as driver:
         for spec in driver.nodes():
             for _ in range(each):
