@@ -129,6 +129,8 @@ def _create_engine(text: str | None) -> sa.Engine:
     if backend not in _SESSION or (backend == "sqlite" and url.database in (None, "", ":memory:")):
         raise InvalidInput(f"[database] connection must name a database that Roost supports, {example}")
     options: dict[str, Any] = {"pool_size": 10, "max_overflow": 20, "pool_timeout": LOCK_WAIT_S}
+    # Closing a connection already ends its transaction; the pool's own rollback would be one more round trip.
+    options["pool_reset_on_return"] = None
     if backend == "sqlite":
         options["connect_args"] = {"timeout": LOCK_WAIT_S, "isolation_level": None}
     else:

@@ -3,6 +3,7 @@
 import hashlib
 import secrets
 import time
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -12,6 +13,9 @@ from roost.common.database import TABLE_OPTIONS, Database
 from roost.common.errors import Conflict, NotAuthenticated, NotFound, quoted
 
 PREFIX = "roost_"
+
+TRUST_S = 0.25
+"""How long a server goes on trusting a token without asking the database, which spares a burst most reads."""
 
 METADATA = sa.MetaData()
 TOKENS = sa.Table(
@@ -38,6 +42,7 @@ class TokenView(wire.View, frozen=True):
 class Tokens:
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._trusted: dict[str, tuple[float, Any]] = {}
 
     def create(self, name: str, role: Role, project: str = DEFAULT_PROJECT) -> str:
         row = wire.plain(wire.parse(TokenView(name, role, project, time.time()), TokenView, "the token"))
@@ -56,14 +61,20 @@ class Tokens:
     def revoke(self, name: str) -> None:
         if not self._database.write(lambda db: db.execute(TOKENS.delete().where(TOKENS.c.name == name)).rowcount):
             raise NotFound(f"there is no token named {quoted(name)}")
+        time.sleep(TRUST_S)  # so that no server still trusts it once this returns
 
     def authenticate(self, token: str | None, request_id: str) -> Context:
         if not token:
             raise NotAuthenticated("send a token in X-Auth-Token; `roost token create` makes one")
-        with self._database.reading() as db:
-            row = db.execute(_BY_DIGEST, {"digest": _digest(token)}).first()
-        if row is None:
-            raise NotAuthenticated("the token is not valid; `roost token create` makes a new one")
+        digest, now = _digest(token), time.monotonic()
+        until, row = self._trusted.get(digest, (now, None))
+        if row is None or now >= until:
+            with self._database.reading() as db:
+                row = db.execute(_BY_DIGEST, {"digest": digest}).first()
+            if row is None:
+                self._trusted.pop(digest, None)
+                raise NotAuthenticated("the token is not valid; `roost token create` makes a new one")
+            self._trusted[digest] = now + TRUST_S, row
         return Context(request_id, row.project, row.name, Role(row.role))
 
 
