@@ -12,6 +12,7 @@ demo: $(VENV)/.runtime
 	$(BIN)/roost demo
 
 test: $(VENV)/.test
+	$(BIN)/python -m compileall -q $(PACKAGES)
 	$(BIN)/pytest -n 3 --dist worksteal -m "not peers and not long" --durations 10
 
 test-long: $(VENV)/.test $(PEERS)
@@ -19,7 +20,7 @@ test-long: $(VENV)/.test $(PEERS)
 
 .peers/%/.ready: tests/peers/%.txt | $(VENV)/.test
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
-	$(BIN)/uv pip install --quiet --python $(@D)/bin/python --requirement $<
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(@D)/bin/python --requirement $<
 	touch $@
 
 # mypy cannot follow setup.py's mapping of folders, so it reads them through links.
@@ -41,9 +42,9 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.runtime: setup.cfg setup.py | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --no-compile --editable .
+	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
 $(VENV)/.%: setup.cfg setup.py | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --no-compile --editable '.[$*$(LIBVIRT)]'
+	$(BIN)/python -m pip install --quiet --editable '.[$*$(LIBVIRT)]'
 	touch $@
