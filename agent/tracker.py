@@ -208,8 +208,11 @@ class ResourceTracker:
                 continue
             entry, guest = entries.get(key), found.get(key)
             if guest and guest.awaited:
-                if entry is None:
-                    self._set(key, Entry(Held(guest.claim)))
+                # One that has been seen and is awaited again came and went.
+                came = entry is not None and entry.held.power is not Power.NONE
+                held = Held(guest.claim) if entry is None else replace(entry.held, power=Power.MISSING)
+                if entry is None or (came and held != entry.held):
+                    self._set(key, replace(entry or Entry(held), held=held))
                     self._news[key] = node, ""
                 continue
             if guest:

@@ -3,6 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
+from roost.agent.drivers.base import Guest
 from roost.agent.journal import Journal
 from roost.agent.tracker import REMEMBER_S, ResourceTracker, Task
 from roost.common.claims import Claim
@@ -109,3 +110,15 @@ def test_the_clock_goes_on_from_the_last_snapshot_whatever_the_machine_says(agen
     agent.now = -1e6
     agent.restart()
     assert agent.tracker.stamp == 500
+
+
+def test_a_guest_that_arrives_and_vanishes_is_missing_even_while_it_is_still_awaited(agent):
+    order = replace(agent.build_order(), verb=Verb.RECEIVE, live=True)
+    agent.execute(order)
+    awaited, arrived = Guest(order.decision, running=False, awaited=True), Guest(order.decision, running=True)
+    powers = []
+    for guest in (awaited, arrived, awaited):
+        agent.tracker.begin_observing()
+        agent.tracker.observe({NODE.id: [guest]})
+        powers += [held.power for held in agent.tracker.held_on(NODE.id)]
+    assert powers == ["none", "running", "missing"]
