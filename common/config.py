@@ -20,6 +20,7 @@ from roost.common.options import SHARED, Options
 
 LOG = logging.getLogger(__name__)
 
+_SWALLOWED = re.compile(r"\n(\w+\s*=|\[\w+\])")
 _REFERENCE = re.compile(r"\$\$|\\\$|\$(\w+)|\$\{(\w+)\}")
 
 
@@ -52,8 +53,14 @@ def load(arguments: Sequence[str], option_sets: Iterable[Options] = (), *, searc
         # oslo.config opens files in the locale's encoding, and has no public way to be given their text.
         conf._namespace._add_parsed_config_file(file.path, file.sections, file.sections)
     conf.set_override("config_file", [path.replace("$", "$$") for path in paths])
-    _check(conf, {section: list(members.values()) for section, members in conf.options_known.items()})
+    check(conf)
     return conf
+
+
+def check(conf: cfg.ConfigOpts) -> None:
+    """Read every option, those that a library has registered too, and raise `InvalidInput` for a bad value."""
+    if isinstance(conf, _Configuration):
+        _check(conf, {section: list(members.values()) for section, members in conf.options_known.items()})
 
 
 def register(conf: cfg.ConfigOpts, options: Options) -> None:
@@ -162,6 +169,8 @@ def _settle(conf: cfg.ConfigOpts, section: str, option: cfg.Opt) -> None:
         raise InvalidInput(f"{_origin(conf, section, option)} is not valid: {_cause(error, option)}") from None
     if isinstance(value, float) and not math.isfinite(value):
         raise InvalidInput(f"{_origin(conf, section, option)} must be a finite number, not {value}")
+    if isinstance(value, str) and _SWALLOWED.search(value):
+        raise InvalidInput(f"{_origin(conf, section, option)} runs on into the lines below it: do not indent them")
     if value is None and option.default is not None and not isinstance(option.default, str):
         conf.set_override(option.dest, option.default, group)  # a number that was left blank
     elif isinstance(option, cfg.ListOpt) and value and all(isinstance(item, str) for item in value):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NoReturn
 
 from oslo_config import iniparser
 
@@ -52,6 +53,9 @@ class _Parser(iniparser.BaseParser):
             quoted = _QUOTED.match(line)
             comment = _COMMENT.search(line, quoted.end() if quoted else 0)
             yield line[: comment.start()] if comment else line
+
+    def error_unexpected_continuation(self, line: str) -> NoReturn:
+        raise iniparser.ParseError("only a line that continues a value may be indented", self.line, line)
 
     def new_section(self, section: str) -> None:
         name = section.strip()

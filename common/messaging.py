@@ -76,8 +76,10 @@ class OsloBus:
             conf = config.load([])
         try:
             self._transport = oslo_messaging.get_rpc_transport(conf, url, [errors.__name__])
-        except (oslo_messaging.MessagingException, ValueError):
+        except (oslo_messaging.MessagingException, ValueError, cfg.Error):
+            config.check(conf)
             raise InvalidInput("[DEFAULT] transport_url must be like rabbit://USER:PASSWORD@HOST:5672/VHOST") from None
+        config.check(conf)
         logging.getLogger(impl_rabbit.LOG.name).addFilter(BROKER)
         self._exchange = conf.control_exchange
         self._client = oslo_messaging.get_rpc_client(

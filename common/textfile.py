@@ -14,6 +14,11 @@ MAX_YAML_VALUES = 5_000_000
 """Counted with every alias expanded."""
 MAX_YAML_DEPTH = 32
 
+_AS_WRITTEN = re.compile(
+    r"[-+]?0[0-9_xb].*|[-+]?[0-9][0-9_]*:.*|[-+]?[0-9]+\.[0-9]+0|[0-9]{4}-.*|(?i:yes|no|on|off)", re.DOTALL
+)
+"""What YAML 1.1 would change: it reads 010 as 8, 12:30 as 750, 1.10 as 1.1, and the zone `no` as false."""
+
 
 def read_bytes(path: str | Path, limit: int = MAX_BYTES) -> bytes:
     try:
@@ -58,6 +63,11 @@ def read_yaml(path: str | Path) -> Any:
 
 
 class _Loader(yaml.CSafeLoader):
+    def resolve(self, kind: type[yaml.Node], value: str | None, implicit: Any) -> Any:
+        if value and _AS_WRITTEN.fullmatch(value):
+            return self.DEFAULT_SCALAR_TAG
+        return super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
+
     def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
         try:
             return super().construct_object(node, deep)
@@ -67,13 +77,24 @@ class _Loader(yaml.CSafeLoader):
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
         seen = set()
-        for key, _ in node.value if isinstance(node, yaml.MappingNode) else ():
+        for key, value in node.value if isinstance(node, yaml.MappingNode) else ():
             if isinstance(key, yaml.ScalarNode) and key.tag != "tag:yaml.org,2002:merge":
+                problem = _stray(key.value) if node.flow_style and value.tag.endswith(":null") else None
                 if key.value in seen:
                     problem = f"{quoted(key.value)} stands twice"
+                if problem:
                     raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
                 seen.add(key.value)
         return super().construct_mapping(node, deep)
+
+
+def _stray(key: str) -> str | None:
+    """Within braces, `total: 1,000` and `reserved:2` are valid YAML: each makes a key that has no value."""
+    if key[:1].isdecimal():
+        return f"a comma cuts off {quoted(key)}: write numbers as 1000 and 1.5"
+    if re.search(r":\s?[0-9]", key):
+        return f"{quoted(key)} needs a plain space after its colon"
+    return None
 
 
 def _check_size(text: str, path: str | Path) -> None:
@@ -102,6 +123,7 @@ def _likely_cause(text: str) -> str:
     causes = {
         r"^ *\t": "is indented with a tab: use spaces",
         r"(^ *|[:-])\xa0": "has a no-break space: use a plain one",
+        r"[{\[].*: *[\w.-]+\{n\}": "has {n} within braces or brackets: put that name in quotes",
         r"^```": "is a Markdown fence: delete it",
     }
     for pattern, cause in causes.items():
