@@ -190,3 +190,21 @@ assert driver.guests() == []
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize(("confirm", "size_gb"), [(True, 5), (False, 2)])
+def test_a_disk_of_the_images_size_leaves_no_copy_after_a_resize(driver, tmp_path, confirm, size_gb):
+    output("qemu-img", "create", "-f", "qcow2", tmp_path / "images/large", "2G")
+    old = make_claim(driver, {"VCPU": 1, "MEMORY_MB": 32})
+    new = make_claim(driver, {"VCPU": 1, "MEMORY_MB": 32, "DISK_GB": 5}, old.instance)
+    driver.create(old, guest("large"))
+    driver.stop(old)
+    driver.create(new, guest("large"), keep_disks=True)
+
+    kept, dropped = (new, old) if confirm else (old, new)
+    driver.destroy(dropped, keep_disks=True)
+    driver.start(kept)
+
+    folder = tmp_path / "instances" / old.node / old.instance
+    assert files_under(folder) == ["base", "disk"]
+    assert json.loads(output("qemu-img", "info", "--output=json", folder / "disk"))["virtual-size"] == size_gb * 2**30

@@ -59,18 +59,18 @@ class Disk:
         size = qcow2_size(self.path) if self.path.exists() else None
         if size is None:
             raise DriverError("the instance's disk is not on this node")
-        earlier = self._before(self._size_gb)
-        if size > self._size_gb * GIB and earlier.exists():
+        if size > self._size_gb * GIB and (earlier := self._as_it_was()):
             earlier.rename(self.path)
         elif size < self._size_gb * GIB:
             if not self._is_copy:
-                with self._drafting(self._before(size // GIB)) as draft:
+                with self._drafting(self.folder / f"before-{size // GIB}") as draft:
                     shutil.copyfile(self.path, draft)
             self._qemu_img("resize", "-f", "qcow2", self.path, f"{self._size_gb}G")
 
     def pass_on(self) -> None:
         """The claim ends and the disk stays, so nothing can revert to this claim any more."""
-        self._before(self._size_gb).unlink(missing_ok=True)
+        if earlier := self._as_it_was():
+            earlier.unlink(missing_ok=True)
 
     def expect(self) -> None:
         """Make the files that another node will fill, so that they have this node's owner and mode."""
@@ -98,8 +98,9 @@ class Disk:
                 if cached.stat().st_nlink == 1:
                     cached.unlink()
 
-    def _before(self, size_gb: int) -> Path:
-        return self.folder / f"before-{size_gb}"
+    def _as_it_was(self) -> Path | None:
+        """The copy that was kept of this claim's disk. A claim with no size had that of its image."""
+        return next(self.folder.glob(f"before-{self._size_gb or '*'}"), None)
 
     def _make_overlay(self, path: Path, size: int) -> None:
         self._qemu_img("create", "-f", "qcow2", "-u", "-b", BASE, "-F", "qcow2", path, str(size))
