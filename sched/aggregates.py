@@ -12,7 +12,7 @@ from roost.common.requests import MAX_KEYS
 from roost.common.resources import Writer
 from roost.sched.cache import Cache
 from roost.sched.drift import refusing_drift
-from roost.sched.filters.metadata import ZONE_KEY, number_in, split
+from roost.sched.filters.metadata import ZONE_KEY, number_in
 from roost.sched.ledger.records import Aggregate, Provider
 from roost.sched.policy import Policy
 from roost.sched.registry import store_provider
@@ -152,5 +152,5 @@ def _check_metadata(key: str, value: str) -> None:
     if key.startswith("trait:"):
         check_trait(key.removeprefix("trait:"))
     is_numeric = key.endswith("_weight_multiplier") or key in ("max_io_ops_per_host", "max_instances_per_host")
-    if is_numeric and None in map(number_in, split(value) or [""]):
+    if is_numeric and number_in(value) is None:
         raise InvalidInput(f"{key} must be a number, not {quoted(value)}")

@@ -56,6 +56,7 @@ def test_bad_changes_name_their_cause_and_change_nothing(cloud, aggregate):
         (["create", "x", "--zone", "a", "--property", "availability_zone=b"], 2, "but availability_zone is 'b'"),
         (["set", "all", "--property", "ram_weight_multiplier=nan"], 2, "must be a number"),
         (["set", "all", "--property", "max_instances_per_host="], 2, "must be a number"),
+        (["set", "all", "--property", "max_instances_per_host=1,000"], 2, "must be a number"),
         (["set", "all", "--property", "trait:GOLD=required"], 2, "unknown trait"),
         (["set", "all", "--name", "rack-1"], 1, "exists"),
         (["set", "all"], 2, "give something"),
