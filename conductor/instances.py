@@ -10,10 +10,10 @@ from msgspec.structs import asdict, replace
 from roost.common import bus
 from roost.common.clients import PAGE, Limit, SchedulerClient
 from roost.common.context import Context, Role
-from roost.common.errors import Busy, Conflict, InvalidInput, NotFound, quoted
-from roost.common.instances import Build, InstanceState, InstanceView, Placing
+from roost.common.errors import Busy, Conflict, InvalidInput, NotFound, TooLarge, quoted
+from roost.common.instances import Build, Flavor, InstanceState, InstanceView, Placing
 from roost.common.names import derive_id
-from roost.common.requests import Group
+from roost.common.requests import MAX_KEYS, Group
 from roost.common.shape import parse_shape
 from roost.common.wire import Name, Text
 from roost.conductor.flavors import Flavors
@@ -91,13 +91,8 @@ class Instances:
         placing = Placing(**{key: value for key, value in asdict(asked).items() if key in Placing.__struct_fields__})
         try:
             if placing.flavor:
-                flavor = self._flavors.get(placing.flavor)
-                resources, extra_specs = (
-                    flavor.resources | placing.resources,
-                    flavor.extra_specs | placing.extra_specs,
-                )
-                placing = replace(placing, resources=resources, extra_specs=extra_specs)
-            parse_shape(placing.resources, placing.extra_specs, placing.image_properties)
+                placing = _on_top_of(self._flavors.get(placing.flavor), placing)
+            _check_shape(placing)
             return placing, self._scheduler.get_group(context, placing.group) if placing.group else None
         except NotFound as error:
             raise InvalidInput(error.message) from None
@@ -130,3 +125,16 @@ class Instances:
         names = [name for name in names_or_ids if name not in found]
         named = [each for each in self._store.named(names, context.scope) if each.id not in found]
         return [each for each in (*found.values(), *named) if not each.buried]
+
+
+def _on_top_of(flavor: Flavor, placing: Placing) -> Placing:
+    resources, extra_specs = flavor.resources | placing.resources, flavor.extra_specs | placing.extra_specs
+    return replace(placing, resources=resources, extra_specs=extra_specs)
+
+
+def _check_shape(placing: Placing) -> None:
+    """Merging may take a shape past limits that each part kept to. Once stored, it could not be read again."""
+    for name, keys in (("resources", placing.resources), ("extra_specs", placing.extra_specs)):
+        if len(keys) > MAX_KEYS:
+            raise TooLarge(f"a shape may have at most {MAX_KEYS} {name}, with those of its flavor or its former shape")
+    parse_shape(placing.resources, placing.extra_specs, placing.image_properties)

@@ -17,6 +17,7 @@ _FAILURES = {
     "403": "The token's role does not allow it.",
     "404": "What it names does not exist.",
     "409": "The present state does not allow it.",
+    "411": "The body came in chunks. Send it with a Content-Length.",
     "413": "The input is past a limit.",
     "503": "A service is busy or out of reach. Send it again.",
 }

@@ -15,7 +15,8 @@ import msgspec
 
 from roost.common import wire
 from roost.common.context import Context, Role
-from roost.common.errors import InvalidInput, TooLarge, did_you_mean, quoted
+from roost.common.errors import InvalidInput, did_you_mean, quoted
+from roost.common.http_api import read_body
 from roost.conductor.core import Core
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -45,7 +46,7 @@ class Route:
         except (msgspec.ValidationError, UnicodeError) as error:
             raise InvalidInput(f"the URL: {wire.plainly(str(error))}") from None
         if self.body is not None:
-            arguments["body"] = _read_body(request, self.body)
+            arguments["body"] = _parse_body(request, self.body)
         result = self.handler(core, context, **arguments)
         response.status = self.status
         if result is not None:
@@ -68,10 +69,8 @@ class Routes(list[Route]):
         return add
 
 
-def _read_body(request: falcon.Request, kind: Any) -> Any:
-    if (request.content_length or 0) > MAX_BODY_BYTES:
-        raise TooLarge(f"the body is over the limit of {MAX_BODY_BYTES} bytes")
-    text = request.bounded_stream.read() or b"{}"
+def _parse_body(request: falcon.Request, kind: Any) -> Any:
+    text = read_body(request, MAX_BODY_BYTES) or b"{}"
     _refuse_unknown(wire.decode(text, dict[str, msgspec.Raw], "the body"), kind, "field")
     return wire.decode(text, kind, "the body")
 

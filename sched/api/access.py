@@ -10,6 +10,7 @@ from roost.common import wire
 from roost.common.context import Context, Role
 from roost.common.errors import Forbidden, InvalidInput, NotAuthenticated
 from roost.common.http import HttpServer
+from roost.common.http_api import token_of
 from roost.common.monitoring import Application
 from roost.common.tokens import PREFIX, Tokens
 
@@ -24,8 +25,7 @@ class Access:
         return application
 
     def caller(self, request: falcon.Request, request_id: str) -> Context:
-        token = request.get_header("X-Auth-Token") or (request.auth or "").removeprefix("Bearer ")
-        return self._tokens.authenticate(token, request_id)
+        return self._tokens.authenticate(token_of(request), request_id)
 
 
 class _Trusting(Access):

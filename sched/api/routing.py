@@ -11,7 +11,7 @@ import msgspec
 from roost.common import wire
 from roost.common.chunks import chunks
 from roost.common.context import Context, Role
-from roost.common.errors import InvalidInput, TooLarge
+from roost.common.http_api import read_body
 from roost.sched.api.query import Query
 from roost.sched.cache import Cache
 from roost.sched.loop import Loop
@@ -75,15 +75,7 @@ class Call:
         request = self.request
         if (request.content_type or "").partition(";")[0].strip().lower() != falcon.MEDIA_JSON:
             raise falcon.HTTPUnsupportedMediaType(description="send the body with Content-Type: application/json")
-        if (request.content_length or 0) > MAX_BODY_BYTES:
-            raise TooLarge(f"the body is over the limit of {MAX_BODY_BYTES} bytes")
-        if request.get_header("Transfer-Encoding"):
-            raise falcon.HTTPLengthRequired(description="send the body with a Content-Length, and not in chunks")
-        try:
-            text = request.bounded_stream.read()
-        except (OSError, ValueError):
-            raise InvalidInput("the body did not arrive whole") from None
-        return wire.decode(text.removeprefix(b"\xef\xbb\xbf"), kind, "the body")
+        return wire.decode(read_body(request, MAX_BODY_BYTES), kind, "the body")
 
 
 class Reply(NamedTuple):

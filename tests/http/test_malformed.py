@@ -5,6 +5,7 @@ import http.client
 import json
 import random
 import re
+import socket
 from urllib.parse import urlsplit
 
 import msgspec
@@ -14,7 +15,8 @@ from msgspec import inspect as kinds
 from roost.cli.api import Api
 from roost.common import bus
 from roost.common.context import Context
-from roost.common.errors import InvalidInput, RoostError
+from roost.common.errors import InvalidInput, RoostError, TooLarge
+from roost.common.instances import Sizing
 from roost.conductor.api.app import all_routes
 from tests.rig.ledger import new_id
 
@@ -140,3 +142,40 @@ def test_input_past_a_limit_is_refused_in_json(local_cloud, target, body, header
     connection.request("POST", target, body, {"X-Auth-Token": cloud.token} | headers)
     answer = connection.getresponse()
     assert (answer.status, set(json.load(answer)["error"]) >= {"code", "message"}) == (status, True)
+
+
+@pytest.mark.parametrize(
+    ("framing", "status"),
+    [
+        (b'Transfer-Encoding: chunked\r\n\r\n11\r\n{"dry_run": true}\r\n0\r\n\r\n', 411),
+        (b"Content-Length: 17\r\n\r\n", 400),
+    ],
+    ids=["in chunks", "cut off"],
+)
+def test_a_body_that_cannot_be_read_is_not_taken_for_an_empty_one(local_cloud, framing, status):
+    cloud = local_cloud(FLEET)
+    url = urlsplit(cloud.url)
+    with socket.create_connection((url.hostname, url.port), timeout=30) as link:
+        link.sendall(
+            f"POST /v1/nodes/A/drain HTTP/1.1\r\nHost: a\r\nX-Auth-Token: {cloud.token}\r\n".encode() + framing
+        )
+        link.shutdown(socket.SHUT_WR)
+        with http.client.HTTPResponse(link) as answer:
+            answer.begin()
+            assert (answer.status, cloud.scheduler.get_node(Context(), "A").state) == (status, "up")
+
+
+@pytest.mark.parametrize(("field", "prefix"), [("extra_specs", "site:"), ("resources", "CUSTOM_")])
+def test_a_shape_that_passes_a_limit_only_once_merged_is_not_stored(local_cloud, field, prefix):
+    cloud = local_cloud(FLEET)
+    first, second = ({f"{prefix}{half}{n}": 0 for n in range(200)} for half in "AB")
+    shape = {"resources": {"VCPU": 1}, "extra_specs": {}}
+    shape[field] |= first
+    Api(cloud.url, cloud.token).request("POST", ["flavors"], {"name": "long", **shape})
+    assert cloud.build("v1", flavor="long").state == "active"
+
+    with pytest.raises(TooLarge, match=f"at most 256 {field}"):
+        cloud.build("v2", flavor="long", **{field: second})
+    with pytest.raises(TooLarge, match=f"at most 256 {field}"):
+        cloud.conductor.resize_instance(Context(), "v1", Sizing(**{field: second}))
+    assert [(each.name, each.state) for each in cloud.conductor.get_instances(Context())] == [("v1", "active")]
