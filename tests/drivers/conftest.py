@@ -1,3 +1,4 @@
+import os
 import shutil
 import tempfile
 from pathlib import Path
@@ -6,6 +7,12 @@ import pytest
 
 from tests.drivers import services
 from tests.rig.needs import need
+
+
+@pytest.fixture
+def cpus():
+    need(len(found := sorted(os.sched_getaffinity(0))) > 1, "a second CPU")
+    return found[:2]
 
 
 @pytest.fixture

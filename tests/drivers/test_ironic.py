@@ -9,6 +9,7 @@ import pytest
 
 from roost.agent.drivers.base import DriverError, Guest
 from roost.common import wire
+from roost.common.orders import GuestSpec
 from roost.common.resources import Inventory, NodeSpec
 from roost.testing.cloud import wait_until
 from tests.drivers import sites
@@ -155,3 +156,17 @@ def test_a_guest_that_is_switched_off_or_torn_down_in_ironic_shows(ironic, drive
     wait_until(lambda: driver.guests() == [Guest(claim, False)])
     ironic.change(key, "provision", "deleted")
     wait_until(lambda: driver.guests() == [])
+
+
+def test_ironic_is_told_the_required_traits_that_it_knows_the_machine_to_have(ironic, driver, shard):
+    key = ironic.enrol("m", shard)
+    ironic.call("PUT", f"nodes/{key}/traits", {"traits": ["CUSTOM_RAID1", "CUSTOM_UEFI", "CUSTOM_UNASKED"]})
+    specs = {
+        "trait:CUSTOM_RAID1,CUSTOM_RAID5": "required",
+        "trait:CUSTOM_UEFI": "Required",
+        "trait:CUSTOM_FROM_A_PROVIDER_FILE": "required",
+    }
+
+    driver.create(make_claim(driver, GOLD), GuestSpec("m", image="tiny", extra_specs=specs))
+
+    assert ironic.call("GET", f"nodes/{key}")["instance_info"]["traits"] == ["CUSTOM_RAID1", "CUSTOM_UEFI"]

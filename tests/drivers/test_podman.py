@@ -1,6 +1,5 @@
 """The podman driver on real containers."""
 
-import os
 from contextlib import closing
 from pathlib import Path
 
@@ -10,15 +9,8 @@ from roost.agent.drivers.base import DriverError, Guest
 from roost.common.claims import CellClaim
 from tests.drivers import sites
 from tests.drivers.sites import AWKWARD, guest, make_claim
-from tests.rig.needs import need
 
 pytestmark = pytest.mark.servers
-
-
-@pytest.fixture
-def cpus():
-    need(len(found := sorted(os.sched_getaffinity(0))) > 1, "a second CPU")
-    return found[:2]
 
 
 @pytest.fixture

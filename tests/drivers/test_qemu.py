@@ -12,15 +12,8 @@ from roost.agent.drivers.base import DriverError, Guest
 from roost.common.claims import CellClaim
 from tests.drivers import sites
 from tests.drivers.sites import SMALL, files_under, guest, make_claim, output
-from tests.rig.needs import need
 
 pytestmark = pytest.mark.servers
-
-
-@pytest.fixture
-def cpus():
-    need(len(found := sorted(os.sched_getaffinity(0))) > 1, "a second CPU")
-    return found[:2]
 
 
 @pytest.fixture

@@ -21,6 +21,7 @@ from roost.common.errors import quoted
 from roost.common.options import Options
 from roost.common.orders import GuestSpec
 from roost.common.resources import NodeSpec
+from roost.common.shape import as_text
 
 _IMAGE = re.compile(r"\w[\w.+-]*(/\w[\w.+-]*)*", re.ASCII)
 _DEPLOYING = ("deploying", "wait call-back", "deploy hold")
@@ -79,7 +80,7 @@ class IronicDriver(Driver):
             if not machine.holds(claim):
                 if obstacle := machine.obstacle or ("it has another instance" if machine.instance_id else ""):
                     raise DriverError(f"the machine cannot be deployed: {obstacle}")
-                self._ironic.assign(machine.id, claim.instance, info)
+                self._ironic.assign(machine.id, claim.instance, info | {"traits": _required_traits(guest, machine)})
             elif state == "available":
                 self._ironic.provision(machine.id, "active")
             elif state not in ("active", *_DEPLOYING):
@@ -169,7 +170,15 @@ class IronicDriver(Driver):
         info: dict[str, object] = {CLAIM_KEY: packed(claim), "image_source": folder + guest.image}
         if folder.startswith("http"):
             info["image_checksum"] = f"{folder}SHA256SUMS"
-        # Ironic chooses deploy templates by these.
-        required = [key for key, value in guest.extra_specs.items() if value == "required"]
-        info["traits"] = sorted(key.removeprefix("trait:") for key in required if key.startswith("trait:"))
         return info | {"display_name": guest.name}
+
+
+def _required_traits(guest: GuestSpec, machine: Machine) -> list[str]:
+    """Ironic chooses deploy templates by these, and refuses to deploy with one that it does not have on the machine."""
+    asked = {
+        name.strip()
+        for key, value in guest.extra_specs.items()
+        if key.strip().startswith("trait:") and as_text(value).lower() == "required"
+        for name in key.partition(":")[2].split(",")
+    }
+    return sorted(asked.intersection(machine.traits or ()))
