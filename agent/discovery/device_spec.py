@@ -67,7 +67,7 @@ def _parse(line: str) -> list[DeviceRule]:
         return [_rule(entry) for entry in (data if isinstance(data, list) else [data])]
     except json.JSONDecodeError as error:
         raise InvalidInput(f"[pci] device_spec {quoted(line)} is not valid JSON: {error}") from None
-    except (ValueError, RecursionError, re.error, InvalidInput) as error:
+    except (ValueError, OverflowError, RecursionError, re.error, InvalidInput) as error:
         raise InvalidInput(f"[pci] device_spec {quoted(line)}: {error}") from None
 
 

@@ -130,8 +130,8 @@ def _instances_path(conf: cfg.ConfigOpts) -> Path:
 def _is_mounted(root: Path, folder: Path) -> bool:
     """By the kernel's table, since a bind mount cannot be told from a folder by its device."""
     point = re.sub(r"[ \t\n\\]", lambda match: f"\\{ord(match[0]):03o}", os.path.realpath(folder))
-    mounts = (line.split(" ") for line in read(root / "proc/self/mounts").splitlines())
-    return any(mount[1] == point and mount[2] != "autofs" for mount in mounts) or os.path.exists(folder / MARKER)
+    mounts = re.findall(r"^[^ \n]* ([^ \n]+) ([^ \n]+)", read(root / "proc/self/mounts"), re.MULTILINE)
+    return any(where == point and kind != "autofs" for where, kind in mounts) or os.path.exists(folder / MARKER)
 
 
 def _size_gb(folder: Path) -> int:

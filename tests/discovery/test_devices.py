@@ -82,6 +82,7 @@ def test_the_old_name_is_read_and_idle_keys_are_warned_of(server, caplog):
         ({"address": "0000:3b:20.0"}, "the slot must be"),
         ({"address": "1:2:3:4.5"}, "address must be like"),
         ({"address": {"bus": "("}}, "unterminated"),
+        ({"address": {"bus": "3{99999999999}"}}, "too large"),
         ({"address": {"buss": "3b"}}, "did you mean bus"),
         ({"address": PORT, "devname": "ens1f0"}, "not both"),
         ({"shares": 0}, "shares must be"),

@@ -6,6 +6,9 @@ from roost.agent.discovery import disk_folder
 from roost.common.errors import RoostError
 from tests.discovery.sysfs import Server, totals
 
+OTHER_MOUNTS = "/dev/sda1 / ext4 rw 0 0\n/dev/sdb1 /media/a\rb\fc vfat rw 0 0\n"
+"""The kernel escapes only spaces, tabs, newlines and backslashes."""
+
 
 @pytest.fixture
 def server(tmp_path):
@@ -20,7 +23,7 @@ def folder(tmp_path):
 
 def mount(server, folder, kind="ceph"):
     escaped = str(folder).replace(" ", "\\040")
-    server.write("proc/self/mounts", f"/dev/sda1 / ext4 rw 0 0\nsource {escaped} {kind} rw 0 0")
+    server.write("proc/self/mounts", f"{OTHER_MOUNTS}source {escaped} {kind} rw 0 0")
 
 
 def test_a_pool_is_reported_only_while_it_is_mounted(server, folder, caplog):
