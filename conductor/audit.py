@@ -16,7 +16,7 @@ from roost.common.instances import AuditResult, Difference
 from roost.common.logs import event
 from roost.common.orders import Order, Outcome, Verb
 from roost.common.resources import Writer
-from roost.common.views import ClaimView, Holdings, NodeView
+from roost.common.views import ClaimView, Holdings, NodeState, NodeView
 from roost.conductor.model import Instance
 from roost.conductor.store import InstanceStore
 
@@ -49,7 +49,8 @@ class Auditor:
         context.require(Role.ADMIN)
         if not self.compare(context).differences:
             return self.audit(context)
-        for agent in sorted({node.agent for node in self._nodes(context) if node.agent and node.state != "down"}):
+        agents = {node.agent for node in self._nodes(context) if node.agent and node.state is not NodeState.DOWN}
+        for agent in sorted(agents):
             with contextlib.suppress(Unavailable):  # the audit below lists it
                 self._agent(agent).call(context, "report_now", type(None))
         return self.audit(context)

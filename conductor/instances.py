@@ -19,7 +19,8 @@ from roost.common.wire import Name, Text
 from roost.conductor.flavors import Flavors
 from roost.conductor.model import Instance, view_of
 from roost.conductor.store import InstanceStore
-from roost.conductor.workflows import build, delete
+from roost.conductor.workflows import delete
+from roost.conductor.workflows.attempts import with_attempt
 
 SWAP_ATTEMPTS = 20
 
@@ -64,7 +65,7 @@ class Instances:
             batch=seed if request.count > 1 else None,
         )
         instances = [
-            build.with_attempt(replace(first, id=derive_id("instance", context.project, request_id, name), name=name))
+            with_attempt(replace(first, id=derive_id("instance", context.project, request_id, name), name=name))
             for name in names
         ]
         stored = self._store.add(instances)

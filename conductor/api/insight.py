@@ -8,7 +8,7 @@ from roost.common.requests import Refusal, Request
 from roost.common.wire import Name
 from roost.conductor.api.routing import Routes
 from roost.conductor.core import Core
-from roost.conductor.workflows.build import request_for
+from roost.conductor.workflows.attempts import request_for
 
 ROUTES = Routes()
 

@@ -7,7 +7,7 @@ from roost.common.names import DISK_GB
 from roost.common.requests import Move, Request
 from roost.common.resources import Feature
 from roost.conductor.model import Instance, pool_of
-from roost.conductor.workflows.build import request_for
+from roost.conductor.workflows.attempts import request_for
 
 FEATURES = {
     Operation.STOP: Feature.STOP,

@@ -22,7 +22,7 @@ from roost.common.instances import InstanceState, Operation
 from roost.common.orders import Ack, Outcome, Verb
 from roost.common.requests import Selection
 from roost.conductor.model import Instance, Phase, Relocation, share_disks
-from roost.conductor.workflows.build import FENCED, explanation_of, story, with_attempt, without_attempt
+from roost.conductor.workflows.attempts import FENCED, explanation_of, story, with_attempt, without_attempt
 from roost.conductor.workflows.destination import request_of
 from roost.conductor.workflows.dropping import drop_step, next_drop, with_drop
 from roost.conductor.workflows.power import at_rest, begun, heard

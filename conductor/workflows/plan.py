@@ -2,7 +2,7 @@
 
 from roost.common.instances import InstanceState
 from roost.conductor.model import Instance
-from roost.conductor.workflows import build, delete, move, power
+from roost.conductor.workflows import build, delete, move, switch
 from roost.conductor.workflows.dropping import drop_step, next_drop
 from roost.conductor.workflows.steps import Step
 
@@ -18,7 +18,7 @@ def next_step(instance: Instance, now: float, max_attempts: int) -> Step | None:
         case InstanceState.SCHEDULING | InstanceState.BUILDING:
             return build.next_step(instance, now, max_attempts)
         case InstanceState.STOPPING | InstanceState.STARTING:
-            return power.next_step(instance)
+            return switch.next_step(instance)
         case InstanceState.MOVING:
             return move.next_step(instance, now, max_attempts)
         case InstanceState.DELETING:

@@ -1,12 +1,11 @@
-"""Stopping and starting a guest, and the state that an instance rests in, which follows from its guest."""
+"""How an operation begins and ends. The state that an instance then rests in follows from its guest's power."""
 
 from msgspec.structs import replace
 
 from roost.common.claims import Power
 from roost.common.instances import InstanceState, Operation
-from roost.common.orders import Ack, Outcome, Verb
+from roost.common.orders import Ack, Outcome
 from roost.conductor.model import Instance
-from roost.conductor.workflows.steps import Send, order_for
 
 _STATES = {Power.RUNNING: InstanceState.ACTIVE, Power.STOPPED: InstanceState.STOPPED}
 _SURPRISES = {Power.STOPPED: "the guest stopped without an order", Power.MISSING: "the guest has vanished"}
@@ -55,13 +54,3 @@ def sighted(instance: Instance, power: Power, at: tuple[int, int]) -> Instance:
     return replace(
         instance, state=state, power=power, power_at=at, reason=reason, failed=instance.failed and bool(reason)
     )
-
-
-def next_step(instance: Instance) -> Send:
-    def answered(ack: Ack) -> Instance:
-        return at_rest(heard(instance, ack), None if ack.outcome is Outcome.DONE else ack.reason)
-
-    home = instance.home
-    assert home
-    order = order_for(instance, Verb.STOP if instance.state is InstanceState.STOPPING else Verb.START, home)
-    return Send(instance.agent_of(home), order, answered, lambda: at_rest(instance, f"{home.node_name} is fenced"))
