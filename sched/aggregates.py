@@ -10,9 +10,10 @@ from roost.common.errors import Conflict, InvalidInput, NotFound, did_you_mean, 
 from roost.common.names import check_trait, derive_id
 from roost.common.requests import MAX_KEYS
 from roost.common.resources import Writer
+from roost.common.shape.values import number_in
 from roost.sched.cache import Cache
 from roost.sched.drift import refusing_drift
-from roost.sched.filters.metadata import ZONE_KEY, number_in
+from roost.sched.filters.metadata import ZONE_KEY
 from roost.sched.ledger.records import Aggregate, Provider
 from roost.sched.policy import Policy
 from roost.sched.registry import store_provider

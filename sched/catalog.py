@@ -7,9 +7,10 @@ from typing import TypeVar
 from oslo_config import cfg
 
 from roost.common import config
-from roost.common.errors import InvalidInput, RoostError, did_you_mean, quoted
+from roost.common.errors import InvalidInput, did_you_mean, quoted
 from roost.common.options import Options
 from roost.common.packages import classes_of
+from roost.common.plugin_faults import starting
 from roost.common.plugins import load_plugin, plugin_names
 from roost.sched import filters, weights
 from roost.sched.filters.base import Filter
@@ -134,9 +135,6 @@ def _installed(namespace: str, name: str, base: type[P], option: str, built_in: 
 
 
 def _start(conf: cfg.ConfigOpts, name: str, create: type[P], guard: Callable[[str, P], P], option: str) -> P:
-    try:
+    with starting(name, option):
         config.register(conf, create.options)
         return guard(name, create(conf))
-    except Exception as error:
-        cause = error.message if isinstance(error, RoostError) else f"{type(error).__name__}: {error}"
-        raise InvalidInput(f"{option} names {name}, which cannot start: {cause}") from None

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from roost.common.errors import InvalidInput, PluginFailed, quoted
+from roost.common.plugin_faults import FAULTS, cause_of
 from roost.sched.ask import Ask
 from roost.sched.filters.base import Filter, Rule
 from roost.sched.hosts import Hosts, HostState, Mask, Rows, Vector
@@ -70,12 +71,12 @@ def _blaming(name: str) -> Iterator[None]:
         yield
     except InvalidInput as error:
         raise InvalidInput(f"{name}: {error.message}") from error
-    except (Exception, SystemExit) as error:
+    except FAULTS as error:
         raise failure_of(name, error) from error
 
 
 def failure_of(name: str, error: BaseException) -> PluginFailed:
-    return PluginFailed(f"{name} failed: {type(error).__name__}: {error}", plugin=name)
+    return PluginFailed(f"{name} failed: {cause_of(error)}", plugin=name)
 
 
 def _read_only(array: NDArray[Any]) -> NDArray[Any]:

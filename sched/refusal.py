@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from roost.common.requests import Explanation, Miss, Step
 from roost.sched.copies import copy_of_node, likeness, names_places
 from roost.sched.decision import Decision
+from roost.sched.filters.reach import reaching
 from roost.sched.fitting.node import fit
 from roost.sched.hosts import Hosts, HostState, Mask
 from roost.sched.ledger.records import Provider
@@ -102,11 +103,7 @@ def _giving_out(hosts: Hosts, name: str, amount: int) -> Mask:
         inventory = provider.inventories.get(name)
         return inventory is not None and inventory.allows(amount) and inventory.capacity >= amount
 
-    mask = hosts.where(("gives out", name, amount), lambda host: any(map(gives, host.tree))).copy()
-    for key, rows in hosts.pool_users().items():
-        if gives(hosts.cache.pools[key]):
-            mask[rows] = True
-    return mask
+    return reaching(hosts, ("gives out", name, amount), gives)
 
 
 def _builds(hosts: Hosts) -> NDArray[np.uint64]:

@@ -9,7 +9,7 @@ import pytest
 from roost.cli.main import main
 from tests.rig import servers
 
-pytest_plugins = ["roost.testing.fixtures"]
+pytest_plugins = ["roost.testing.fixtures", "tests.rig.packages"]
 
 
 def pytest_collection_modifyitems(items):

@@ -7,10 +7,7 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from roost.common.errors import InvalidInput, did_you_mean, quoted
-from roost.common.resources import (
-    Inventory,
-    Kind,
-)
+from roost.common.resources import Inventory, Kind
 from roost.common.shape import as_text
 from roost.common.wire import Amount, Name, Scalar, Value
 

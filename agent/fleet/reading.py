@@ -11,13 +11,7 @@ from roost.agent.fleet.form import Aggregate, File, Nodes, tidied
 from roost.agent.fleet.specs import cells_of, device_names, inventories_of, names_of, specs_of, traits_of
 from roost.common import wire
 from roost.common.errors import InvalidInput, TooLarge, quoted
-from roost.common.resources import (
-    AggregateSpec,
-    NodeFacts,
-    NodeSpec,
-    PoolSpec,
-    Seeds,
-)
+from roost.common.resources import AggregateSpec, NodeFacts, NodeSpec, PoolSpec, Seeds
 from roost.common.shape import as_text
 from roost.common.textfile import read_yaml
 

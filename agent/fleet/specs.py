@@ -11,13 +11,7 @@ from roost.agent.overcommit import stated_ratio
 from roost.common import wire
 from roost.common.errors import InvalidInput, TooLarge, quoted
 from roost.common.names import MEMORY_MB, PCPU, VCPU, check_class, check_trait, derive_id
-from roost.common.resources import (
-    Cell,
-    DeviceSpec,
-    Inventory,
-    NodeFacts,
-    NodeSpec,
-)
+from roost.common.resources import Cell, DeviceSpec, Inventory, NodeFacts, NodeSpec
 from roost.common.shape import Pages
 from roost.common.shape.values import page_size
 

@@ -11,10 +11,10 @@ from oslo_config import cfg
 from roost.agent.resources.base import ResourcePlugin
 from roost.common import config, wire
 from roost.common.claims import Claim
-from roost.common.errors import InvalidInput, RoostError
 from roost.common.logs import Outage
 from roost.common.names import check_class
 from roost.common.options import Options
+from roost.common.plugin_faults import FAULTS, cause_of, one_line, starting
 from roost.common.plugins import load_plugin
 from roost.common.resources import Inventory, NodeSpec
 
@@ -47,11 +47,9 @@ class Plugin:
 
     def __init__(self, conf: cfg.ConfigOpts, name: str) -> None:
         create = load_plugin(NAMESPACE, name, ResourcePlugin, _OPTION)
-        config.register(conf, create.options)
-        try:
+        with starting(name, _OPTION):
+            config.register(conf, create.options)
             self._plugin = create(conf)
-        except Exception as error:
-            raise InvalidInput(f"{_OPTION} names {name}, which cannot start: {_cause(error)}") from None
         self.name = name
         self.machine_only = create.machine_only
         self._outage = Outage(LOG, f"the resource plug-in {name}")
@@ -63,8 +61,8 @@ class Plugin:
         for node in nodes:
             try:
                 answers[node.id] = self._ask(node)
-            except Exception as error:
-                failure = failure or f"{node.name}: {_cause(error)}"
+            except FAULTS as error:
+                failure = failure or f"{node.name}: {cause_of(error)}"
                 answers[node.id] = self._answers.get(node.id, _Answer())._replace(metrics={})
         self._answers = answers
         if failure:
@@ -87,9 +85,9 @@ class Plugin:
     def objection(self, node: NodeSpec, held: Collection[Claim], claim: Claim) -> str | None:
         try:
             reason = self._plugin.objection(node, held, claim)
-        except Exception as error:
-            return f"the resource plug-in {self.name} failed: {_cause(error)}"
-        return f"the resource plug-in {self.name} objects: {_one_line(reason)}" if reason else None
+        except FAULTS as error:
+            return f"the resource plug-in {self.name} failed: {cause_of(error)}"
+        return f"the resource plug-in {self.name} objects: {one_line(reason)}" if reason else None
 
     def _ask(self, node: NodeSpec) -> _Answer:
         """A malformed answer is caught here, since the scheduler would refuse the whole report for it."""
@@ -109,11 +107,3 @@ class Plugin:
 
 def load_plugins(conf: cfg.ConfigOpts) -> list[Plugin]:
     return [Plugin(conf, name) for name in dict.fromkeys(conf.agent.resource_plugins) if name]
-
-
-def _cause(error: Exception) -> str:
-    return _one_line(error.message if isinstance(error, RoostError) else f"{type(error).__name__}: {error}")
-
-
-def _one_line(text: object) -> str:
-    return " ".join(str(text).split())[:200]

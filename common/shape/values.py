@@ -1,5 +1,6 @@
 """Single values of extra specs. Each reader takes the key as well, so that its error can name both."""
 
+import math
 import re
 from collections.abc import Callable, Collection
 
@@ -34,6 +35,15 @@ def whole(key: str, text: str, least: int = 0, most: int = MAX_AMOUNT) -> int:
     if not re.fullmatch(r"[0-9]{1,10}", text) or not least <= int(text) <= most:
         raise bad_value(key, text, f"a whole number from {least} to {most}")
     return int(text)
+
+
+def number_in(text: str) -> float | None:
+    """None unless it is a finite number."""
+    try:
+        number = float(text or "nan")
+    except ValueError:
+        return None
+    return number if math.isfinite(number) else None
 
 
 def flag(key: str, text: str) -> bool:

@@ -34,6 +34,13 @@ def advance(cache: Cache, provider: Provider, now: float) -> Provider:
     return provider
 
 
+def forget_node(cache: Cache, key: str) -> None:
+    """A node with no agent goes once its provider is no root, or Nova no longer has it."""
+    for records in (cache.nodes, cache.pulses):
+        if key in records:
+            cache.remove(records[key])
+
+
 def agents_own(what: str) -> Conflict:
     return Conflict(f"{what} is reported by an agent, so it cannot be changed through this API")
 

@@ -193,7 +193,7 @@ def _move(cache: Cache, provider: Provider, parent: str | None) -> None:
         raise books.agents_own(f"a provider or a claim at or below {provider.name}")
     stays = parent in cache.trees[provider.root]
     root = _root_under(cache, parent, 0 if stays else len(moving), len(levels)) if parent else provider.id
-    _forget_node(cache, provider.id)
+    books.forget_node(cache, provider.id)
     for each in moving.values():
         cache.put(replace(each, root=root, parent=parent if each is provider else each.parent))
     for holding in holdings:
@@ -209,12 +209,5 @@ def _delete(cache: Cache, provider: Provider) -> None:
         raise Conflict(f"{provider.name} has allocations: delete them first", placement_code=codes.PROVIDER_IN_USE)
     if Writer.AGENT in provider.aggregates.values():
         raise books.agents_own(f"the pool {provider.name}")
-    _forget_node(cache, provider.id)
+    books.forget_node(cache, provider.id)
     cache.remove(provider)
-
-
-def _forget_node(cache: Cache, key: str) -> None:
-    """A node with no agent is known only for as long as its provider is a root."""
-    for records in (cache.nodes, cache.pulses):
-        if key in records:
-            cache.remove(records[key])

@@ -6,7 +6,7 @@ the request, which is all that an answer over HTTP can be.
 """
 
 import time
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -17,8 +17,9 @@ from roost.common.shape import Shape
 from roost.sched.api import books
 from roost.sched.api.routing import Call
 from roost.sched.cache import Cache
+from roost.sched.filters.reach import or_by_pool, reaching, reaching_trait
 from roost.sched.fitting.tree import Assignment, Site, TreeSearch, on_lone_root
-from roost.sched.hosts import Hosts, HostState, Mask
+from roost.sched.hosts import Hosts, Mask
 from roost.sched.ledger.records import Provider
 
 MAX_PARTS = 100_000
@@ -151,32 +152,25 @@ def _prefilter(hosts: Hosts, shape: Shape) -> Mask:
 def _conditions(hosts: Hosts, shape: Shape) -> Iterator[Mask]:
     for group in shape.groups:
         if group.in_tree:
-            yield _or_by_pool(hosts, hosts.mask_of([group.in_tree]), partial(_is_in_tree, group.in_tree))
+            yield or_by_pool(hosts, hosts.mask_of([group.in_tree]), partial(_is_in_tree, group.in_tree))
     for name, amount in shape.totals.items():
-        yield _or_by_pool(hosts, hosts.free(name) >= amount, partial(_has_any, "inventories", frozenset([name])))
+        yield or_by_pool(hosts, hosts.free(name) >= amount, partial(_offers, name))
     for group in shape.groups:
-        for field, need in (("aggregates", group.aggregates), ("traits", group.traits)):
-            for names in need.any_of:
-                test = partial(_has_any, field, names)
-                yield _or_by_pool(hosts, hosts.where(("tree has", field, names), partial(_in_tree, test)), test)
+        for ids in group.aggregates.any_of:
+            yield reaching(hosts, ("aggregate", ids), partial(_is_member, ids))
+        for names in group.traits.any_of:
+            yield reaching_trait(hosts, names)
     if traits := shape.root_traits:
         yield hosts.where(("root meets", traits), lambda host: traits.met_by(host.provider.traits))
-
-
-def _or_by_pool(hosts: Hosts, own: Mask, test: Callable[[Provider], bool]) -> Mask:
-    mask = own.copy()
-    for pool in filter(test, hosts.cache.pools.values()):
-        mask[hosts.pool_users()[pool.id]] = True
-    return mask
 
 
 def _is_in_tree(root: str, provider: Provider) -> bool:
     return provider.root == root
 
 
-def _has_any(field: str, names: frozenset[str], provider: Provider) -> bool:
-    return not getattr(provider, field).keys().isdisjoint(names)
+def _offers(name: str, provider: Provider) -> bool:
+    return name in provider.inventories
 
 
-def _in_tree(test: Callable[[Provider], bool], host: HostState) -> bool:
-    return any(map(test, host.tree))
+def _is_member(aggregates: frozenset[str], provider: Provider) -> bool:
+    return not aggregates.isdisjoint(provider.aggregates)

@@ -8,10 +8,10 @@ from oslo_config import cfg
 from roost.common.errors import quoted
 from roost.common.options import Options
 from roost.common.shape import as_text
+from roost.common.shape.operators import parse_test
 from roost.sched.ask import Ask
 from roost.sched.filters.base import Filter, Rule
 from roost.sched.filters.metadata import carriers, carrying, labelled, values_of
-from roost.sched.filters.operators import parse_test
 from roost.sched.hosts import Hosts, HostState, Mask
 
 _SCOPE = "aggregate_instance_extra_specs:"
@@ -61,7 +61,7 @@ class AggregateImagePropertiesIsolation(Filter):
 
 
 def _satisfied(hosts: Hosts, spec: str, text: str) -> Rule:
-    key, test = spec.removeprefix(_SCOPE), parse_test(text)
+    key, test = spec.removeprefix(_SCOPE), parse_test(spec, text)
     passes = hosts.memo(("metadata meets", key, text), lambda: carrying(hosts, key, filter(test, carriers(hosts, key))))
     return Rule(f"aggregate {key}", passes, lambda host: f"is in no aggregate whose {key} is {quoted(text)}")
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator, Mapping
 
 from roost.common.errors import quoted
+from roost.common.shape.operators import parse_test
 from roost.sched.ask import Ask
 from roost.sched.filters.attributes import FIXED, LOAD, attribute
 from roost.sched.filters.base import Filter, Rule, always
-from roost.sched.filters.operators import parse_test
 from roost.sched.hosts import Follows, Hosts, HostState, Mask
 
 
@@ -34,7 +34,7 @@ def _known_attributes(hosts: Hosts) -> frozenset[str]:
 
 
 def _rule(hosts: Hosts, key: str, path: str, text: str) -> Rule:
-    test = parse_test(text)
+    test = parse_test(key, text)
 
     def satisfies(host: HostState) -> bool:
         value = attribute(host, path)

@@ -3,19 +3,18 @@
 from collections.abc import Iterable, Iterator
 from typing import ClassVar
 
-import os_traits
 from oslo_config import cfg
 from oslo_utils.strutils import bool_from_string
 
 from roost.common.errors import InvalidInput, quoted
+from roost.common.names import STANDARD_TRAITS
 from roost.common.options import Options
 from roost.common.shape import as_text
 from roost.sched.ask import Ask
 from roost.sched.filters.base import Filter, Rule
-from roost.sched.filters.traits import within_reach
+from roost.sched.filters.traits import required_nearby
 from roost.sched.hosts import Hosts, Mask
 
-_STANDARD = frozenset(os_traits.get_traits())
 _DEVICE_MODELS = {
     "hw_architecture": "HW_ARCH",
     "hw_emulation_architecture": "COMPUTE_ARCH",
@@ -56,12 +55,8 @@ class ImpliedTraits(Filter):
             return ()
         traits = set(_of_features(ask))
         for key in self._prefixes.keys() & properties.keys():
-            traits |= {f"{self._prefixes[key]}_{as_text(properties[key]).replace('-', '_').upper()}"} & _STANDARD
-        return [_required(hosts, trait) for trait in sorted(traits)]
-
-
-def _required(hosts: Hosts, trait: str) -> Rule:
-    return Rule(f"trait {trait}", within_reach(hosts, frozenset([trait])), lambda host: f"lacks the trait {trait}")
+            traits |= {f"{self._prefixes[key]}_{as_text(properties[key]).replace('-', '_').upper()}"} & STANDARD_TRAITS
+        return [required_nearby(hosts, frozenset([trait])) for trait in sorted(traits)]
 
 
 def _of_features(ask: Ask) -> Iterator[str]:
@@ -74,7 +69,7 @@ def _of_features(ask: Ask) -> Iterator[str]:
         yield "COMPUTE_ACCELERATORS"
     if (packed := setting("virtio_packed_ring")) and bool_from_string(packed):
         yield "COMPUTE_NET_VIRTIO_PACKED"
-    if setting("sound_model") == "virtio":
+    if setting("sound_model").lower() == "virtio":
         yield "COMPUTE_SOUND_MODEL_VIRTIO"
     if (encrypted := setting("ephemeral_encryption")) and bool_from_string(encrypted):
         yield "COMPUTE_EPHEMERAL_ENCRYPTION"
@@ -86,7 +81,7 @@ def _of_features(ask: Ask) -> Iterator[str]:
 
 
 def _standard(prefix: str, key: str, value: str) -> str:
-    if (trait := f"{prefix}_{value.upper()}") not in _STANDARD:
-        known = sorted(name.removeprefix(f"{prefix}_").lower() for name in _STANDARD if name.startswith(f"{prefix}_"))
+    if (trait := f"{prefix}_{value.upper()}") not in STANDARD_TRAITS:
+        known = sorted(name[len(prefix) + 1 :].lower() for name in STANDARD_TRAITS if name.startswith(f"{prefix}_"))
         raise InvalidInput(f"{key} must be one of {', '.join(known)}, not {quoted(value)}")
     return trait

@@ -8,10 +8,11 @@ from oslo_config import cfg
 
 from roost.common.errors import InvalidInput, quoted
 from roost.common.options import Options
+from roost.common.shape.values import number_in
 from roost.sched.ask import Ask
 from roost.sched.filters.attributes import builds_on, instances_on
 from roost.sched.filters.base import Filter, Rule, always, unlimited
-from roost.sched.filters.metadata import number_in, smallest
+from roost.sched.filters.metadata import smallest
 from roost.sched.hosts import Follows, Hosts, HostState, Mask, Vector
 
 METRICS_SETTING = cfg.ListOpt(

@@ -1,10 +1,10 @@
 """Aggregate metadata as rules read it: values are split on commas and trimmed, and a node's aggregates merge."""
 
-import math
 from collections.abc import Iterable
 
 import numpy as np
 
+from roost.common.shape.values import number_in
 from roost.sched.hosts import Hosts, HostState, Mask, Rows, Vector
 from roost.sched.ledger.records import Aggregate
 
@@ -69,11 +69,3 @@ def _smallest(hosts: Hosts, key: str, default: float) -> Vector | None:
             rows = rows_in(hosts, aggregate)
             least[rows] = np.minimum(least[rows], min(max(number, -MAX_NUMBER), MAX_NUMBER))
     return None if least is None else np.where(least == np.inf, default, least)
-
-
-def number_in(text: str) -> float | None:
-    try:
-        number = float(text or "nan")
-    except ValueError:
-        return None
-    return number if math.isfinite(number) else None

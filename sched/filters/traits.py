@@ -5,6 +5,7 @@ from functools import partial
 
 from roost.sched.ask import Ask
 from roost.sched.filters.base import Filter, Rule
+from roost.sched.filters.reach import reaching_trait
 from roost.sched.hosts import Hosts, HostState, Mask
 
 
@@ -18,24 +19,16 @@ class Traits(Filter):
             yield _required(choices, hosts.where(("root has", choices), partial(_root_has, choices)))
         for group in ask.shape.groups:
             for choices in group.traits.any_of:
-                yield _required(choices, within_reach(hosts, choices))
+                yield required_nearby(hosts, choices)
             if not group.suffix:
                 forbidden |= group.traits.none_of
         for trait in sorted(forbidden):
             yield _forbidden(hosts, trait)
 
 
-def within_reach(hosts: Hosts, choices: frozenset[str]) -> Mask:
-    """The nodes that have one of the traits somewhere in their tree, or on a pool."""
-
-    def compute() -> Mask:
-        mask = hosts.where(("tree has", choices), lambda h: any(choices & p.traits.keys() for p in h.tree)).copy()
-        for pool, rows in hosts.pool_users().items():
-            if choices & hosts.cache.pools[pool].traits.keys():
-                mask[rows] = True
-        return mask
-
-    return hosts.memo(("within reach", choices), compute)
+def required_nearby(hosts: Hosts, choices: frozenset[str]) -> Rule:
+    """One of the traits, somewhere in the node's tree or on a pool."""
+    return _required(choices, reaching_trait(hosts, choices))
 
 
 def _root_has(choices: frozenset[str], host: HostState) -> bool:

@@ -1,7 +1,8 @@
 """Which of a node's devices a guest may have, given the NUMA cells in which it lies."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
+from roost.common.resources import Cell
 from roost.common.shape import Affinity, RequestGroup, Shape
 from roost.sched.hosts import HostState
 from roost.sched.ledger.records import Provider
@@ -17,14 +18,19 @@ def is_device(host: HostState, provider: Provider) -> bool:
 
 
 def within_reach(host: HostState, provider: Provider, cells: Collection[int], affinity: Affinity) -> bool:
-    if affinity is Affinity.PREFERRED or provider.cell in cells or not is_device(host, provider):
+    return not is_device(host, provider) or is_near(host.facts.cells, provider.cell, cells, affinity)
+
+
+def is_near(of_node: Iterable[Cell], of_device: int | None, of_guest: Collection[int], affinity: Affinity) -> bool:
+    """Whether the policy lets a guest in these cells have a device in that one."""
+    if affinity is Affinity.PREFERRED or of_device in of_guest:
         return True
-    if provider.cell is None:
+    if of_device is None:
         return affinity is Affinity.LEGACY
     if affinity is not Affinity.SOCKET:
         return False
-    sockets = {cell.id: cell.socket for cell in host.facts.cells}
-    return any(sockets.get(provider.cell) == sockets[cell] for cell in cells)
+    sockets = {cell.id: cell.socket for cell in of_node}
+    return any(sockets.get(of_device) == sockets.get(cell) for cell in of_guest)
 
 
 def free_devices(host: HostState) -> list[Provider]:

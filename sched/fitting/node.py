@@ -13,7 +13,7 @@ from roost.sched.ask import Ask
 from roost.sched.fitting.cells import Seating, seat, seatings, why_no_seating
 from roost.sched.fitting.nearness import affinity_of, free_devices, is_device, within_reach
 from roost.sched.fitting.room import Room, demands_of, ordinary_room_mb, rooms_of
-from roost.sched.fitting.tree import STEPS, Slot, TreeSearch
+from roost.sched.fitting.tree import STEPS, Site, Slot, TreeSearch
 from roost.sched.hosts import HostState
 from roost.sched.ledger.records import Provider
 
@@ -29,7 +29,7 @@ class Fit(NamedTuple):
 def fit(host: HostState, ask: Ask) -> Fit | str:
     """The fit, or else why there is none, in words that follow the node's name."""
     found = _on_root_alone(host, ask) or _search(
-        TreeSearch(host, ask.shape, partial(_arrange, host, ask), root_counts=True)
+        TreeSearch(Site.of(host), ask.shape, partial(_arrange, host, ask), root_counts=True)
     )
     if isinstance(found, str) or ask.shape.numa is None:
         return found
@@ -54,7 +54,7 @@ def _in_cells(host: HostState, ask: Ask, layout: Layout, anywhere: Fit) -> Fit |
             found: Fit | str = anywhere
             if wants_devices:
                 arrange = partial(_arrange_near, host, ask, {room.cell.id for room in chosen}, strict)
-                search = TreeSearch(host, ask.shape, arrange, root_counts=True, steps=steps)
+                search = TreeSearch(Site.of(host), ask.shape, arrange, root_counts=True, steps=steps)
                 found, steps = _search(search), search.steps
             if isinstance(found, str):
                 obstacle = found if steps <= 0 else "has too few free devices near the NUMA cells that have room"

@@ -42,6 +42,10 @@ class Site(NamedTuple):
     """At least these providers and their ancestors."""
     free: Callable[[Provider, str], int]
 
+    @classmethod
+    def of(cls, host: HostState) -> "Site":
+        return cls(host.provider, [*host.tree, *host.pools], host.cache.providers, host.cache.free)
+
 
 Arrange = Callable[[Slot], list[Provider]]
 """Puts a slot's choices in the order in which to try them, and may leave some out."""
@@ -88,25 +92,23 @@ class TreeSearch:
 
     def __init__(
         self,
-        host: HostState | Site,
+        site: Site,
         shape: Shape,
         arrange: Arrange | None = None,
         *,
         root_counts: bool = False,
         steps: int = STEPS,
     ) -> None:
-        if isinstance(host, HostState):
-            host = Site(host.provider, [*host.tree, *host.pools], host.cache.providers, host.cache.free)
-        self._free = host.free
-        self._by_id = host.by_id
+        self._free = site.free
+        self._by_id = site.by_id
         self._shape = shape
-        self._root = host.root
+        self._root = site.root
         self._root_counts = root_counts
         self.steps = steps
         self.obstacle = "has no combination of providers that serves every request group"
-        providers = host.providers
+        providers = site.providers
         self._slots = [
-            Slot(group, amounts, [p for p in providers if _suits(host, p, group, amounts)])
+            Slot(group, amounts, [p for p in providers if _suits(site, p, group, amounts)])
             for group in shape.groups
             for amounts in ([group.resources] if group.suffix else [{n: a} for n, a in group.resources.items()])
         ]

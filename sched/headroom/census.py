@@ -13,7 +13,7 @@ from collections.abc import Generator, Iterator
 import numpy as np
 
 from roost.common.insight import Bottleneck, Headroom
-from roost.common.requests import Explanation, GroupPolicy, Request
+from roost.common.requests import Explanation, Request
 from roost.sched import refusal
 from roost.sched.cache import Cache
 from roost.sched.copies import copy_of_all, likeness, names_places
@@ -74,9 +74,6 @@ class Census:
         return Decision(cache.hosts, self._policy, self._ask, served_by_agents(cache.hosts))
 
     def _rules_are_local(self, decision: Decision) -> bool:
-        group = self._ask.request.group
-        if group and group.policy is GroupPolicy.AFFINITY:  # it has no rule until it has a member
-            return False
         return not names_places(self._ask.shape) and all(rule.room or not rule.ever for rule in decision.rules)
 
     def _node_by_node(self, decision: Decision, sharing: Sharing) -> Generator[None, None, bool]:

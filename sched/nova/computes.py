@@ -103,12 +103,6 @@ def store_compute(
             cache.put(replace(device, cell=pool.numa_node))
 
 
-def forget_compute(cache: Cache, key: str) -> None:
-    for records in (cache.nodes, cache.pulses):
-        if key in records:
-            cache.remove(records[key])
-
-
 def fact(host: HostState, name: str) -> str:
     """`host`, `nodename` or `cell_uuid`. It is empty for a node that is not Nova's."""
     node = host.node

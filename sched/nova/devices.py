@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterator, Mapping
 
 from oslo_utils.strutils import bool_from_string
 
-from roost.common.shape import Affinity
 from roost.sched.ask import Ask
 from roost.sched.filters.base import HostFilter
 from roost.sched.fitting.cells import seatings
+from roost.sched.fitting.nearness import is_near
 from roost.sched.fitting.room import rooms_of
 from roost.sched.hosts import HostState
 from roost.sched.nova.computes import Compute, fact
@@ -60,17 +60,9 @@ def _suffice(compute: Compute, requests: Collection[PciRequest], cells: Collecti
 
 
 def _suited(compute: Compute, request: PciRequest, cells: Collection[int] | None) -> Iterator[int]:
-    sockets = {cell.id: cell.socket for cell in compute.facts.cells}
-
-    def near(cell: int | None) -> bool:
-        if cells is None or cell in cells or request.numa_policy is Affinity.PREFERRED:
-            return True
-        if cell is None:
-            return request.numa_policy is Affinity.LEGACY
-        return request.numa_policy is Affinity.SOCKET and sockets.get(cell) in {sockets.get(own) for own in cells}
-
     for index, pool in enumerate(compute.pools):
-        if near(pool.numa_node) and any(_matches(pool, spec) for spec in request.spec):
+        near = cells is None or is_near(compute.facts.cells, pool.numa_node, cells, request.numa_policy)
+        if near and any(_matches(pool, spec) for spec in request.spec):
             yield index
 
 

@@ -12,12 +12,13 @@ from oslo_config import cfg
 
 from roost.common.chunks import chunks
 from roost.common.context import Context
+from roost.sched.api import books
 from roost.sched.cache import Cache
 from roost.sched.ledger.records import Holding
 from roost.sched.loop import Loop
 from roost.sched.nova import settling
 from roost.sched.nova.census import Census
-from roost.sched.nova.computes import Compute, Standing, forget_compute, in_cell, store_compute
+from roost.sched.nova.computes import Compute, Standing, fact, in_cell, store_compute
 from roost.sched.nova.databases import NovaDatabase, cell_url
 from roost.sched.nova.directory import EMPTY, Directory, read_directory, store_aggregates
 from roost.sched.nova.polling import Poller
@@ -126,8 +127,8 @@ class _CellMirror:
                 joined = hosts.get(compute.host, frozenset())
                 left = self._hosts.get(compute.host, frozenset()) - joined
                 store_compute(cache, compute, standing, joined, left, time.time())
-            elif (host := cache.hosts.by_id.get(key)) and host.facts.capabilities.get("cell_uuid") == self._key:
-                forget_compute(cache, key)
+            elif (host := cache.hosts.by_id.get(key)) and fact(host, "cell_uuid") == self._key:
+                books.forget_node(cache, key)
 
     def _close(self) -> None:
         if self._database:

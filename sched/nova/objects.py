@@ -96,7 +96,6 @@ class RequestLevelParams(Value, frozen=True):
 class PciRequest(Value, frozen=True):
     count: Amount
     spec: tuple[dict[str, str], ...]
-    alias_name: str = ""
     request_id: str = ""
     numa_policy: Affinity = Affinity.LEGACY
 

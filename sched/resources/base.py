@@ -10,6 +10,7 @@ from roost.common.errors import InvalidInput, did_you_mean, quoted
 from roost.common.options import Options
 from roost.common.requests import Request
 from roost.common.shape import as_text
+from roost.common.shape.values import whole
 
 
 class Demand(ABC):
@@ -34,14 +35,11 @@ def whole_numbers(request: Request, namespace: str, limits: Mapping[str, int]) -
     """The request's extra specs `NAMESPACE:KEY`, by key. `limits` has the known keys and their highest values."""
     numbers = {}
     for spec, value in request.extra_specs.items():
-        scope, colon, key = spec.partition(":")
+        scope, colon, key = spec.strip().partition(":")
         if scope != namespace or not colon:
             continue
         if key not in limits:
             known = [f"{namespace}:{each}" for each in limits]
             raise InvalidInput(f"unknown extra spec {quoted(spec)}{did_you_mean(spec, known)}")
-        text = as_text(value)
-        if not text.isdecimal() or int(text) > limits[key]:
-            raise InvalidInput(f"{spec} must be a whole number from 0 to {limits[key]}, not {quoted(text)}")
-        numbers[key] = int(text)
+        numbers[key] = whole(spec.strip(), as_text(value), most=limits[key])
     return numbers

@@ -10,6 +10,7 @@ from roost.common import config
 from roost.common.errors import InvalidInput, PluginFailed, quoted
 from roost.common.names import check_class
 from roost.common.options import Options
+from roost.common.plugin_faults import FAULTS, cause_of, starting
 from roost.common.plugins import load_plugin
 from roost.common.requests import Request
 from roost.common.wire import MAX_AMOUNT
@@ -45,9 +46,8 @@ class Demands:
                     resources = resources | {key: resources.get(key, 0) + _checked(key, amount)}
             except InvalidInput:
                 raise
-            except Exception as error:
-                cause = " ".join(f"{type(error).__name__}: {error}".split())[:200]
-                raise PluginFailed(f"the resource plug-in {name} failed: {cause}", plugin=name) from None
+            except FAULTS as error:
+                raise PluginFailed(f"the resource plug-in {name} failed: {cause_of(error)}", plugin=name) from None
         return request if resources is request.resources else replace(request, resources=resources)
 
 
@@ -64,11 +64,9 @@ def _checked(key: str, amount: int) -> int:
 
 def _start(conf: cfg.ConfigOpts, name: str) -> Demand:
     create = _load(name)
-    config.register(conf, create.options)
-    try:
+    with starting(name, _OPTION):
+        config.register(conf, create.options)
         return create(conf)
-    except Exception as error:
-        raise InvalidInput(f"{_OPTION} names {name}, which cannot start: {error}") from None
 
 
 @cache

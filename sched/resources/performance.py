@@ -17,7 +17,7 @@ class CpuPerformanceDemand(Demand):
     def amounts(self, request: Request) -> Mapping[str, int]:
         if not (mhz := whole_numbers(request, "cpu_performance", _LIMITS).get("mhz")):
             return {}
-        totals = parse_shape(request.resources, request.extra_specs).totals
+        totals = parse_shape(request.resources, request.extra_specs, request.image_properties).totals
         total = mhz * (totals.get(VCPU, 0) + totals.get(PCPU, 0))
         if not 0 < total <= MAX_AMOUNT:
             raise InvalidInput(f"cpu_performance:mhz needs from 1 to {MAX_AMOUNT // mhz} CPUs in the shape")

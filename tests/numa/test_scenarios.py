@@ -5,7 +5,7 @@ import pytest
 from roost.common.context import Context
 from roost.common.errors import NoValidHost
 from roost.common.shape import parse_shape
-from roost.sched.fitting.tree import STEPS, TreeSearch
+from roost.sched.fitting.tree import STEPS, Site, TreeSearch
 from tests.rig.ledger import Ledger
 
 SMALL = {"VCPU": 1, "MEMORY_MB": 512}
@@ -53,7 +53,7 @@ def test_two_needs_one_device(policy):
 @pytest.mark.parametrize("groups", [8, 9])
 def test_too_many_combinations(groups):
     ledger = Ledger({"nodes": [with_gpus("A", 8)]})
-    search = TreeSearch(ledger.host("A"), parse_shape(SMALL, one_gpu_each(groups)))
+    search = TreeSearch(Site.of(ledger.host("A")), parse_shape(SMALL, one_gpu_each(groups)))
     assert bool(next(iter(search), None)) == (groups == 8)
     assert STEPS - search.steps < 100, "the work must be far from the 40,320 orders of eight devices"
     if groups == 8:

@@ -1,12 +1,10 @@
 """Third parties' filters and weighers: the example in the docs, and ones that go wrong."""
 
 import re
-import sys
 import tomllib
 
 import pytest
 from msgspec.structs import replace
-from stevedore import ExtensionManager
 
 from roost.common import config
 from roost.common.errors import InvalidInput, NoValidHost, PluginFailed
@@ -70,36 +68,21 @@ class Stillborn(Weigher):
 """
 
 
-@pytest.fixture
-def install(tmp_path, monkeypatch):
-    """Puts a module and its package's metadata on the path, as pip would."""
-
-    def put(source, project):
-        (tmp_path / "site_rules.py").write_text(source)
-        info = tmp_path / "site_rules-1.0.dist-info"
-        info.mkdir()
-        (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {project['name']}\nVersion: 1.0\n")
-        groups = project["entry-points"].items()
-        lines = [line for group, points in groups for line in (f"[{group}]", *map(" = ".join, points.items()))]
-        (info / "entry_points.txt").write_text("\n".join(lines))
-        monkeypatch.syspath_prepend(tmp_path)
-        monkeypatch.setattr(ExtensionManager, "ENTRY_POINT_CACHE", {})
-
-    yield put
-    sys.modules.pop("site_rules", None)
+def as_ini(groups):
+    return "\n".join(line for name, own in groups.items() for line in (f"[{name}]", *map(" = ".join, own.items())))
 
 
 @pytest.fixture
 def faulty(install):
     kinds = {"roost.filters": ["Vector", "Single", "Absent"], "roost.weighers": ["Scale", "Stillborn", "Vector"]}
     points = {group: {name: f"site_rules:{name}" for name in names} for group, names in kinds.items()}
-    install(FAULTY, {"name": "site-rules", "entry-points": points})
+    install("site_rules", FAULTY, as_ini(points))
 
 
 def test_the_example_in_the_docs(install, tmp_path):
     blocks = dict(re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/filter-plugins.md").read_text(), re.DOTALL))
     assert len(blocks["python"].splitlines()) <= 20
-    install(blocks["python"], tomllib.loads(blocks["toml"])["project"])
+    install("site_rules", blocks["python"], as_ini(tomllib.loads(blocks["toml"])["project"]["entry-points"]))
     (tmp_path / "roost.conf").write_text(blocks["ini"])
     conf = config.load(["--config-file", str(tmp_path / "roost.conf")])
     ledger = Ledger(FLEET)

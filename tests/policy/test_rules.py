@@ -109,6 +109,7 @@ def test_queries_that_nova_misreads(query, names):
         ("COMPUTE_NET_VIRTIO_PACKED", {"image_properties": {"hw_virtio_packed_ring": True}}),
         ("COMPUTE_ACCELERATORS", {"extra_specs": {"accel:device_profile": "fpga"}}),
         ("COMPUTE_SOUND_MODEL_VIRTIO", {"extra_specs": {"hw:sound_model": "virtio"}}),
+        ("COMPUTE_SOUND_MODEL_VIRTIO", {"extra_specs": {"hw:sound_model": "VirtIO"}}),
         ("COMPUTE_EPHEMERAL_ENCRYPTION", {"extra_specs": {"hw:ephemeral_encryption": "True"}}),
     ],
 )

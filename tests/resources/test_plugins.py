@@ -1,7 +1,6 @@
 import re
 
 import pytest
-from stevedore import ExtensionManager
 
 from roost.agent import discovery
 from roost.agent.resources import additions
@@ -18,12 +17,15 @@ PAGE = (ROOT / "docs/resource-plugins.md").read_text()
 FLEET = {"nodes": [{"name": "cn", "resources": {"VCPU": 8, EGRESS_KBPS: 10**6, INGRESS_KBPS: 10**6, CPU_MHZ: 8000}}]}
 
 FAULTY = """
+import sys
 from roost.agent.resources import ResourcePlugin
 from roost.common.resources import Inventory
 from roost.sched.resources import Demand
 
 class Half(ResourcePlugin):
     def inventories(self, node):
+        if node.name == "exits":
+            sys.exit()
         return {"CUSTOM_X": Inventory({"well": 3, "negative": -1}[node.name])}
     def stats(self, node):
         return {"x": 1, "unknown": float("nan")}
@@ -32,28 +34,21 @@ class Half(ResourcePlugin):
 
 class OtherHalf(Demand):
     def amounts(self, request):
+        if request.flavor == "exits":
+            sys.exit()
         return {"": {}, "negative": {"VCPU": -1}, "strange": {"x": 1}, "half": {"VCPU": 0.5}}[request.flavor]
 """
 
 
-@pytest.fixture
-def install(tmp_path, monkeypatch):
-    def install(name, source, entry_points):
-        (tmp_path / f"{name}.py").write_text(source)
-        (info := tmp_path / f"{name}-1.0.dist-info").mkdir()
-        (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n")
-        (info / "entry_points.txt").write_text(entry_points)
-        monkeypatch.syspath_prepend(tmp_path)
-        monkeypatch.setattr(ExtensionManager, "ENTRY_POINT_CACHE", {})  # stevedore looks once in each process
-        return {section: {"resource_plugins": name} for section in ("agent", "scheduler")}
-
-    return install
+def using(plugin):
+    return {section: {"resource_plugins": plugin} for section in ("agent", "scheduler")}
 
 
 @pytest.fixture
 def faulty(install):
     points = "[roost.agent.resources]\nfaulty = faulty:Half\n[roost.scheduler.resources]\nfaulty = faulty:OtherHalf"
-    return install("faulty", FAULTY, points)
+    install("faulty", FAULTY, points)
+    return using("faulty")
 
 
 class Machine:
@@ -76,7 +71,8 @@ class Machine:
 
 def test_the_example_in_the_docs(install, local_cloud):
     blocks = [re.search(rf"```{kind}\n(.*?)```", PAGE, re.DOTALL)[1] for kind in ("python", "ini")]
-    cloud = local_cloud(FLEET, install("seats", *blocks))
+    install("seats", *blocks)
+    cloud = local_cloud(FLEET, using("seats"))
 
     def build(name, cpus, project):
         request = {"name": name, "resources": {"VCPU": cpus}, "extra_specs": {"licence:needed": "yes"}}
@@ -93,7 +89,7 @@ def test_the_example_in_the_docs(install, local_cloud):
     assert (pulse.metrics, facts.capabilities["licence:edition"]) == ({"licence.days_left": 90}, "standard")
 
 
-@pytest.mark.parametrize("flavor", ["missing", "negative", "strange", "half"])
+@pytest.mark.parametrize("flavor", ["missing", "negative", "strange", "half", "exits"])
 def test_a_demand_that_fails_fails_its_request_alone(faulty, flavor):
     ledger = Ledger(FLEET, faulty)
     with pytest.raises(PluginFailed, match="the resource plug-in faulty failed"):
@@ -101,7 +97,7 @@ def test_a_demand_that_fails_fails_its_request_alone(faulty, flavor):
     assert ledger.place({"VCPU": 8}).node_name == "cn"
 
 
-@pytest.mark.parametrize("name", ["missing", "negative"])
+@pytest.mark.parametrize("name", ["missing", "negative", "exits"])
 def test_a_node_keeps_its_inventory_while_a_plugin_fails(faulty, caplog, name):
     found, key = additions.Additions(configured(faulty, additions.OPTIONS)), new_id()
     [node] = found.added_to([NodeSpec(key, "well", {})])
@@ -129,11 +125,19 @@ def test_demand_is_consumed_at_once():
         ledger.place({"VCPU": 1}, extra_specs=specs)
 
 
+def test_cpus_that_the_image_pins_are_charged_their_cycles():
+    ledger = Ledger({"nodes": [{"name": "cn", "resources": {"PCPU": 4, "MEMORY_MB": 1024, CPU_MHZ: 8000}}]})
+    specs, image = {"cpu_performance:mhz": 1000, "hw:cpu_thread_policy": "prefer"}, {"hw_cpu_policy": "dedicated"}
+    claim = ledger.place({"VCPU": 2, "MEMORY_MB": 512}, extra_specs=specs, image_properties=image).decision
+    assert claim.resources == {"PCPU": 2, "MEMORY_MB": 512, CPU_MHZ: 2000}
+
+
 @pytest.mark.parametrize(
     ("specs", "complaint"),
     [
         ({"bandwidth:egress_mbps": "-1"}, "bandwidth:egress_mbps must be a whole number"),
         ({"bandwidth:egress_mbps": 10**7}, "from 0 to 2147483"),
+        ({" bandwidth:egress_mbps ": "x"}, "bandwidth:egress_mbps must be a whole number"),
         ({"bandwidth:egres_mbps": 1}, "did you mean bandwidth:egress_mbps"),
         ({"cpu_performance:mhz": "2GHz"}, "cpu_performance:mhz must be a whole number"),
         ({"cpu_performance:mhz": 1, "resources:VCPU": 0, "resources:DISK_GB": 1}, "needs from 1 to"),
