@@ -1,8 +1,7 @@
 """The one thread that owns the cache. Handlers queue work for it, and one commit serves a whole batch.
 
 A batch takes usage casts first, because they free room; then callers' jobs; then snapshots. Each kind has its
-own share of time, so none can starve another. Casts are shed under overload, because the next snapshot
-repairs their loss, and only a node's newest snapshot is kept.
+own share of time, so none can starve another.
 """
 
 import logging
@@ -24,6 +23,7 @@ from roost.common.messaging import BROKER
 from roost.common.reports import Report, Snapshot, Usage
 from roost.common.watchdog import Heart
 from roost.sched import reporting
+from roost.sched.backlog import Backlog
 from roost.sched.cache import Cache, Change
 from roost.sched.ledger.records import Holding
 from roost.sched.ledger.store import LedgerStore, check_loadable
@@ -35,8 +35,6 @@ T = TypeVar("T")
 
 MAX_JOBS = 200
 """Fewer than there are handler threads, so that one is always free to say "busy"."""
-MAX_USAGES = 100_000
-MAX_SNAPSHOTS = 200_000
 USAGES_PER_BATCH = 1000
 JOBS_S = 0.05
 SNAPSHOTS_S = 0.02
@@ -67,8 +65,7 @@ class Loop:
         self._ready = threading.Condition()
         self._writes: deque[_Job] = deque()
         self._reads: deque[_Job] = deque()
-        self._usages: deque[Usage] = deque()
-        self._snapshots: dict[str, tuple[Report, Snapshot]] = {}
+        self._reports = Backlog()
         self._stopping = False
         self._stopped = threading.Event()
         self._thread: threading.Thread | None = None
@@ -81,7 +78,7 @@ class Loop:
     @property
     def backlog(self) -> int:
         """How many reports wait."""
-        return len(self._usages) + len(self._snapshots)
+        return len(self._reports)
 
     def start(self) -> None:
         self._thread = spawn(self._run)
@@ -106,19 +103,13 @@ class Loop:
         return self._submit(self._reads, context, work)
 
     def offer_usages(self, usages: Iterable[Usage]) -> None:
+        self._reports.add_usages(usages)
         with self._ready:
-            if len(self._usages) < MAX_USAGES:
-                self._usages.extend(usages)
-                self._ready.notify()
+            self._ready.notify()
 
     def offer_report(self, report: Report) -> None:
+        self._reports.add_snapshots(report, report.snapshots)
         with self._ready:
-            for snapshot in report.snapshots:
-                queued = self._snapshots.get(snapshot.spec.id)
-                if queued and (queued[1].epoch, queued[1].seq) > (snapshot.epoch, snapshot.seq):
-                    continue
-                if queued or len(self._snapshots) < MAX_SNAPSHOTS:
-                    self._snapshots[snapshot.spec.id] = report, snapshot
             self._ready.notify()
 
     def wait_for_reports(self) -> None:
@@ -155,16 +146,15 @@ class Loop:
                 self._read_batch()
 
     def _has_changes(self) -> bool:
-        return bool(self._writes or self._usages or self._snapshots)
+        return bool(self._writes or self._reports)
 
     def _hears_again(self) -> bool:
         return self._deaf_since is not None and not self._broker.since
 
     def _write_batch(self) -> None:
         done: list[_Job] = []
-        usages = [self._usages.popleft() for _ in range(min(len(self._usages), USAGES_PER_BATCH))]
+        usages = self._reports.take_usages(USAGES_PER_BATCH)
         snapshots: list[tuple[Report, Snapshot]] = []
-
         deaf_since = self._deaf_since if self._hears_again() else None
 
         def work(cache: Cache) -> None:
@@ -175,11 +165,9 @@ class Loop:
             callers = bool(self._writes)
             _execute_for(JOBS_S, cache, self._writes, done)
             end = time.monotonic() + (SNAPSHOTS_BESIDE_JOBS_S if callers else SNAPSHOTS_S)
-            while self._snapshots and time.monotonic() < end and (callers or not self._writes):
-                with self._ready:
-                    report, snapshot = self._snapshots.pop(next(iter(self._snapshots)))
-                snapshots.append((report, snapshot))
-                apply = partial(reporting.apply_snapshot, report=report, snapshot=snapshot, now=time.time())
+            while time.monotonic() < end and (callers or not self._writes) and (taken := self._reports.take_snapshot()):
+                snapshots.append(taken)
+                apply = partial(reporting.apply_snapshot, report=taken[0], snapshot=taken[1], now=time.time())
                 done.append(_execute(cache, _Job(apply, "")))
 
         try:
@@ -221,14 +209,13 @@ class Loop:
 
     def _put_back(self, usages: list[Usage], snapshots: list[tuple[Report, Snapshot]], passing: bool) -> None:
         """Keep reports through an outage. Those behind any other failure would only cause it again."""
+        if self._stopping:
+            self._reports.clear()
+        elif passing:
+            self._reports.add_usages(usages)
+            for report, snapshot in snapshots:
+                self._reports.add_snapshots(report, [snapshot])
         with self._ready:
-            if self._stopping:
-                self._usages.clear()
-                self._snapshots.clear()
-            elif passing:
-                self._usages.extendleft(reversed(usages))
-                for report, snapshot in snapshots:
-                    self._snapshots.setdefault(snapshot.spec.id, (report, snapshot))
             self._ready.wait_for(lambda: self.depth or self._stopping, 0.5)
 
 
