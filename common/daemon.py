@@ -1,5 +1,6 @@
 """The shell of every daemon: logging, signals, reload, shutdown, and systemd's notify socket."""
 
+import contextlib
 import logging
 import math
 import os
@@ -98,6 +99,9 @@ def supervise(
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda received, _: signals.append(received))
     failures: list[int] = []
+    woken, waker = socket.socketpair()
+    waker.setblocking(False)
+    signal.set_wakeup_fd(waker.fileno(), warn_on_full_buffer=False)
 
     def start() -> None:
         try:
@@ -119,7 +123,12 @@ def supervise(
             signals.remove(signal.SIGHUP)
             _reload(name, service, load)
         watchdog.tend()
-        time.sleep(0.1)
+        woken.settimeout(0.1 if starter.is_alive() or signals or failures else watchdog.pause_s)
+        with contextlib.suppress(TimeoutError):
+            woken.recv(1024)
+    signal.set_wakeup_fd(-1)
+    woken.close()
+    waker.close()
     if failures:
         return failures[0]
     notify("STOPPING=1")
@@ -136,6 +145,10 @@ class _Watchdog:
         microseconds = os.environ.get("WATCHDOG_USEC", "")
         self._every_s = int(microseconds) / 2e6 if microseconds.isdecimal() else math.inf
         self._last = 0.0
+
+    @property
+    def pause_s(self) -> float:
+        return min(max(self._last + self._every_s - time.monotonic(), 0.01), 5.0)
 
     def tend(self) -> None:
         if time.monotonic() - self._last < self._every_s:

@@ -52,6 +52,13 @@ _LOCK = (
     .order_by(INSTANCES.c.id)
     .with_for_update()
 )
+_LEASE_TOO_LONG = (INSTANCES.c.due_at > sa.bindparam("too_late")) & (INSTANCES.c.due_at < PARKED)
+_DUE = (
+    _BODIES.where((INSTANCES.c.due_at <= sa.bindparam("until")) | _LEASE_TOO_LONG)
+    .order_by(INSTANCES.c.due_at)
+    .limit(sa.bindparam("limit"))
+)
+_COUNT_PARKED = sa.select(sa.func.count()).where(INSTANCES.c.due_at >= PARKED)
 _decode = msgspec.json.Decoder(Instance).decode
 
 Swap = tuple[Instance, Instance | None]
@@ -117,16 +124,15 @@ class InstanceStore:
 
     def due(self, limit: int, within_s: float = 0) -> list[Instance]:
         """Instances whose work is due, each with the rest of its batch. A lease too long shows a clock set back."""
-        now, due_at = self.clock(), INSTANCES.c.due_at
-        is_due = (due_at <= now + within_s) | ((due_at > now + 3 * LEASE_S) & (due_at < PARKED))
-        return self.with_batches(self._read(_BODIES.where(is_due).order_by(INSTANCES.c.due_at).limit(limit)))
+        now = self.clock()
+        return self.with_batches(self._read(_DUE, until=now + within_s, too_late=now + 3 * LEASE_S, limit=limit))
 
     def parked(self) -> list[Instance]:
         return self._read(_BODIES.where(INSTANCES.c.due_at >= PARKED).order_by(INSTANCES.c.id))
 
     def count_parked(self) -> int:
         with self._database.reading() as db:
-            return db.execute(sa.select(sa.func.count()).where(INSTANCES.c.due_at >= PARKED)).scalar_one()
+            return db.execute(_COUNT_PARKED).scalar_one()
 
     def with_batches(self, instances: Sequence[Instance]) -> list[Instance]:
         batches = sorted({instance.batch for instance in instances if instance.batch})
