@@ -60,7 +60,7 @@ class Api:
     def await_instances(self, ids: Sequence[str], settled: Callable[[Any], bool]) -> list[Any]:
         """Wait until each instance is settled or gone, and return those that are left."""
         latest: dict[str, Any] = {}
-        waiting, pause = list(ids), 0.02
+        waiting, pause = list(ids), min(0.02 + len(ids) / 1000, 1.0)  # a look costs the conductor more for more
         line = WaitLine(len(ids))
         try:
             while waiting:

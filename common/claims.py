@@ -8,6 +8,9 @@ select_destinations       usage_claim         usage_update          usage_drop
 
 from collections.abc import Collection
 from enum import StrEnum
+from typing import Annotated
+
+from msgspec import Meta
 
 from roost.common.names import DISK_GB
 from roost.common.resources import Amounts
@@ -15,6 +18,8 @@ from roost.common.wire import Amount, Name, Scalar, Text, Uuid, Value
 
 Allocations = dict[str, Amounts]
 """Amounts by provider id."""
+_Copied = Annotated[str, Meta(max_length=255)]
+"""Text that was checked in the request. Checking it again would double the cost of reading a claim."""
 
 
 class ClaimState(StrEnum):
@@ -57,11 +62,11 @@ class Claim(Value, frozen=True):
     instance: Uuid
     node: str
     allocations: Allocations
-    project: Text = ""
-    user: Text = ""
-    request_id: Text = ""
-    flavor: Text = ""
-    zone: Text = ""
+    project: _Copied = ""
+    user: _Copied = ""
+    request_id: _Copied = ""
+    flavor: _Copied = ""
+    zone: _Copied = ""
     """The zone that was asked for, if one was."""
     group: Uuid | None = None
     pool: Text = ""

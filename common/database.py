@@ -22,7 +22,18 @@ LOCK_WAIT_S = 20
 CONNECT_S = 5
 ATTEMPTS = 5
 
-DOCUMENT = sa.Text().with_variant(mysql.LONGTEXT(), "mysql")
+
+class _MariaDocument(sa.TypeDecorator[str]):
+    """PyMySQL escapes text a character at a time, which is slow for JSON. Bytes it sends as they are, in hex."""
+
+    impl = mysql.LONGTEXT
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: sa.Dialect) -> bytes | None:
+        return None if value is None else value.encode()
+
+
+DOCUMENT = sa.Text().with_variant(_MariaDocument(), "mysql")
 """A column of JSON text."""
 TABLE_OPTIONS: dict[str, Any] = {"mysql_charset": "utf8mb4", "mysql_collate": "utf8mb4_nopad_bin"}
 

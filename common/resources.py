@@ -49,7 +49,8 @@ class Inventory(Value, frozen=True):
 
     @property
     def capacity(self) -> int:
-        return max(0, int((self.total - self.reserved) * self.allocation_ratio))
+        usable = self.total - self.reserved
+        return int(usable * self.allocation_ratio) if usable > 0 else 0
 
     def allows(self, amount: int) -> bool:
         """Whether one allocation may have this size, however much is in use."""

@@ -4,7 +4,7 @@ Every change goes through `put` or `remove`, which note what stood there before.
 can be taken back, and those that are kept are exactly what has to be written to the database.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
 
@@ -172,6 +172,19 @@ class Cache:
                 self.tombstones.discard(old.node, old.claim)
             if new:
                 self.tombstones.add(new.node, new.claim, new)
+
+    def load_holdings(self, holdings: Iterable[Holding]) -> None:
+        """What `apply` does for each, with less work. The cache must be new, so that no column needs to be told."""
+        for holding in holdings:
+            claim = holding.claim
+            if claim.group or holding.writer is Writer.API or claim.instance in self.of_instance:
+                self.apply(Holding, claim.id, holding)
+            else:
+                share_parts(claim)
+                self.holdings[claim.id] = holding
+                self.on_node.add(claim.node, claim.id, holding)
+                self.of_instance[claim.instance] = (claim,)
+                add_usage(self.used, claim.allocations, +1)
 
     def _index_holding(self, key: str, old: Holding | None, new: Holding | None) -> None:
         if old and new and old.claim is new.claim and old.writer is new.writer:

@@ -94,7 +94,11 @@ class HostState:
         return next((aggregate.zone for aggregate in self.aggregates if aggregate.zone), None)
 
     def capacity(self, name: str) -> int:
-        return sum(p.inventories[name].capacity for p in self.tree if name in p.inventories)
+        total = 0
+        for provider in self.tree:
+            if inventory := provider.inventories.get(name):
+                total += inventory.capacity
+        return total
 
     def used(self, name: str) -> int:
         return sum(self.cache.used.get(provider.id, {}).get(name, 0) for provider in self.tree)

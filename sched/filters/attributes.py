@@ -18,9 +18,9 @@ def instances_on(host: HostState) -> int:
 
 def builds_on(host: HostState) -> int:
     """The guests that are being built on the node or moved to it."""
-    count = 0
+    count, not_created = 0, Power.NONE  # looking up an enum's member is most of this loop
     for holding in host.holdings:
-        if holding.power is Power.NONE and holding.state is not ClaimState.DROPPING:
+        if holding.power is not_created and holding.state is not ClaimState.DROPPING:
             count += holding.writer is Writer.AGENT or holding.state is ClaimState.RESERVED
     return count
 

@@ -36,9 +36,9 @@ def _rule(hosts: Hosts, name: str, amount: int) -> Rule | None:
 
 def _units(name: str, host: HostState) -> tuple[int, int, int]:
     """The loosest of its providers' limits."""
-    found = [provider.inventories[name] for provider in host.tree if name in provider.inventories]
-    return (
-        min((each.min_unit for each in found), default=0),
-        max((each.max_unit for each in found), default=0),
-        math.gcd(*(each.step_size for each in found)),
-    )
+    least = most = step = 0
+    for provider in host.tree:
+        if each := provider.inventories.get(name):
+            least = min(least, each.min_unit) if least else each.min_unit
+            most, step = max(most, each.max_unit), math.gcd(step, each.step_size)
+    return least, most, step

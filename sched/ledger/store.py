@@ -11,7 +11,7 @@ import logging
 import secrets
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 import sqlalchemy as sa
@@ -22,16 +22,18 @@ from roost.common.errors import Busy
 from roost.common.logs import event
 from roost.sched.cache import Cache, Change
 from roost.sched.ledger.keepalive import KeepAlive
-from roost.sched.ledger.records import TABLE_NAMES, Record
+from roost.sched.ledger.records import TABLE_NAMES, Holding, Record
 
 LOG = logging.getLogger(__name__)
 
+R = TypeVar("R", bound=Record)
+
 LOG_ENTRIES = 5000
 """How far a scheduler may lag before it has to reload."""
-MAX_ENTRY_BYTES = 8 * 1024 * 1024
-"""A larger batch is logged without its content, which makes the others reload."""
+MAX_ENTRY_BYTES = 7 * 1024 * 1024
+"""A larger batch is logged without its content, which makes the others reload. In hex it fits MariaDB's packet."""
 _TRIM_EVERY = 100
-_PAGE = 5000
+_PAGE = 500
 
 METADATA = sa.MetaData()
 HEAD = sa.Table(
@@ -172,16 +174,20 @@ class LedgerStore:
         self.cache, self._position, self._mark = Cache(), -1, "not loaded"
         with self._database.reading(snapshot=True) as connection, _without_collections():
             position, mark = connection.execute(_READ_HEAD).one()
-            for kind, table in TABLES.items():
-                decode, last = _DECODERS[kind].decode, ""
-                page = table.select().where(table.c.id > sa.bindparam("last")).order_by(table.c.id).limit(_PAGE)
-                while rows := connection.execute(page, {"last": last}).all():
-                    for _, body in rows:
-                        record = decode(body)
-                        self.cache.apply(kind, record.id, record)
-                    last = rows[-1].id
+            self.cache.load_holdings(_stored(connection, Holding))
+            for kind in TABLES:
+                for record in _stored(connection, kind) if kind is not Holding else ():
+                    self.cache.apply(kind, record.id, record)
         self._position, self._mark = position, mark
         event(LOG, "loaded the ledger", nodes=len(self.cache.nodes), claims=len(self.cache.holdings))
+
+
+def _stored(connection: sa.Connection, kind: type[R]) -> Iterator[R]:
+    """In order of id. They are streamed, so the server reads on while this process decodes."""
+    query = sa.select(TABLES[kind].c.body).order_by(TABLES[kind].c.id)
+    with connection.execute(query, execution_options={"yield_per": _PAGE}) as result:
+        for bodies in result.scalars().partitions():
+            yield from map(_DECODERS[kind].decode, bodies)
 
 
 @contextmanager

@@ -6,12 +6,15 @@ from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 
 from roost.common import schema, tokens
+from roost.common.claims import Claim, ClaimState
 from roost.common.database import Database
 from roost.common.errors import Conflict, Unavailable
+from roost.common.resources import Writer
 from roost.conductor import events, flavors, store
 from roost.sched.ledger import store as ledger
-from roost.sched.ledger.records import Aggregate
+from roost.sched.ledger.records import Aggregate, Holding
 from roost.sched.ledger.store import CHANGE_LOG, HEAD, LedgerStore
+from tests.rig.ledger import new_id
 
 
 @pytest.fixture
@@ -50,6 +53,29 @@ def test_each_scheduler_decides_on_what_the_others_wrote(database):
     add(two, "b")
     one.transact(lambda cache: cache.remove(cache.aggregates["b"]))
     assert seen_by(one) == seen_by(two) == seen_by(LedgerStore(database)) == ["A", "a", "a ", "é'\"🙂"]
+
+
+def test_a_loaded_cache_has_the_indexes_of_one_that_followed_each_change(database):
+    resized, group = new_id(), new_id()
+
+    def holding(amount, instance=None, writer=Writer.AGENT, group=None):
+        claim = Claim(new_id(), instance or new_id(), "n", {"n": {"VCPU": amount}}, project="\\'é🙂", group=group)
+        return Holding(claim, ClaimState.CLAIMED, writer=writer)
+
+    def indexes(cache):
+        return (
+            cache.holdings,
+            cache.on_node,
+            cache.in_group,
+            {k: {c.id for c in v} for k, v in cache.of_instance.items()},
+        )
+
+    holdings = [holding(1), holding(2, resized), holding(4, resized), holding(8, resized, Writer.API)]
+    one, two = LedgerStore(database), LedgerStore(database)
+    one.transact(lambda cache: [cache.put(each) for each in (*holdings, holding(16, group=group))])
+    two.refresh()
+    assert two.cache.used == one.cache.used == {"n": {"VCPU": 29}}
+    assert indexes(two.cache) == indexes(one.cache)
 
 
 def test_a_scheduler_behind_the_trimmed_log_reloads(database):
