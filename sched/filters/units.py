@@ -31,7 +31,7 @@ def _rule(hosts: Hosts, name: str, amount: int) -> Rule | None:
         units = "min_unit {}, max_unit {}, step_size {}".format(*_units(name, host))
         return f"does not give out {amount} {name} at once ({units})"
 
-    return Rule(f"{amount} {name} at once", ~fails, why) if fails.any() else None
+    return Rule(f"units of {name}", ~fails, why) if fails.any() else None
 
 
 def _units(name: str, host: HostState) -> tuple[int, int, int]:

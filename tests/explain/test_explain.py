@@ -150,3 +150,10 @@ def test_devices_that_are_too_few_differ_from_devices_that_are_taken():
 
     assert refusal(ledger, {"VCPU": 1}, extra_specs=apart(3))["never_fits"]
     assert not refusal(ledger, {"VCPU": 1}, extra_specs=apart(2))["never_fits"]
+
+
+def test_the_amounts_that_callers_ask_for_make_no_labels_of_metrics(local_cloud):
+    cloud = local_cloud({"nodes": [{"name": "n", "resources": {"VCPU": {"total": 64, "max_unit": 4}}}]})
+    assert [cloud.build(f"v{count}", {"VCPU": count}).state for count in (5, 6)] == ["error", "error"]
+    registry = cloud.services["scheduler"].core.loop.meters.registry
+    assert registry.get_sample_value("roost_refusals_total", {"reason": "units"}) == 2
