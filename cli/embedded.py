@@ -8,13 +8,13 @@ import shlex
 import socket
 from collections.abc import Sequence
 from pathlib import Path
-from urllib.parse import quote
 
 from oslo_config import cfg
 
 from roost.agent import service as agent
 from roost.agent.drivers.simulated import SimulatedDriver
 from roost.agent.state import lock_folder, state_folder
+from roost.cli.database import url_in
 from roost.common import config, schema
 from roost.common.bus import LocalBus
 from roost.common.context import Role
@@ -35,7 +35,7 @@ def configure(state_dir: str | Path, fleet: str | Path | None, arguments: Sequen
     conf = config.load(arguments, OPTIONS)
     folder = Path(state_dir).absolute()
     conf.set_override("state_path", str(folder).replace("$", "$$"))
-    conf.set_override("connection", f"sqlite:///{quote(str(folder))}/roost.sqlite", "database")
+    conf.set_override("connection", url_in(folder), "database")
     if fleet:
         if conf.agent.driver != "simulated":
             raise InvalidInput(f"--fleet is for the simulated driver, and [agent] driver is {conf.agent.driver}")

@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from roost.cli.output import printable
+from roost.cli.output import warn
 from roost.cli.parser import build_parser
 from roost.common.concurrency import tame_eventlet
 from roost.common.errors import InvalidInput, RoostError
@@ -18,7 +18,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
     except RoostError as error:
         advice = f"; {error.kwargs['advice']}" if "advice" in error.kwargs else ""
-        print(printable(f"roost: {error.message}{advice}"), file=sys.stderr)
+        warn(error.message + advice)
         return 2 if isinstance(error, InvalidInput) else 1
     except KeyboardInterrupt:
         return 130

@@ -5,6 +5,7 @@ import re
 import shutil
 import sys
 import textwrap
+import unicodedata
 from argparse import Namespace
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -20,28 +21,33 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def print_list(args: Namespace, rows: Sequence[Row], columns: Columns) -> None:
-    print(json.dumps(rows, indent=2) if args.format == "json" else table(rows, columns))
+    print(as_json(rows) if args.format == "json" else table(rows, columns))
 
 
 def print_one(args: Namespace, row: Row, lines: Columns | None = None) -> None:
     """A table has one line for each of `lines`, or else for each field, unless it is empty."""
     if args.format == "json":
-        print(json.dumps(row, indent=2))
+        print(as_json(row))
         return
     texts = {name: as_text(_pick(row, source)) for name, source in (lines or {key: key for key in row}).items()}
     width = max(map(len, texts))
     print("\n".join(wrapped(f"{name:<{width}}  ", text) for name, text in texts.items() if text))
 
 
+def warn(text: str) -> None:
+    print(printable(f"roost: {text}"), file=sys.stderr)
+
+
+def as_json(value: object) -> str:
+    return json.dumps(value, indent=2)
+
+
 def table(rows: Sequence[Row], columns: Columns) -> str:
     """Columns that are empty in every row are left out."""
     cells = {heading: [as_text(_pick(row, source)) for row in rows] for heading, source in columns.items()}
     shown = [[heading, *texts] for heading, texts in cells.items() if any(texts) or not rows]
-    widths = [max(map(len, column)) for column in shown]
-    return "\n".join(
-        wrapped("".join(f"{cell:<{width}}  " for cell, width in zip(first, widths, strict=False)), last)
-        for *first, last in zip(*shown, strict=True)
-    )
+    widths = [max(map(_width, column)) for column in shown]
+    return "\n".join(wrapped("".join(map(_padded, first, widths)), last) for *first, last in zip(*shown, strict=True))
 
 
 def wrapped(start: str, text: str) -> str:
@@ -74,9 +80,28 @@ def usage(row: Row) -> str:
     return "  ".join(f"{name} {row['used'].get(name, 0)}/{total}" for name, total in row["capacity"].items())
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def natural(name: str) -> str:
+    """A key that sorts cn-2 before cn-10."""
+    return re.sub(r"[0-9]+", lambda match: match[0].zfill(12), name)
+
+
 def in_natural_order(rows: Sequence[Row]) -> list[Row]:
-    """By name, with cn-2 before cn-10."""
-    return sorted(rows, key=lambda row: re.sub(r"[0-9]+", lambda match: match[0].zfill(12), row["name"]))
+    return sorted(rows, key=lambda row: natural(row["name"]))
+
+
+def _padded(cell: str, width: int) -> str:
+    return cell + " " * (width - _width(cell) + 2)
+
+
+def _width(text: str) -> int:
+    """In a terminal's columns: an ideograph takes two, and an accent none."""
+    if text.isascii():
+        return len(text)
+    return sum(1 + (unicodedata.east_asian_width(each) in "WF") for each in text if not unicodedata.combining(each))
 
 
 def _ranges(numbers: Sequence[int]) -> str:

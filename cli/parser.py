@@ -51,7 +51,15 @@ class Parser(argparse.ArgumentParser):
             chosen.refuse(extra)
         if chosen.children:
             chosen.exit(2, chosen.format_help())
+        chosen.refuse_empty(args)
         return args
+
+    def refuse_empty(self, args: argparse.Namespace) -> None:
+        """An empty value is most often a variable that the shell did not know, so it never counts as an absent flag."""
+        for action in self._actions:
+            value = getattr(args, action.dest, None)
+            if action.default != "" and "" in (value if isinstance(value, list) else [value]):
+                self.error(f"{(action.option_strings or [action.metavar])[-1]} cannot be empty")
 
     def refuse(self, extra: Sequence[str]) -> NoReturn:
         flag = next((word.partition("=")[0] for word in extra if word.startswith("-")), None)

@@ -37,17 +37,24 @@ PLACING = (
 _SIZE = re.compile(r"([0-9]{1,15}(?:\.[0-9]{1,6})?)\s*(?:([KMGT])(?:i?B)?)?", re.IGNORECASE)
 
 
-def amounts_of(args: Namespace) -> dict[str, Any]:
+def resources_of(args: Namespace) -> dict[str, int]:
+    """From those of `--vcpus`, `--ram`, `--disk` and `--resource` that the command has."""
     resources = {}
-    if args.vcpus is not None:
-        resources["VCPU"] = _count("--vcpus", args.vcpus)
-    if args.ram is not None:
-        resources["MEMORY_MB"] = _size("--ram", args.ram, "M")
+    if (vcpus := getattr(args, "vcpus", None)) is not None:
+        resources["VCPU"] = _count("--vcpus", vcpus)
+    if (ram := getattr(args, "ram", None)) is not None:
+        resources["MEMORY_MB"] = _size("--ram", ram, "M")
     if args.disk is not None:
         resources["DISK_GB"] = _size("--disk", args.disk, "G")
-    for name, amount in pairs("--resource", args.resource):
-        resources[name.upper()] = _count(f"--resource {name}", amount)
-    return {"resources": resources, "extra_specs": dict(pairs("--property", args.property))}
+    for name, text in pairs("--resource", args.resource):
+        amount = _count(f"--resource {name}", text)
+        if (first := resources.setdefault(name.upper(), amount)) != amount:
+            raise InvalidInput(f"{name.upper()} is given twice, as {first} and as {amount}")
+    return resources
+
+
+def amounts_of(args: Namespace) -> dict[str, Any]:
+    return {"resources": resources_of(args), "extra_specs": dict(pairs("--property", args.property))}
 
 
 def shape_of(args: Namespace) -> dict[str, Any]:

@@ -1,15 +1,21 @@
-"""The line that tells someone at a terminal how far `--wait` has got, and what it waits for."""
+"""`--wait`: when an instance has settled, and the line that tells someone at a terminal how far it has got."""
 
 import shutil
 import sys
 import time
 from collections.abc import Sequence
 
-from roost.cli.output import Row, printable
+from roost.cli.output import Row, printable, warn
 
 QUIET_S = 0.5
 """Work that ends sooner shows nothing."""
 STALLED_S = 10.0
+
+
+def is_settled(row: Row) -> bool:
+    from roost.common.instances import InstanceState  # slow to import, and most commands never wait
+
+    return not InstanceState(row["state"]).busy
 
 
 class WaitLine:
@@ -28,7 +34,7 @@ class WaitLine:
         first = waiting[0]
         if now > self._changed_at + STALLED_S and not self._advised:
             self._advised = True
-            print(printable(f"roost: {_advice(first)}"), file=sys.stderr)
+            warn(_advice(first))
         done = f"{self._total - len(waiting)} of {self._total} done; " if self._total > 1 else ""
         where = f" on {first['node']}" if first["node"] else ""
         text = printable(f"[{now - self._started_at:.0f} s] {done}{first['name']} is {first['state']}{where}")

@@ -10,6 +10,7 @@ from typing import Any, Self, TypeVar
 from oslo_config import cfg
 
 from roost.agent.service import AgentService
+from roost.cli.database import url_in
 from roost.cli.embedded import OPTIONS
 from roost.common import config, schema, wire
 from roost.common.bus import Bus, LocalBus
@@ -64,7 +65,7 @@ class Cloud:
         self._fleet = fleet
         shared = {
             "DEFAULT": {"control_exchange": f"roost-{uuid.uuid4()}"},
-            "database": {"connection": database or f"sqlite:///{self.folder.absolute()}/roost.sqlite"},
+            "database": {"connection": database or url_in(self.folder)},
             "conductor": {"bind": "127.0.0.1:0"},
             "scheduler": {"bind": "127.0.0.1:0"},
         }
@@ -169,12 +170,17 @@ class Cloud:
         return self._one(ConductorService).core.auditor.audit(Context()).differences
 
     def _start(self, name: str, service: S) -> S:
+        if name in self.services:
+            raise ValueError(f"{name} is running: stop it first, or choose another name")
         service.start()
         self.services[name] = service
         return service
 
     def _one(self, kind: type[S]) -> S:
-        return next(service for service in self.services.values() if isinstance(service, kind))
+        for service in self.services.values():
+            if isinstance(service, kind):
+                return service
+        raise LookupError(f"no {kind.__name__} is running in this cloud")
 
     def _configure(
         self, name: str, settings: Settings | None = None, fleet: FleetSource | None = None
@@ -182,7 +188,7 @@ class Cloud:
         own: dict[str, dict[str, object]] = {"DEFAULT": {"host": name, "state_path": self.folder / name}}
         if isinstance(fleet, Mapping):
             path = self.folder / f"{name}.yaml"
-            path.write_text(json.dumps(fleet))
+            path.write_text(json.dumps(fleet, ensure_ascii=False), encoding="utf-8")
             fleet = path
         if fleet:
             own["agent"] = {"fleet": Path(fleet).absolute()}
@@ -198,11 +204,15 @@ def _is_scheduler(service: Service) -> bool:
 
 
 def write_config(path: Path, settings: Settings) -> Path:
-    """A list is written as one line for each value."""
+    """A list is written as one line for each value. A `Path` is taken literally, even if it has a dollar sign."""
     lines = []
     for section, options in settings.items():
         lines.append(f"[{section}]")
         for key, value in options.items():
-            lines += [f"{key} = {each}" for each in (value if isinstance(value, list) else [value])]
-    path.write_text("\n".join(lines) + "\n")
+            lines += [f"{key} = {_literal(each)}" for each in (value if isinstance(value, list) else [value])]
+    path.write_text("\n".join(lines) + "\n", encoding="utf-8")
     return path
+
+
+def _literal(value: object) -> object:
+    return str(value).replace("$", "$$") if isinstance(value, Path) else value

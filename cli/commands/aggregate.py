@@ -4,7 +4,7 @@ from argparse import Namespace
 
 from roost.cli.api import Api
 from roost.cli.command import FORMAT, Commands, arg
-from roost.cli.output import Columns, Row, in_natural_order, print_list, print_one
+from roost.cli.output import Columns, Row, in_natural_order, natural, print_list, print_one
 from roost.cli.shape import pairs
 from roost.common.errors import InvalidInput
 
@@ -87,5 +87,5 @@ def _settings(args: Namespace) -> Row:
 
 
 def _show(args: Namespace, row: Row) -> None:
-    nodes = [each["name"] for each in in_natural_order([{"name": name} for name in row["nodes"]])]
+    nodes = sorted(row["nodes"], key=natural)
     print_one(args, {**row, "nodes": nodes}, {key: key for key in ("name", "id", "zone", "metadata", "nodes", "pools")})

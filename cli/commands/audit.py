@@ -4,10 +4,11 @@ from argparse import Namespace
 
 from roost.cli.api import Api
 from roost.cli.command import FORMAT, Commands, arg
-from roost.cli.output import print_one, table
+from roost.cli.output import Columns, counted, print_one, table
 
 COMMANDS = Commands()
 
+_COLUMNS: Columns = {"DIFFERENCE": "kind", "NODE": "node", "CLAIM": "claim", "DETAIL": "detail"}
 _FIX = "`roost audit --fix` has the agent report again"
 ADVICE = {
     "agent-unreachable": "start that agent; if its machine is off for good, `roost node fence` and `evacuate`",
@@ -39,11 +40,9 @@ def audit(args: Namespace) -> int:
         print_one(args, result)
         return 1 if differences else 0
     if differences:
-        print(
-            table(differences, {"DIFFERENCE": "kind", "NODE": "node", "CLAIM": "claim", "DETAIL": "detail"}), end="\n\n"
-        )
+        print(table(differences, _COLUMNS), end="\n\n")
     for kind in sorted({difference["kind"] for difference in differences} & ADVICE.keys()):
         print(f"{kind}: {ADVICE[kind]}")
-    verdict = f"{len(differences)} difference{'s' * (len(differences) > 1)}" if differences else "all agree"
-    print(f"{result['nodes']} nodes, {result['claims']} claims, {result['instances']} instances: {verdict}")
+    compared = ", ".join(counted(result[f"{noun}s"], noun) for noun in ("node", "claim", "instance"))
+    print(f"{compared}: {counted(len(differences), 'difference') if differences else 'all agree'}")
     return 1 if differences else 0

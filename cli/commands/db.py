@@ -10,7 +10,7 @@ COMMANDS = Commands()
 @COMMANDS.add("db sync", CONFIG_FILE)
 def sync(args: Namespace) -> None:
     """Create the schema, or upgrade it."""
-    from roost.cli.local import open_database
+    from roost.cli.database import open_database
     from roost.common import schema
 
     with open_database(args) as database:

@@ -1,13 +1,9 @@
 """Check an installation."""
 
 from argparse import Namespace
-from typing import TYPE_CHECKING
 
+from roost.cli.checks.findings import report
 from roost.cli.command import CONFIG_FILE, FORMAT, Commands, config_arguments
-from roost.cli.output import print_list
-
-if TYPE_CHECKING:
-    from roost.cli.checkup import Finding
 
 COMMANDS = Commands()
 
@@ -18,12 +14,6 @@ def doctor(args: Namespace) -> int:
 
     With no configuration file, it checks the cloud at ROOST_URL.
     """
-    from roost.cli.checkup import examine
+    from roost.cli.checks.installation import examine
 
     return report(args, examine(config_arguments(args)))
-
-
-def report(args: Namespace, findings: "list[Finding]") -> int:
-    rows = [finding._asdict() for finding in findings]
-    print_list(args, rows, {"CHECK": "check", "RESULT": "result", "DETAIL": "detail", "WHAT TO DO": "advice"})
-    return 1 if any(finding.result == "failed" for finding in findings) else 0

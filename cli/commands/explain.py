@@ -1,11 +1,10 @@
 """Ask the scheduler what it would do, without holding anything."""
 
-import json
 from argparse import Namespace
 
 from roost.cli.api import Api
 from roost.cli.command import FORMAT, Commands, arg
-from roost.cli.output import Columns, Row, printable, table
+from roost.cli.output import Columns, Row, as_json, printable, table
 from roost.cli.shape import PLACING, placing_of
 
 COMMANDS = Commands()
@@ -29,7 +28,7 @@ def explain(args: Namespace) -> int:
     query = {"top": args.top} | ({} if args.node is None else {"node": args.node})
     answer = Api().request("POST", ["explain"], placing_of(args), query)
     if args.format == "json":
-        print(json.dumps(answer, indent=2))
+        print(as_json(answer))
     else:
         _print(*(_placement(answer) if answer["fits"] else _refusal(answer["refusal"])), _standing(answer["standing"]))
     return 0 if answer["fits"] else 1
@@ -40,7 +39,7 @@ def capacity(args: Namespace) -> None:
     """Count how many more of a shape fit, and say what runs out first."""
     answer = Api().post("capacity", body=placing_of(args))
     if args.format == "json":
-        print(json.dumps(answer, indent=2))
+        print(as_json(answer))
     elif answer["refusal"]:
         verdict, *details = _refusal(answer["refusal"])
         _print(f"0 more fit. {verdict}", *details)

@@ -2,11 +2,10 @@
 
 import sys
 from argparse import Namespace
-from collections.abc import Iterator
 
-from roost.cli.api import PAGE, Api
+from roost.cli.api import Api
 from roost.cli.command import Commands
-from roost.cli.output import Row, printable
+from roost.cli.output import warn
 
 COMMANDS = Commands()
 
@@ -21,7 +20,7 @@ def fleet(args: Namespace) -> None:
     api = Api()
     nodes = wire.parse(api.get_all("fleet", "nodes"), list[NodeSpec], "the nodes")
     seeds = wire.parse(api.get("fleet", "seeds"), Seeds, "the pools and aggregates")
-    print(fleet_text(nodes, seeds, lambda text: print(f"roost: {printable(text)}", file=sys.stderr)), end="")
+    print(fleet_text(nodes, seeds, warn), end="")
 
 
 @COMMANDS.add("export trace")
@@ -31,13 +30,4 @@ def trace(args: Namespace) -> None:
 
     api = Api()
     instances = api.get_all("instances")
-    write_trace(_events(api), instances, sys.stdout)
-
-
-def _events(api: Api) -> Iterator[Row]:
-    marker = 0
-    while page := api.get("events", marker=marker):
-        yield from page
-        if len(page) < PAGE:
-            return
-        marker = page[-1]["id"]
+    write_trace(api.each("events"), instances, sys.stdout)

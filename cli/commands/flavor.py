@@ -15,7 +15,8 @@ NAME = arg("name", metavar="NAME", help="the flavor's name")
 @COMMANDS.add("flavor create", NAME, *AMOUNTS, FORMAT)
 def create(args: Namespace) -> None:
     """Create a flavor."""
-    print_one(args, Api().post("flavors", body={"name": args.name, **amounts_of(args)}))
+    body = {"name": args.name, **amounts_of(args)}
+    print_one(args, Api().post("flavors", body=body))
 
 
 @COMMANDS.add("flavor list", FORMAT)

@@ -5,7 +5,6 @@ from argparse import Namespace
 from roost.cli.api import Api
 from roost.cli.command import FORMAT, Commands, arg
 from roost.cli.output import Columns, Row, in_natural_order, print_list, print_one, table
-from roost.common.chunks import chunks
 
 COMMANDS = Commands()
 
@@ -17,6 +16,7 @@ _LINES: Columns = {
     "domain": "domain",
     "instances": "instances",
 }
+_MEMBERS: Columns = {"NAME": "name", "INSTANCE": "instance", "NODE": "node"}
 
 
 @COMMANDS.add(
@@ -47,9 +47,7 @@ def show(args: Namespace) -> None:
     group = api.get("groups", args.group)
     print_one(args, group, _LINES)
     if group["members"] and args.format == "table":
-        print(
-            f"\n{table(_with_names(api, group['members']), {'NAME': 'name', 'INSTANCE': 'instance', 'NODE': 'node'})}"
-        )
+        print(f"\n{table(_with_names(api, group['members']), _MEMBERS)}")
 
 
 @COMMANDS.add("group delete", GROUP)
@@ -59,9 +57,5 @@ def delete(args: Namespace) -> None:
 
 
 def _with_names(api: Api, members: list[Row]) -> list[Row]:
-    names = {
-        row["id"]: row["name"]
-        for some in chunks([member["instance"] for member in members])
-        for row in api.post("instance-lookups", body={"instances": some})
-    }
+    names = {row["id"]: row["name"] for row in api.look_up([member["instance"] for member in members])}
     return in_natural_order([{**member, "name": names.get(member["instance"], "")} for member in members])

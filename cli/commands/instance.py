@@ -1,12 +1,12 @@
 """Create, look at, change and delete instances."""
 
-import sys
 from argparse import Namespace
 from collections.abc import Sequence
+from datetime import datetime
 
 from roost.cli.api import Api
 from roost.cli.command import FORMAT, WAIT, Commands, arg
-from roost.cli.output import Columns, Row, in_natural_order, print_list, print_one, printable
+from roost.cli.output import Columns, Row, in_natural_order, print_list, print_one, warn
 from roost.cli.shape import PLACING, SHAPE, placing_of, shape_of
 from roost.common.errors import NotFound
 
@@ -21,6 +21,14 @@ COLUMNS: Columns = {
     "RESOURCES": "resources",
     "PINNED CPUS": "pinned_cpus",
     "REASON": "reason",
+}
+_EVENTS: Columns = {
+    "TIME": lambda event: datetime.fromtimestamp(event["at"]).isoformat(" ", "milliseconds"),
+    "OPERATION": "operation",
+    "EVENT": "what",
+    "NODE": "node",
+    "REQUEST": "request_id",
+    "DETAIL": lambda event: event["reason"] or event["resources"],
 }
 
 
@@ -38,14 +46,14 @@ def create(args: Namespace) -> int:
     api = Api()
     rows = created = api.post("instances", body=body)
     if args.wait:
-        rows = api.await_instances([row["id"] for row in rows], is_settled)
+        rows = api.await_instances([row["id"] for row in rows])
     if args.count == 1 and rows:
         _show(args, rows[0])
     else:
         print_list(args, rows, COLUMNS)
     if len(rows) < len(created):
         raise NotFound("an instance was deleted before it was built")
-    return complain(rows) if args.wait else 0
+    return _complain(rows) if args.wait else 0
 
 
 @COMMANDS.add("instance list", FORMAT)
@@ -75,7 +83,7 @@ def delete(args: Namespace) -> int:
         print_list(args, rows, COLUMNS)
     if missing:
         raise NotFound("; ".join(missing))
-    return complain(rows) if args.wait else 0
+    return _complain(rows) if args.wait else 0
 
 
 @COMMANDS.add("instance stop", NAME, WAIT, FORMAT)
@@ -121,27 +129,27 @@ def revert(args: Namespace) -> int:
     return _operate(args, "revert")
 
 
-def is_settled(row: Row) -> bool:
-    from roost.common.instances import InstanceState  # slow to import, and most commands never wait
-
-    return not InstanceState(row["state"]).busy
+@COMMANDS.add("instance events", NAME, FORMAT)
+def events(args: Namespace) -> None:
+    """Tell what has happened to an instance, even one that was deleted."""
+    print_list(args, Api().get("instances", args.name, "events"), _EVENTS)
 
 
 def _operate(args: Namespace, what: str, body: object = None) -> int:
     api = Api()
     rows = [api.post("instances", args.name, what, body=body)]
-    if args.wait and not (rows := api.await_instances([rows[0]["id"]], is_settled)):
+    if args.wait and not (rows := api.await_instances([rows[0]["id"]])):
         raise NotFound(f"the instance was deleted before its {what} had ended")
     _show(args, rows[0])
-    return complain(rows) if args.wait else 0
+    return _complain(rows) if args.wait else 0
 
 
-def complain(rows: Sequence[Row]) -> int:
+def _complain(rows: Sequence[Row]) -> int:
     """Say why instances failed, once for each reason. Returns the exit status."""
     reasons = {row["reason"]: row for row in reversed(rows) if row["failed"] or row["state"] == "error"}
     for reason, row in reasons.items():
         verdict = " failed" if row["operation"] == "create" else ""
-        print(printable(f"roost: {row['name']}{verdict}: {reason}"), file=sys.stderr)
+        warn(f"{row['name']}{verdict}: {reason}")
     return 1 if reasons else 0
 
 

@@ -5,8 +5,19 @@ from argparse import BooleanOptionalAction, Namespace
 
 from roost.cli.api import Api
 from roost.cli.command import FORMAT, Commands, arg
-from roost.cli.commands.instance import is_settled
-from roost.cli.output import Columns, Row, in_natural_order, print_list, print_one, printable, table, usage
+from roost.cli.output import (
+    Columns,
+    Row,
+    counted,
+    in_natural_order,
+    print_list,
+    print_one,
+    printable,
+    table,
+    usage,
+    warn,
+)
+from roost.cli.waiting import is_settled
 
 COMMANDS = Commands()
 
@@ -59,7 +70,7 @@ def list_(args: Namespace) -> None:
 def show(args: Namespace) -> None:
     """Show one node, with its cells, devices and claims."""
     node = Api().get("nodes", args.node)
-    print_node(args, node)
+    _show(args, node)
     parts: list[tuple[list[Row], Columns]] = [
         (node["facts"].get("cells", []), _CELLS),
         (node["devices"], {"DEVICE": "name", "USED/CAPACITY": usage, "TRAITS": "traits"}),
@@ -70,16 +81,16 @@ def show(args: Namespace) -> None:
             print(f"\n{table(rows, columns)}")
 
 
-@COMMANDS.add("node disable", NODE, arg("--reason", default=""), FORMAT)
+@COMMANDS.add("node disable", NODE, arg("--reason", default="", help="shown with the node, and in refusals"), FORMAT)
 def disable(args: Namespace) -> None:
     """Give a node no new work. Its guests stay."""
-    print_node(args, Api().post("nodes", args.node, "disable", body={"reason": args.reason}))
+    _show(args, Api().post("nodes", args.node, "disable", body={"reason": args.reason}))
 
 
 @COMMANDS.add("node enable", NODE, FORMAT)
 def enable(args: Namespace) -> None:
     """Let a node take new work again. For a fenced node whose agent never stopped, this lifts the fence."""
-    print_node(args, Api().post("nodes", args.node, "enable"))
+    _show(args, Api().post("nodes", args.node, "enable"))
 
 
 @COMMANDS.add("node drain", *_EMPTYING, arg("--cold", action="store_true", help="stop guests to move them"))
@@ -91,7 +102,7 @@ def drain(args: Namespace) -> int:
 @COMMANDS.add("node fence", NODE, FORMAT)
 def fence(args: Namespace) -> None:
     """State that a node is off, so that it may be evacuated. Make sure of that first."""
-    print_node(args, Api().post("nodes", args.node, "fence"))
+    _show(args, Api().post("nodes", args.node, "fence"))
 
 
 @COMMANDS.add("node evacuate", *_EMPTYING)
@@ -115,17 +126,17 @@ def _empty(args: Namespace, what: str, body: Row) -> int:
     print_list(args, in_natural_order(rows), _DEPARTURES)
     if failed := [row for row in rows if row["reason"]]:
         why = f"{failed[0]['name']}: {failed[0]['reason']}"
-        print(printable(f"roost: {len(failed)} of {len(rows)} instances cannot leave; {why}"), file=sys.stderr)
+        warn(f"{len(failed)} of {counted(len(rows), 'instance')} cannot leave; {why}")
     return 1 if failed else 0
 
 
 def _follow(api: Api, departures: dict[str, dict[str, object]]) -> None:
     """Fill in how each move ended, and say so as it does."""
-    ended: list[str] = []
+    ended: set[str] = set()
 
     def note(instance: Row) -> bool:
         if is_settled(instance) and instance["id"] not in ended:
-            ended.append(instance["id"])
+            ended.add(instance["id"])
             field, text = ("reason", instance["reason"]) if instance["failed"] else ("destination", instance["node"])
             departures[instance["id"]][field] = text
             outcome = text if instance["failed"] else f"is on {text}"
@@ -135,5 +146,5 @@ def _follow(api: Api, departures: dict[str, dict[str, object]]) -> None:
     api.await_instances(list(departures), note)
 
 
-def print_node(args: Namespace, node: Row) -> None:
+def _show(args: Namespace, node: Row) -> None:
     print_one(args, node, _LINES)

@@ -2,8 +2,8 @@
 
 from argparse import Namespace
 
+from roost.cli.checks.findings import Finding, report
 from roost.cli.command import FORMAT, Commands, arg
-from roost.cli.commands.doctor import report
 
 COMMANDS = Commands()
 
@@ -11,7 +11,6 @@ COMMANDS = Commands()
 @COMMANDS.add("nova check", arg("files", nargs="+", metavar="NOVA_CONF", help="nova-scheduler's own files"), FORMAT)
 def check(args: Namespace) -> int:
     """List what would differ if Roost took nova-scheduler's place. It reads Nova's databases, and changes nothing."""
-    from roost.cli.checkup import Finding
     from roost.sched.nova.check import differences
 
     return report(args, [Finding(*difference) for difference in differences(args.files)])

@@ -1,13 +1,12 @@
 """Copy providers and allocations between a Placement and Roost."""
 
 import contextlib
-import json
 import os
-import sys
 from argparse import Namespace
 
 from roost.cli.command import FORMAT, Commands, arg
-from roost.cli.output import printable
+from roost.cli.output import as_json, warn
+from roost.cli.remote import Remote
 from roost.common.errors import InvalidInput
 
 COMMANDS = Commands()
@@ -46,12 +45,13 @@ def _copy(args: Namespace, *, into_roost: bool) -> int:
     environ = os.environ
     if not (view_url := args.view_url or environ.get("ROOST_VIEW_URL")):
         raise InvalidInput("set ROOST_VIEW_URL, or give --view-url: it is the scheduler's [scheduler] bind, as a URL")
-    placement = Client(args.url, environ.get("OS_TOKEN") or "admin", "OS_TOKEN", environ.get("OS_CACERT") or None)
-    roost = Client(view_url, environ.get("ROOST_TOKEN", ""), "ROOST_TOKEN")
+    token, authorities = environ.get("OS_TOKEN") or "admin", environ.get("OS_CACERT") or None
+    placement = Client(Remote(args.url, "the URL", token, "OS_TOKEN", authorities))
+    roost = Client(Remote(view_url, "the Resource View's URL", environ.get("ROOST_TOKEN", ""), "ROOST_TOKEN"))
     with contextlib.closing(placement), contextlib.closing(roost):
         outcome = (Mirror(placement, roost) if into_roost else Mirror(roost, placement)).run()
     for problem in outcome.problems[:MAX_PROBLEMS_SHOWN]:
-        print(f"roost: {printable(problem)}", file=sys.stderr)
+        warn(problem)
     verdict = "every usage is equal"
     if outcome.problems:
         verdict = f"problems: {len(outcome.problems)}; if the source changed meanwhile, run this again"
@@ -59,5 +59,5 @@ def _copy(args: Namespace, *, into_roost: bool) -> int:
         f"providers: {outcome.providers}; consumers: {outcome.consumers} "
         f"({outcome.written} written, {outcome.removed} removed); {verdict}"
     )
-    print(json.dumps(plain(outcome), indent=2) if args.format == "json" else summary)
+    print(as_json(plain(outcome)) if args.format == "json" else summary)
     return 1 if outcome.problems else 0

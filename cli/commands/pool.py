@@ -7,7 +7,7 @@ from collections.abc import Callable
 from roost.cli.api import Api
 from roost.cli.command import FORMAT, Commands, arg
 from roost.cli.output import Columns, Row, in_natural_order, print_list, print_one, usage
-from roost.cli.shape import amounts_of, pairs
+from roost.cli.shape import pairs, resources_of
 from roost.common.errors import InvalidInput, quoted
 
 COMMANDS = Commands()
@@ -35,7 +35,7 @@ _LINES: Columns = {
     arg("name", metavar="NAME"),
     *SIZE,
     arg("--aggregate", action="append", default=[], help="its nodes can use the pool"),
-    arg("--trait", action="append", default=[]),
+    arg("--trait", action="append", default=[], help="a standard trait, or a CUSTOM_ one"),
     FORMAT,
 )
 def create(args: Namespace) -> None:
@@ -69,9 +69,8 @@ def delete(args: Namespace) -> None:
 
 
 def _size(args: Namespace) -> Row:
-    amounts = amounts_of(Namespace(vcpus=None, ram=None, disk=args.disk, resource=args.resource, property=[]))
     return {
-        "resources": amounts["resources"],
+        "resources": resources_of(args),
         "reserved": _numbers("--reserved", args.reserved, int),
         "ratios": _numbers("--ratio", args.ratio, float),
     }

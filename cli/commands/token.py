@@ -1,20 +1,15 @@
 """Create, list and revoke tokens for the HTTP APIs."""
 
 import contextlib
-import json
-import os
 import time
 from argparse import Namespace
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
-from urllib.parse import quote
 
 from roost.cli.command import CONFIG_FILE, FORMAT, Commands, arg
-from roost.cli.output import Columns, print_list
-from roost.common.errors import InvalidInput
+from roost.cli.output import Columns, as_json, print_list
 
 if TYPE_CHECKING:
-    from roost.common.database import Database
     from roost.common.tokens import Tokens
 
 COMMANDS = Commands()
@@ -44,7 +39,7 @@ def create(args: Namespace) -> None:
     with _tokens(args) as tokens:
         token = tokens.create(args.name, Role(args.role), args.project)
     about = {"name": args.name, "role": args.role, "project": args.project, "token": token}
-    print(json.dumps(about, indent=2) if args.format == "json" else token)
+    print(as_json(about) if args.format == "json" else token)
 
 
 @COMMANDS.add("token list", *DATABASE, FORMAT)
@@ -65,23 +60,10 @@ def revoke(args: Namespace) -> None:
 
 @contextlib.contextmanager
 def _tokens(args: Namespace) -> Iterator["Tokens"]:
+    from roost.cli.database import open_database
     from roost.common import schema
     from roost.common.tokens import Tokens
 
-    with _database(args) as database:
+    with open_database(args) as database:
         schema.check(database)
         yield Tokens(database)
-
-
-def _database(args: Namespace) -> "contextlib.AbstractContextManager[Database]":
-    from roost.cli.local import open_database
-    from roost.common.database import Database
-
-    if args.state_dir is None:
-        return open_database(args)
-    if args.config_file:
-        raise InvalidInput("give --config-file or --state-dir, not both")
-    path = os.path.abspath(os.path.join(args.state_dir, "roost.sqlite"))
-    if not os.path.isfile(path):
-        raise InvalidInput(f"there is no {path}: give the folder that `roost up --state-dir` was given")
-    return contextlib.closing(Database(f"sqlite:///{quote(path)}"))

@@ -30,11 +30,3 @@ def up(args: Namespace) -> None:
     cloud = Embedded(conf)
     config.log_warnings(conf)
     daemon.leave(daemon.supervise("roost", cloud, load, cloud.write_env))
-
-
-@COMMANDS.add("demo")
-def demo(args: Namespace) -> int:
-    """Place a mixed workload on a sample fleet and this machine, and explain a refusal."""
-    from roost.cli.demo import run_demo
-
-    return run_demo()

@@ -2,22 +2,18 @@
 
 import http.client
 import queue
-import ssl
-from collections.abc import Callable
-from functools import partial
 from typing import Any, TypeVar
-from urllib.parse import urlsplit
 
 import msgspec
 
+from roost.cli.remote import Remote
 from roost.common import wire
-from roost.common.errors import Conflict, Forbidden, InvalidInput, NotFound, Unavailable, quoted
+from roost.common.errors import Conflict, Forbidden, InvalidInput, NotFound, Unavailable
 
 T = TypeVar("T")
 
 OLDEST = 28
 LATEST = 39
-TIMEOUT_S = 300
 
 
 class _Version(msgspec.Struct):
@@ -39,29 +35,11 @@ class _Faults(msgspec.Struct):
 class Client:
     """A refusal of one request is a `NotFound` or a `Conflict`. Any other error would recur with the next."""
 
-    def __init__(self, url: str, token: str, token_name: str, ca_file: str | None = None) -> None:
-        self.url = url.strip().rstrip("/")
+    def __init__(self, remote: Remote) -> None:
+        self.url = remote.url
         self.version = 0
-        self._token, self._token_name = token.strip(), token_name
+        self._remote = remote
         self._idle: queue.SimpleQueue[http.client.HTTPConnection] = queue.SimpleQueue()
-        if not (self._token and self._token.isascii() and self._token.isprintable()):
-            raise InvalidInput(f"set {token_name} to a token")
-        if "@" in url:
-            raise InvalidInput(f"a URL cannot hold a user or a password; the token goes in {token_name}")
-        try:
-            parts = urlsplit(self.url)
-            if parts.scheme not in ("http", "https") or not parts.hostname or not self.url.isascii():
-                raise ValueError(url)
-            self._connect: Callable[[], http.client.HTTPConnection] = partial(
-                http.client.HTTPConnection if parts.scheme == "http" else _secure(ca_file),
-                parts.hostname,
-                parts.port,
-                timeout=TIMEOUT_S,
-            )
-            self._connect()
-        except (ValueError, http.client.InvalidURL):
-            raise InvalidInput(f"the URL must be like http://HOST:8778, not {quoted(url)}") from None
-        self._prefix = parts.path
 
     def negotiate(self) -> None:
         try:
@@ -80,13 +58,13 @@ class Client:
 
     def send(self, verb: str, path: str, body: object = None, version: int | None = None) -> bytes:
         headers = {
-            "X-Auth-Token": self._token,
+            "X-Auth-Token": self._remote.token,
             "OpenStack-API-Version": f"placement 1.{version or self.version}",
             "Accept": "application/json",
             "Content-Type": "application/json",
         }
         data = None if body is None else msgspec.json.encode(body)
-        status, text = self._exchange(verb, self._prefix + path, data, headers)
+        status, text = self._exchange(verb, self._remote.prefix + path, data, headers)
         if status < 300:
             return text
         try:
@@ -94,7 +72,7 @@ class Client:
         except msgspec.DecodeError:
             detail = http.client.responses.get(status, "")
         if status in (401, 403):
-            raise Forbidden(f"{self.url} does not let {self._token_name} {verb} {path}: {detail}")
+            raise Forbidden(f"{self.url} does not let {self._remote.token_name} {verb} {path}: {detail}")
         if 400 <= status < 500:
             raise (NotFound if status == 404 else Conflict)(f"{verb} {path}: {detail}")
         raise Unavailable(f"{self.url} answers {status} to {verb} {path}: {detail}")
@@ -107,7 +85,7 @@ class Client:
         try:
             connection = self._idle.get_nowait()
         except queue.Empty:
-            connection = self._connect()
+            connection = self._remote.connect()
         while True:
             was_open = connection.sock is not None
             try:
@@ -125,10 +103,3 @@ class Client:
 
 
 _decode_faults = msgspec.json.Decoder(_Faults).decode
-
-
-def _secure(ca_file: str | None) -> Callable[..., http.client.HTTPConnection]:
-    try:
-        return partial(http.client.HTTPSConnection, context=ssl.create_default_context(cafile=ca_file))
-    except OSError as error:
-        raise InvalidInput(f"cannot read the certificates in {ca_file}: {error.strerror}") from None

@@ -9,7 +9,7 @@ from tqdm import tqdm
 
 from roost.agent import overcommit
 from roost.agent.fleet import Fleet
-from roost.cli.output import printable
+from roost.cli.output import printable, warn
 from roost.cli.simulation.replay import Replay, Result, Sample
 from roost.cli.simulation.trace import Arrival
 from roost.common import config, wire
@@ -65,5 +65,5 @@ def _load(paths: Sequence[str]) -> cfg.ConfigOpts:
     conf = config.load([f"--config-file={path}" for path in paths], [overcommit.OPTIONS])
     load_policy(conf)
     for warning in config.warnings(conf):
-        print(f"roost: {printable(warning)}", file=sys.stderr)
+        warn(warning)
     return conf

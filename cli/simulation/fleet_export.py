@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from roost.agent.fleet import parse_fleet
-from roost.cli.output import in_natural_order
+from roost.cli.output import natural
 from roost.common import wire
 from roost.common.errors import InvalidInput
 from roost.common.resources import Cell, Inventory, NodeSpec, PoolSpec, Seeds
@@ -22,8 +22,7 @@ _DEVICES_IN_ENTRY = 1024
 def fleet_text(nodes: Sequence[NodeSpec], seeds: Seeds, warn: Callable[[str], None]) -> str:
     """Nodes that are alike become one entry with a count. `warn` hears of what the file cannot say exactly."""
     alike: dict[str, list[NodeSpec]] = {}
-    for row in in_natural_order([{"name": node.name, "node": node} for node in nodes]):
-        node = row["node"]
+    for node in sorted(nodes, key=lambda node: natural(node.name)):
         alike.setdefault(json.dumps(_entry(node, _numa(node.facts.cells)), sort_keys=True), []).append(node)
     fleet = {
         "nodes": [_readable_entry(group, warn) for group in alike.values()],

@@ -106,6 +106,8 @@ def test_events_and_notifications_tell_the_same_story(local_cloud, cli):
         story = cli(cloud, "instance", "events", "web", "-f", "json").json
         assert [event["what"] for event in story] == ["requested", "building", "active", "deleting", "deleted"]
         assert {event["request_id"] for event in story[:3]} == {built.request_id}
+        table = cli(cloud, "instance", "events", "web").out.splitlines()
+        assert [line.split()[2] for line in table[1:]] == ["create"] * 3 + ["delete"] * 2
         wait_until(lambda: len(heard) == 5)
         assert sorted(heard) == sorted((f"instance.{event['what']}", event["request_id"]) for event in story)
     finally:
@@ -136,14 +138,6 @@ def test_metrics_count_and_name_no_node_or_instance(local_cloud):
     }
     assert {key: values.get(key) for key in expected} == expected
     assert "the-node" not in text and "the-instance" not in text
-
-
-def test_doctor_checks_a_cloud_by_its_url(local_cloud, cli):
-    cloud = local_cloud()
-    assert (ran := cli(cloud, "doctor")).status == 1
-    assert "no agent has registered a node" in ran.out and "start roost-agent" in ran.out
-    cloud.start_agent(FLEET)
-    assert cli(cloud, "doctor").status == 0
 
 
 def test_bash_completes_commands(cli):

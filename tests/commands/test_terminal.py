@@ -12,6 +12,7 @@ import pytest
 from roost.cli.api import Api
 from roost.cli.main import main
 from roost.cli.parser import build_parser
+from roost.common.errors import InvalidInput
 from roost.testing import wait_until
 
 FLEET = {"nodes": [{"name": "nfv", "resources": {"PCPU": 16, "MEMORY_MB": 8192}, "numa": {"cells": 2}}]}
@@ -51,6 +52,11 @@ def test_help_loads_no_heavy_library():
         ("drain cn-1", "unknown command 'drain'; did you mean node drain?"),
         ("node lsit", "roost node: unknown command 'lsit'; did you mean list?"),
         ("instance create a --disk 500M", "--disk must come to a whole number of GiB, and '500M' does not"),
+        ("instance create a --vcpus 1 --zone=", "--zone cannot be empty"),
+        ("audit --destroy=", "--destroy cannot be empty"),
+        ("explain --vcpus 1 --force-node=", "--force-node cannot be empty"),
+        ("flavor create a --vcpus 1 --resource vcpu=2", "VCPU is given twice, as 1 and as 2"),
+        ("token list --config-file /dev/null", "no [database] connection in /dev/null: give a conductor's file"),
         ("--verison", "did you mean --version?"),
         ("token list --state-dir /nonexistent", "give the folder that `roost up --state-dir` was given"),
     ],
@@ -59,6 +65,22 @@ def test_a_mistake_is_named_with_what_was_meant(cli, line, complaint):
     ran = cli(None, *line.split())
     assert (ran.status, ran.out) == (2, "")
     assert complaint in ran.err
+
+
+@pytest.mark.parametrize(
+    "url", ["127.0.0.1:8774", "http://", "http://127.0.0.1/\xe9", "http://a..b", "http://me:secret@127.0.0.1"]
+)
+def test_a_url_that_cannot_work_is_bad_input(url):
+    with pytest.raises(InvalidInput, match=r"^ROOST_URL ") as caught:
+        Api(url, "token")
+    assert "secret" not in caught.value.message
+
+
+def test_columns_line_up_after_wide_letters(cli, local_cloud):
+    cloud = local_cloud()
+    for name in ("日本語", "e\u0301"):
+        cli(cloud, "flavor", "create", name, "--vcpus", 1)
+    assert cli(cloud, "flavor", "list").out == "NAME    RESOURCES\ne\u0301       VCPU=1\n日本語  VCPU=1\n"
 
 
 def test_a_conductor_that_has_stopped_comes_with_advice(cli, local_cloud):
@@ -97,6 +119,7 @@ def test_a_table_folds_to_the_terminal_and_loses_nothing(cli, local_cloud, monke
     assert terminal.getvalue().split() == piped.split()
 
 
+@pytest.mark.long
 def test_a_wait_says_whom_it_waits_for_and_ends_when_the_agent_is_back(cli, local_cloud):
     cloud = local_cloud(FLEET)
     cli(cloud, "node", "list")

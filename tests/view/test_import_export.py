@@ -103,7 +103,7 @@ def test_what_cannot_be_copied_is_named_and_the_rest_is_copied(view, local_cloud
 def test_a_wrong_address_or_token_is_said_plainly(shared_cloud, view, copy, monkeypatch):
     monkeypatch.delenv("OS_TOKEN", raising=False)
     for url, status, cause in [
-        ("placement", 2, "must be like http://HOST:8778"),
+        ("placement", 2, "must be like http://HOST:PORT"),
         ("http://me:secret@127.0.0.1", 2, "cannot hold a user or a password"),
         (f"http://127.0.0.1:{free_port()}", 1, "cannot reach"),
         (f"{shared_cloud.url}/nothing", 1, "does not speak Placement's protocol"),

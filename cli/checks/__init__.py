@@ -1,0 +1,1 @@
+"""The checks behind `roost doctor` and `roost upgrade check`. None of them changes anything."""

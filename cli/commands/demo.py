@@ -1,0 +1,15 @@
+"""Show Roost at work."""
+
+from argparse import Namespace
+
+from roost.cli.command import Commands
+
+COMMANDS = Commands()
+
+
+@COMMANDS.add("demo")
+def demo(args: Namespace) -> int:
+    """Place a mixed workload on a sample fleet and this machine, and explain a refusal."""
+    from roost.cli.demo import run_demo
+
+    return run_demo()
