@@ -61,3 +61,20 @@ def transcript(page):
     """Each command after a `$`, with the output that is shown for it."""
     steps = [step.partition("\n") for body in shell_blocks(page) for step in re.split(r"(?m)^\$ ", body)[1:]]
     return [(words, shown.strip()) for line, _, shown in steps for words in commands_in(line)]
+
+
+def block_with(page, word, language="sh"):
+    [block] = [body for body in blocks(page, language) if word in body]
+    return block
+
+
+def sample_log(word):
+    """The lines of the sample that has this word, as `brief` gives them."""
+    return [brief(line) for line in block_with("docs/operations.md", word, "").splitlines() if line.startswith("... ")]
+
+
+def brief(log_line):
+    """Without what differs from run to run: time, ids, which of the nodes that are alike, causes and counts."""
+    line = re.sub(r"^(\.\.\.|\S+ \S+ [A-Z]+) ", "", log_line)
+    line = re.sub(r"[0-9a-f]{8}(\.\.\.|(-[0-9a-f]{4,12}){4})", "ID", line)
+    return re.sub(r'(node=cn|failures=|cause=)(-?\d+|".*")', r"\1", line)

@@ -8,7 +8,7 @@ import sysconfig
 
 import pytest
 
-from tests.rig.needs import ROOT
+from tests.rig.checkout import copy_checkout
 
 
 def run(*command, **settings):
@@ -20,10 +20,7 @@ def run(*command, **settings):
 @pytest.mark.parametrize("source", ["wheel", "git URL"])
 def test_the_demo_runs_from_an_installed_package(source, tmp_path):
     copy, venv = tmp_path / "copy", tmp_path / "venv"
-    for name in run("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=ROOT).split("\0"):
-        if (ROOT / name).is_file():
-            (copy / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(ROOT / name, copy / name)
+    copy_checkout(copy)
     run(sys.executable, "-m", "venv", "--without-pip", venv)
     # The dependencies are borrowed from this environment. A folder named in a .pth file brings none of its
     # own .pth files, so the editable install stays out of sight.
