@@ -59,7 +59,7 @@ class Parser(argparse.ArgumentParser):
         for action in self._actions:
             value = getattr(args, action.dest, None)
             if action.default != "" and "" in (value if isinstance(value, list) else [value]):
-                self.error(f"{(action.option_strings or [action.metavar])[-1]} cannot be empty")
+                self.error(f"{action.option_strings[-1] if action.option_strings else action.metavar} cannot be empty")
 
     def refuse(self, extra: Sequence[str]) -> NoReturn:
         flag = next((word.partition("=")[0] for word in extra if word.startswith("-")), None)
