@@ -11,7 +11,7 @@ import logging
 import secrets
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 import sqlalchemy as sa
@@ -25,8 +25,6 @@ from roost.sched.ledger.keepalive import KeepAlive
 from roost.sched.ledger.records import TABLE_NAMES, Holding, Record
 
 LOG = logging.getLogger(__name__)
-
-R = TypeVar("R", bound=Record)
 
 LOG_ENTRIES = 5000
 """How far a scheduler may lag before it has to reload."""
@@ -182,7 +180,7 @@ class LedgerStore:
         event(LOG, "loaded the ledger", nodes=len(self.cache.nodes), claims=len(self.cache.holdings))
 
 
-def _stored(connection: sa.Connection, kind: type[R]) -> Iterator[R]:
+def _stored(connection: sa.Connection, kind: type[Record]) -> Iterator[Any]:
     """In order of id. They are streamed, so the server reads on while this process decodes."""
     query = sa.select(TABLES[kind].c.body).order_by(TABLES[kind].c.id)
     with connection.execute(query, execution_options={"yield_per": _PAGE}) as result:
