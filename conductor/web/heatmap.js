@@ -13,6 +13,8 @@ export class HeatMap {
   #zones = [];
   #resource = null; // null is each node's fullest
   #selected = null;
+  #grids = []; // of each zone as drawn: its nodes, its canvas, and the square at each place
+  #ring = el("div.ring");
   #onSelect;
 
   constructor(onSelect) {
@@ -21,6 +23,7 @@ export class HeatMap {
     new ResizeObserver(() => {
       if (width !== (width = $("zones").clientWidth)) requestAnimationFrame(() => this.#draw());
     }).observe($("zones"));
+    addEventListener("scroll", () => this.#tip());
     const swatch = (kind, background) => styled(el(kind), { background });
     $("legend").append(
       ...["0%", swatch("span.swatch.ramp", `linear-gradient(90deg, ${SHADES})`), "100% used"],
@@ -30,10 +33,8 @@ export class HeatMap {
   }
 
   show(fleet) {
-    const members = new Map();
-    fleet.zones.forEach((zone, node) => (members.get(zone) ?? members.set(zone, []).get(zone)).push(node));
-    for (const nodes of members.values()) nodes.sort((a, b) => byName(fleet.names[a], fleet.names[b]));
-    this.#zones = [...members].sort(([a], [b]) => (a === null) - (b === null) || byName(a, b));
+    // Sorting is the dearest step, and nodes seldom come or go.
+    if (!same(fleet.names, this.#fleet?.names) || !same(fleet.zones, this.#fleet?.zones)) this.#zones = zonesOf(fleet);
     this.#fleet = fleet;
     if (!(this.#resource in fleet.resources)) this.#resource = null;
     this.#showTabs();
@@ -42,7 +43,18 @@ export class HeatMap {
 
   select(name) {
     this.#selected = name;
-    this.#draw();
+    this.#placeRing();
+  }
+
+  // The ring lies over the canvas, so that a choice repaints no square.
+  #placeRing() {
+    const node = this.#fleet?.names.indexOf(this.#selected);
+    const grid = this.#grids.find(({ nodes }) => nodes.includes(node));
+    this.#ring.hidden = !grid;
+    if (!grid) return;
+    const [x, y, side] = grid.square(grid.nodes.indexOf(node));
+    styled(this.#ring, { left: `${x}px`, top: `${y}px`, width: `${side}px`, height: `${side}px` });
+    grid.canvas.after(this.#ring);
   }
 
   #showTabs() {
@@ -66,11 +78,13 @@ export class HeatMap {
     if (!this.#fleet || !width) return;
     const ideal = Math.floor(Math.sqrt((width * TARGET_HEIGHT_PX) / this.#fleet.names.length));
     const pitch = Math.min(Math.max(ideal, PITCH_PX.least), PITCH_PX.most);
-    const parts = this.#zones.flatMap(([zone, nodes]) => [
+    this.#grids = this.#zones.map(([, nodes]) => this.#grid(nodes, width, pitch));
+    const parts = this.#zones.flatMap(([zone, nodes], at) => [
       el("h3", zone ?? "Default zone", el("span.note", this.#summary(nodes))),
-      this.#canvas(nodes, width, pitch),
+      el("div.grid", this.#grids[at].canvas),
     ]);
     $("zones").replaceChildren(...(parts.length ? parts : [el("p.note", "No agent has registered a node yet.")]));
+    this.#placeRing();
   }
 
   #summary(nodes) {
@@ -80,7 +94,7 @@ export class HeatMap {
     return counted(nodes.length, "node") + use;
   }
 
-  #canvas(nodes, width, pitch) {
+  #grid(nodes, width, pitch) {
     const columns = Math.max(1, Math.floor(width / pitch));
     const height = Math.ceil(nodes.length / columns) * pitch;
     const side = pitch - Math.ceil(pitch / 10);
@@ -95,15 +109,13 @@ export class HeatMap {
       pen.fillStyle = colourOf(this.#fleet.states[node], loads, node);
       pen.fillRect(...square(place));
     });
-    const selected = nodes.findIndex((node) => this.#fleet.names[node] === this.#selected);
-    if (selected >= 0) Object.assign(pen, { strokeStyle: "white", lineWidth: 2 }).strokeRect(...square(selected));
 
     const nodeAt = ({ offsetX, offsetY }) =>
       offsetX < columns * pitch ? nodes[Math.floor(offsetY / pitch) * columns + Math.floor(offsetX / pitch)] : undefined;
     canvas.onmousemove = (event) => this.#tip(nodeAt(event), event);
     canvas.onmouseleave = () => this.#tip();
     canvas.onclick = (event) => nodeAt(event) !== undefined && this.#onSelect(this.#fleet.names[nodeAt(event)]);
-    return canvas;
+    return { nodes, canvas, square };
   }
 
   #tip(node, event) {
@@ -116,6 +128,18 @@ export class HeatMap {
     const left = Math.min(event.clientX + TIP_PX.gap, innerWidth - TIP_PX.width);
     styled($("tip"), { left: `${left}px`, top: `${event.clientY + TIP_PX.gap}px` });
   }
+}
+
+function same(values, others) {
+  return values.length === others?.length && values.every((value, at) => value === others[at]);
+}
+
+// Each zone with its nodes, both by name. The default zone comes last.
+function zonesOf({ names, zones }) {
+  const members = new Map();
+  zones.forEach((zone, node) => (members.get(zone) ?? members.set(zone, []).get(zone)).push(node));
+  for (const nodes of members.values()) nodes.sort((a, b) => byName(names[a], names[b]));
+  return [...members].sort(([a], [b]) => (a === null) - (b === null) || byName(a, b));
 }
 
 function colourOf(state, loads, node) {

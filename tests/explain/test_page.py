@@ -1,8 +1,6 @@
 """The fleet page, in a real browser."""
 
 import contextlib
-import os
-import shutil
 import urllib.request
 
 import pytest
@@ -12,12 +10,8 @@ from selenium.webdriver.common.by import By
 from roost.common.context import Context, Role
 from roost.common.tokens import Tokens
 from roost.testing.cloud import Cloud, wait_until
-from tests.rig.needs import need
+from tests.rig.browser import start_browser
 
-FLAGS = (
-    "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
-    "--disable-component-update --disable-sync --window-size=1440,1100"
-)
 HOSTILE = "<img src=x onerror=alert(1)>\"'&amp;#?%41"
 ZONE, POOL, GUEST = (f"{HOSTILE} {what}" for what in ("zone", "pool", "guest"))
 FLEET = {
@@ -80,14 +74,6 @@ class Page:
         actions.perform()
 
 
-def start_browser():
-    options = webdriver.ChromeOptions()
-    for flag in [*FLAGS.split(), *(["--no-sandbox"] if os.geteuid() == 0 else [])]:
-        options.add_argument(flag)
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-    return webdriver.Chrome(options, webdriver.ChromeService(need(shutil.which("chromedriver"), "chromedriver")))
-
-
 @pytest.fixture(scope="module")
 def page():
     with start_browser() as browser:
@@ -123,6 +109,8 @@ def test_an_admin_sees_the_fleet_and_hostile_names_stay_text(page, cloud):
     assert page.texts("#node td")[0] == GUEST
     page.browser.find_element(By.NAME, "node").send_keys("cn-3\n")
     page.shows("#node", f"is disabled: {HOSTILE}")
+    ring, canvas = (page.browser.find_elements(By.CSS_SELECTOR, each)[-1].rect for each in (".ring", "canvas"))
+    assert (ring["x"] - canvas["x"], ring["y"] - canvas["y"]) == (2 * PITCH_PX, 0)
 
     page.explain()
     page.shows("#forecast .verdict", "It would go to cn-2")
@@ -168,6 +156,16 @@ def test_ten_thousand_nodes_take_few_elements_and_each_can_be_picked(page, cloud
 
     assert page.run("return window.picked") == f"cn-{50 * columns + 100}"
     assert len(page.texts("*")) < 200
+
+
+def test_a_refresh_shows_a_node_in_its_new_zone(page, local_cloud, cli):
+    cloud = local_cloud({"nodes": [{"name": "cn-{n}", "count": 2, "resources": {"VCPU": 1}}]})
+    page.sign_in(cloud.url, cloud.token)
+    page.shows("#zones", "Default zone2 nodes")
+    cli(cloud, "aggregate", "create", "rack", "--zone", "east")
+    cli(cloud, "aggregate", "add", "rack", "cn-2")
+    page.run("token.value = arguments[0]; token.form.requestSubmit()", cloud.token)
+    page.shows("#zones", "east1 nodeDefault zone1 node")
 
 
 def test_the_page_may_load_nothing_from_elsewhere(cloud):
