@@ -1,8 +1,8 @@
 // The heat map: a canvas for each zone and a square for each node. The pointer is resolved by arithmetic.
 
-import { $, byName, counted, el, heat, number, percent, styled } from "./parts.js";
+import { $, byName, counted, el, heat, number, percent, rgb, styled } from "./parts.js";
 
-const COLOURS = { down: "#e5484d", disabled: "#8b7bb8", absent: "#222a36" };
+const COLOURS = { down: [229, 72, 77], disabled: [139, 123, 184], absent: [34, 42, 54] };
 const SHADES = Array.from({ length: 101 }, (_, share) => heat(share / 100));
 const TARGET_HEIGHT_PX = 260;
 const PITCH_PX = { least: 6, most: 30 };
@@ -26,9 +26,9 @@ export class HeatMap {
     addEventListener("scroll", () => this.#tip());
     const swatch = (kind, background) => styled(el(kind), { background });
     $("legend").append(
-      ...["0%", swatch("span.swatch.ramp", `linear-gradient(90deg, ${SHADES})`), "100% used"],
-      ...[swatch("span.swatch", COLOURS.disabled), "disabled", swatch("span.swatch", COLOURS.down), "down or fenced"],
-      ...[swatch("span.swatch", COLOURS.absent), "has none"],
+      ...["0%", swatch("span.swatch.ramp", `linear-gradient(90deg, ${SHADES.map(rgb)})`), "100% used"],
+      ...[swatch("span.swatch", rgb(COLOURS.disabled)), "disabled", swatch("span.swatch", rgb(COLOURS.down)), "down or fenced"],
+      ...[swatch("span.swatch", rgb(COLOURS.absent)), "has none"],
     );
   }
 
@@ -96,7 +96,8 @@ export class HeatMap {
 
   #grid(nodes, width, pitch) {
     const columns = Math.max(1, Math.floor(width / pitch));
-    const height = Math.ceil(nodes.length / columns) * pitch;
+    const rows = Math.ceil(nodes.length / columns);
+    const height = rows * pitch;
     const side = pitch - Math.ceil(pitch / 10);
     const canvas = styled(el("canvas"), { height: `${height}px` });
     Object.assign(canvas, { width: width * devicePixelRatio, height: height * devicePixelRatio, role: "img" });
@@ -105,10 +106,18 @@ export class HeatMap {
     pen.scale(devicePixelRatio, devicePixelRatio);
     const square = (place) => [(place % columns) * pitch, Math.floor(place / columns) * pitch, side, side];
     const loads = this.#resource ? [this.#fleet.resources[this.#resource]] : Object.values(this.#fleet.resources);
+    // A pixel for each node, enlarged and then cut apart, is much quicker than a rectangle for each.
+    const pixels = new ImageData(columns, rows);
     nodes.forEach((node, place) => {
-      pen.fillStyle = colourOf(this.#fleet.states[node], loads, node);
-      pen.fillRect(...square(place));
+      pixels.data.set(colourOf(this.#fleet.states[node], loads, node), 4 * place);
+      pixels.data[4 * place + 3] = 255;
     });
+    const small = new OffscreenCanvas(columns, rows);
+    small.getContext("2d").putImageData(pixels, 0, 0);
+    pen.imageSmoothingEnabled = false;
+    pen.drawImage(small, 0, 0, columns * pitch, height);
+    for (let x = side; x < width; x += pitch) pen.clearRect(x, 0, pitch - side, height);
+    for (let y = side; y < height; y += pitch) pen.clearRect(0, y, width, pitch - side);
 
     const nodeAt = ({ offsetX, offsetY }) =>
       offsetX < columns * pitch ? nodes[Math.floor(offsetY / pitch) * columns + Math.floor(offsetX / pitch)] : undefined;

@@ -8,6 +8,7 @@ export const number = new Intl.NumberFormat("en").format;
 export const byName = new Intl.Collator("en", { numeric: true }).compare;
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const percent = (used, capacity) => `${capacity ? Math.round((100 * used) / capacity) : 0}%`;
+export const rgb = (colour) => `rgb(${colour})`;
 export const amounts = (map) => Object.entries(map).map(([name, value]) => `${number(value)} ${name}`).join(", ");
 
 // `kind` is a tag and its classes, such as "p.note".
@@ -27,12 +28,12 @@ export function styled(element, style) {
 export function heat(share) {
   const at = Math.min(Math.max(share, 0), 1) * (RAMP.length - 1);
   const low = Math.min(Math.floor(at), RAMP.length - 2);
-  return `rgb(${RAMP[low].map((value, i) => Math.round(value + (RAMP[low + 1][i] - value) * (at - low)))})`;
+  return RAMP[low].map((value, i) => Math.round(value + (RAMP[low + 1][i] - value) * (at - low)));
 }
 
 export function bar(used, capacity, colour) {
   const share = capacity ? Math.min(used / capacity, 1) : 0;
-  const background = colour ?? heat(Math.max(share, 0.25));
+  const background = colour ?? rgb(heat(Math.max(share, 0.25)));
   return el("div.bar", styled(el("div"), { width: `${100 * share}%`, background }));
 }
 
