@@ -5,7 +5,7 @@ import threading
 
 import oslo_messaging
 
-from roost.common import config
+from roost.common import config, errors
 from roost.common.messaging import set_library_defaults
 
 TOPIC = "empty"
@@ -18,7 +18,7 @@ class Endpoint:
 
 def transport(url):
     set_library_defaults()
-    return oslo_messaging.get_rpc_transport(config.load([]), url)
+    return oslo_messaging.get_rpc_transport(config.load([]), url, [errors.__name__])
 
 
 if __name__ == "__main__":

@@ -136,7 +136,7 @@ def measure(broker, database, nodes, full, *, whole):
 
         result |= compare({"empty": lambda: nothing.call({}, "nothing"), "roost": select})
         result["thousand_s"] = statistics.median(seconds(lambda: select(1000)) for _ in range(3))
-        result["memory_mb"] = psutil.Process(scheduler.process.pid).memory_info().rss / 2**20
+        result["memory_mb"] = scheduler.memory_mb
         if whole:
             cloud.add("conductor")
             result["builds_per_s"] = builds_per_s(cloud.ready())

@@ -10,7 +10,9 @@ import contextlib
 import logging
 import threading
 import time
+from collections import deque
 from collections.abc import Iterable, Sequence
+from functools import partial
 
 from roost.common.daemon import spawn
 from roost.common.errors import Unavailable
@@ -42,6 +44,10 @@ class Engine:
         """Instances that were pushed while in hand, so that the copy in hand may be the older."""
         self._lanes: dict[Lane, list[Work]] = {}
         self._running: set[Lane] = set()
+        self._selecting = 0
+        self._idle_selects: deque[Lane] = deque()
+        self._idle_others: deque[Lane] = deque()
+        """These two have the lanes with work and no thread, oldest first."""
         self._paused: dict[str, float] = {}
         self._stopping = False
         self._heart = Heart("the sweep for unfinished work")
@@ -74,15 +80,22 @@ class Engine:
         for instance in instances:
             if work := self._plan(instance):
                 self._in_hand.add(instance.id)
-                self._lanes.setdefault(work.lane, []).append(work)
-        selecting = sum(kind == "select" for kind, _ in self._running)
-        for lane in self._lanes:
-            if self._stopping or len(self._running) >= MAX_THREADS:
+                if (lane := work.lane) not in self._lanes and lane not in self._running:
+                    self._await_thread(lane)
+                self._lanes.setdefault(lane, []).append(work)
+        while not self._stopping and len(self._running) < MAX_THREADS:
+            if self._idle_selects and self._selecting < MAX_SELECT_THREADS:
+                lane = self._idle_selects.popleft()
+                self._selecting += 1
+            elif self._idle_others:
+                lane = self._idle_others.popleft()
+            else:
                 break
-            if lane not in self._running and (lane[0] != "select" or selecting < MAX_SELECT_THREADS):
-                selecting += lane[0] == "select"
-                self._running.add(lane)
-                spawn(lambda lane=lane: self._work(lane))  # type: ignore[misc]
+            self._running.add(lane)
+            spawn(partial(self._work, lane))
+
+    def _await_thread(self, lane: Lane) -> None:
+        (self._idle_selects if lane[0] == "select" else self._idle_others).append(lane)
 
     def _plan(self, instance: Instance) -> Work | None:
         try:
@@ -106,6 +119,9 @@ class Engine:
         now = time.time()
         with self._changed:
             self._running.discard(lane)
+            self._selecting -= lane[0] == "select"
+            if lane in self._lanes:
+                self._await_thread(lane)
             for instance, _ in taken:
                 if instance.id in stored:
                     self._in_hand.discard(instance.id)

@@ -61,7 +61,7 @@ class Event(View, frozen=True):
 class History:
     """`listeners` hear of each event once it is committed, and must not block."""
 
-    def __init__(self, database: Database, max_events: int = MAX_EVENTS) -> None:
+    def __init__(self, database: Database, max_events: int) -> None:
         self._database = database
         self._max_events = max_events
         self._since_trim = 0

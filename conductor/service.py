@@ -19,6 +19,7 @@ from roost.conductor.api.app import create_app
 from roost.conductor.audit import Auditor
 from roost.conductor.core import Core
 from roost.conductor.engine import Engine
+from roost.conductor.events import MAX_EVENTS
 from roost.conductor.flavors import Flavors
 from roost.conductor.instances import Instances
 from roost.conductor.monitoring import with_monitoring
@@ -41,6 +42,12 @@ OPTIONS: list[Options] = [
                 min=0.1,
                 max=3600,
                 help="Seconds to wait for a scheduler or an agent. A call that times out is sent again.",
+            ),
+            cfg.IntOpt(
+                "max_events",
+                default=MAX_EVENTS,
+                min=1000,
+                help="How many events of instances are kept, for `roost instance events` and `roost export`.",
             ),
             cfg.FloatOpt(
                 "watch_interval",
@@ -66,7 +73,7 @@ class ConductorService:
         def agent(name: str) -> AgentClient:
             return AgentClient(via, timeout_s, name)
 
-        store, flavors = InstanceStore(self._database, time.time), Flavors(self._database)
+        store, flavors = InstanceStore(self._database, time.time, conf.conductor.max_events), Flavors(self._database)
         self._runner = Runner(store, scheduler, agent, conf.scheduler.max_attempts)
         self._engine = Engine(self._runner)
         instances = Instances(store, flavors, scheduler, self._engine.push)

@@ -11,10 +11,11 @@ import msgspec
 import sqlalchemy as sa
 from msgspec.structs import replace
 
+from roost.common import wire
 from roost.common.chunks import chunks
 from roost.common.database import DOCUMENT, TABLE_OPTIONS, Database, Upsert
 from roost.common.errors import Conflict, quoted
-from roost.conductor.events import Event, History
+from roost.conductor.events import MAX_EVENTS, Event, History
 from roost.conductor.model import Instance
 from roost.conductor.workflows.plan import has_work
 
@@ -66,10 +67,10 @@ Swap = tuple[Instance, Instance | None]
 
 
 class InstanceStore:
-    def __init__(self, database: Database, clock: Callable[[], float]) -> None:
+    def __init__(self, database: Database, clock: Callable[[], float], max_events: int = MAX_EVENTS) -> None:
         self._database = database
         self.clock = clock
-        self.history = History(database)
+        self.history = History(database, max_events)
 
     def add(self, instances: Sequence[Instance]) -> list[Instance]:
         """Store all or none. If some are there already, this request has come before: return those."""
@@ -169,6 +170,8 @@ def _page(marker: str, limit: int) -> sa.Select[Any]:
 
 
 def _row(instance: Instance, now: float) -> dict[str, Any]:
+    body = msgspec.json.encode(instance)
+    wire.decode(body, Instance, "the instance")  # one that cannot be read back would fail every listing and sweep
     return {
         "id": instance.id,
         "project": instance.project,
@@ -176,5 +179,5 @@ def _row(instance: Instance, now: float) -> dict[str, Any]:
         "version": instance.version,
         "batch": instance.batch,
         "due_at": now + LEASE_S if has_work(instance) else PARKED if instance.drops else None,
-        "body": msgspec.json.encode(instance).decode(),
+        "body": body.decode(),
     }

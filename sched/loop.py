@@ -38,7 +38,8 @@ MAX_JOBS = 200
 USAGES_PER_BATCH = 1000
 JOBS_S = 0.05
 SNAPSHOTS_S = 0.02
-SNAPSHOTS_BESIDE_JOBS_S = 0.001
+SNAPSHOTS_BESIDE_JOBS = 0.25
+"""The time that snapshots get for each second of callers' jobs. With less, overload would silence a large fleet."""
 WAIT_S = 60.0
 FOLLOW_S = 2.0
 """How often an idle scheduler catches up, so that it is ready to take over."""
@@ -162,9 +163,10 @@ class Loop:
                 reporting.forgive_silence(cache, deaf_since, time.time())
             for usage in usages:
                 done.append(_execute(cache, _Job(partial(reporting.apply_usage, usage=usage), usage.request_id)))
-            callers = bool(self._writes)
+            callers, start = bool(self._writes), time.monotonic()
             _execute_for(JOBS_S, cache, self._writes, done)
-            end = time.monotonic() + (SNAPSHOTS_BESIDE_JOBS_S if callers else SNAPSHOTS_S)
+            now = time.monotonic()
+            end = now + (max(SNAPSHOTS_BESIDE_JOBS * (now - start), 0.001) if callers else SNAPSHOTS_S)
             while time.monotonic() < end and (callers or not self._writes) and (taken := self._reports.take_snapshot()):
                 snapshots.append(taken)
                 apply = partial(reporting.apply_snapshot, report=taken[0], snapshot=taken[1], now=time.time())

@@ -21,7 +21,10 @@ from tests.rig.deployment import Deployment
 from tests.rig.relay import Relay
 
 SCHEDULERS, CONDUCTORS, AGENTS = ("scheduler", "scheduler-2"), ("conductor", "conductor-2"), ("a1", "a2", "a3")
-SETTINGS = {"DEFAULT": {"report_interval": 3, "service_down_time": 60}, "conductor": {"call_timeout": 5}}
+SETTINGS = {
+    "DEFAULT": {"report_interval": 3, "service_down_time": 60},
+    "conductor": {"call_timeout": 5, "max_events": 10_000},
+}
 NODES_PER_AGENT = 10
 POPULATION = 150
 SETTLE_S = 180
@@ -93,8 +96,8 @@ class Storm:
     def __enter__(self):
         with contextlib.ExitStack() as stack:
             self._relays = [stack.enter_context(Relay(server.port)) for server in (self.broker, self.database)]
-            self._database_url = self.database.new_url()
-            urls = self._relays[0].before(self.broker.new_url()), self._relays[1].before(self._database_url)
+            self.database_url = self.database.new_url()
+            urls = self._relays[0].before(self.broker.new_url()), self._relays[1].before(self.database_url)
             self.cloud = cloud = stack.enter_context(Deployment(self.folder, *urls, SETTINGS))
             for kind, names in (("scheduler", SCHEDULERS), ("conductor", CONDUCTORS)):
                 for name in names:
@@ -148,7 +151,7 @@ class Storm:
 
     def freeze_with_the_head_row(self):
         process = self._pick(SCHEDULERS).process
-        with contextlib.closing(Database(self._database_url)) as database:
+        with contextlib.closing(Database(self.database_url)) as database:
 
             def caught():
                 process.send_signal(signal.SIGSTOP)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import pytest
 
-from roost.conductor.engine import Engine
+from roost.conductor.engine import MAX_SELECT_THREADS, Engine
 
 
 class Item(NamedTuple):
@@ -22,7 +22,10 @@ class Item(NamedTuple):
 class Step(NamedTuple):
     instance: Item
     step: str
-    lane = ("send", "agent")
+
+    @property
+    def lane(self):
+        return ("select", self.instance.id) if self.step == "select" else ("send", "agent")
 
 
 class Table:
@@ -73,3 +76,13 @@ def test_an_instance_that_cannot_be_planned_holds_up_no_other(running, caplog):
     engine.push([Item("a", "raise"), Item("b", "build")])
     assert table.done.get(timeout=30) == "build"
     assert "no such workflow" in caplog.text
+
+
+def test_a_crowd_of_requests_takes_a_bounded_number_of_threads_and_holds_up_no_order(running):
+    table, engine = running
+    engine.push([Item(str(n), "select") for n in range(100)])
+    engine.push([Item("a", "build")])
+    first = [table.done.get(timeout=30) for _ in range(MAX_SELECT_THREADS + 1)]
+    assert (first.count("build"), table.done.qsize()) == (1, 0)
+    table.may_return.set()
+    assert {table.done.get(timeout=30) for _ in range(100 - MAX_SELECT_THREADS)} == {"select"}

@@ -10,6 +10,8 @@ import time
 import uuid
 from pathlib import Path
 
+import psutil
+
 from roost.cli.api import Api
 from roost.common import schema
 from roost.common.context import Role
@@ -62,6 +64,10 @@ class Daemon:
         self._notices.close()
         end(self.process, how)
         return self.process.returncode
+
+    @property
+    def memory_mb(self):
+        return psutil.Process(self.process.pid).memory_info().rss / 2**20
 
     @property
     def log(self):

@@ -1,0 +1,56 @@
+"""Listing many instances through the conductor: the last page beside the first, and the conductor's memory."""
+
+import argparse
+import contextlib
+import statistics
+import tempfile
+import time
+
+from bench.speed import SHAPE
+from roost.common.claims import Claim
+from roost.common.clients import PAGE
+from roost.common.database import Database
+from roost.common.instances import InstanceState, Placing
+from roost.common.requests import Selection
+from roost.conductor.model import Instance
+from roost.conductor.store import InstanceStore
+from tests.rig.deployment import Deployment
+from tests.rig.ledger import new_id
+from tests.rig.servers import PostgreSQL, RabbitMQ
+
+
+def active(name):
+    key, node = new_id(), new_id()
+    claim = Claim(new_id(), key, node, {node: SHAPE})
+    home = Selection(claim.id, node, "cn-1", claim.allocations, "agent", 1, 0, claim)
+    return Instance(key, name, "default", "bench", "req", Placing(resources=SHAPE), InstanceState.ACTIVE, home=home)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--pages", type=int, default=200)
+    pages = parser.parse_args().pages
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        RabbitMQ() as broker,
+        PostgreSQL() as server,
+        Deployment(folder, broker.new_url(), server.new_url()) as cloud,
+    ):
+        with contextlib.closing(Database(cloud.database_url)) as database:
+            store = InstanceStore(database, time.time)
+            for page in range(pages):
+                store.add([active(f"vm-{page}-{n}") for n in range(PAGE)])
+        conductor, spans, marker = cloud.add("conductor").expect(), [], ""
+        before_mb = conductor.memory_mb
+        for _ in range(pages):
+            start = time.perf_counter()
+            marker = cloud.api.get("instances", marker=marker, limit=PAGE)[PAGE - 1]["id"]
+            spans.append(time.perf_counter() - start)
+        first, last = statistics.median(spans[:10]), statistics.median(spans[-10:])
+        print(f"{pages * PAGE:,} instances in {sum(spans):.1f} s; a page of {PAGE:,} takes {1000 * first:.0f} ms")
+        print(f"the last pages take {last / first:.2f} times as long as the first")
+        print(f"the conductor's memory: {before_mb:.0f} MB before, {conductor.memory_mb:.0f} MB after")
+
+
+if __name__ == "__main__":
+    main()
