@@ -5,8 +5,13 @@ They live in one module because oslo.messaging rebuilds a remote error only if i
 """
 
 import difflib
+import itertools
 from collections.abc import Iterable
 from typing import Any, ClassVar
+
+_MAX_CANDIDATES = 1000
+_MAX_PAIRS = 1_000_000
+"""Of characters that a search for a near word compares. It may run on the scheduler's loop."""
 
 
 class RoostError(Exception):
@@ -105,7 +110,11 @@ def quoted(value: object, limit: int = 80) -> str:
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
-    """A suffix for a message that names the nearest known word, or nothing."""
-    by_case = {name.lower(): name for name in known}
-    close = difflib.get_close_matches(word[:255].lower(), by_case, n=1, cutoff=0.7)
+    """A suffix for a message that names the nearest known word, or nothing. Of many, only the first are tried."""
+    word, by_case, pairs = word[:255].lower(), {}, 0
+    for name in itertools.islice(known, _MAX_CANDIDATES):
+        if (pairs := pairs + len(word) * len(name)) > _MAX_PAIRS:
+            break
+        by_case[name.lower()] = name
+    close = difflib.get_close_matches(word, by_case, n=1, cutoff=0.7)
     return f"; did you mean {by_case[close[0]]}?" if close else ""

@@ -40,6 +40,8 @@ class NodeView(ProviderView, frozen=True):
 
     state: NodeState
     reason: str
+    disabled: str | None
+    """The operator's reason, which may be empty, for as long as it is disabled, whatever its state."""
     agent: str
     driver: str
     epoch: int

@@ -44,7 +44,7 @@ class Nodes:
         if found.state in (NodeState.DOWN, NodeState.FENCED):
             raise Conflict(f"{found.name} {found.reason}: a node that is off is fenced and evacuated, not drained")
         if not dry_run:
-            if not found.reason.startswith("is disabled"):
+            if found.disabled is None:
                 self._scheduler.disable_node(context, found.id, "drained")
             found = self._scheduler.get_node(context, found.id)
         live = not cold and Feature.LIVE_MIGRATE in found.facts.features

@@ -18,13 +18,11 @@ from roost.sched.ledger.records import Aggregate, Provider
 from roost.sched.policy import Policy
 from roost.sched.registry import store_provider
 
-_SUGGESTED_FROM = 500
-
 
 def find_aggregate(cache: Cache, name_or_id: str) -> Aggregate:
     if aggregate := cache.aggregates.get(name_or_id) or cache.aggregate_named(name_or_id):
         return aggregate
-    names = [each.name for each in cache.aggregates.values()][:_SUGGESTED_FROM]
+    names = (each.name for each in cache.aggregates.values())
     hint = did_you_mean(name_or_id, names) or "; `roost aggregate list` shows them"
     raise NotFound(f"there is no aggregate {quoted(name_or_id)}{hint}")
 
@@ -107,7 +105,7 @@ def _find_members(cache: Cache, names: Collection[str]) -> list[Provider]:
     for name in names:
         provider = cache.providers.get(name) or cache.providers.get(cache.provider_ids.get(name, ""))
         if provider is None:
-            hint = did_you_mean(name, list(cache.provider_ids)[:_SUGGESTED_FROM])
+            hint = did_you_mean(name, cache.provider_ids)
             raise NotFound(f"there is no node or pool {quoted(name)}{hint}")
         if provider.parent and not provider.is_pool:
             raise InvalidInput(f"{provider.name} is a device: name its node, {cache.providers[provider.root].name}")

@@ -10,8 +10,7 @@ from roost.common import config
 from roost.common.errors import InvalidInput, did_you_mean, quoted
 from roost.common.options import Options
 from roost.common.packages import classes_of
-from roost.common.plugin_faults import starting
-from roost.common.plugins import load_plugin, plugin_names
+from roost.common.plugins import load_plugin, plugin_names, starting
 from roost.sched import filters, weights
 from roost.sched.filters.base import Filter
 from roost.sched.guards import GuardedFilter, GuardedWeigher

@@ -35,7 +35,7 @@ def find_group(cache: Cache, caller: Context, name_or_id: str) -> Group:
         return group
     own = _by_name(cache, caller.project)
     if name_or_id not in own:
-        hint = did_you_mean(name_or_id, list(own)[:500]) or "; `roost group list` shows them"
+        hint = did_you_mean(name_or_id, own) or "; `roost group list` shows them"
         raise NotFound(f"there is no group {quoted(name_or_id)}{hint}")
     return own[name_or_id]
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from roost.common.errors import InvalidInput, PluginFailed, quoted
-from roost.common.plugin_faults import FAULTS, cause_of
+from roost.common.plugins import FAULTS, cause_of
 from roost.sched.ask import Ask
 from roost.sched.filters.base import Filter, Rule
 from roost.sched.hosts import Hosts, HostState, Mask, Rows, Vector

@@ -4,7 +4,7 @@ from collections import deque
 
 from prometheus_client import CollectorRegistry, Counter, Histogram
 
-from roost.common.requests import Explanation, Refusal, Request
+from roost.common.requests import Refusal
 
 RECENT_REFUSALS = 100
 
@@ -31,11 +31,9 @@ class Meters:
         for change in ("reserved", "claimed", "dropping", "released", "lapsed"):
             self.claims.labels(change)
 
-    def refused(self, request: Request, request_id: str, explanation: Explanation, now: float) -> None:
-        rule = next((step.rule for step in explanation.steps if not step.left), "no nodes")
+    def refused(self, refusal: Refusal) -> None:
+        rule = next((step.rule for step in refusal.explanation.steps if not step.left), "no nodes")
         self._refusals.labels(_label(rule)).inc()
-        count = len(request.instances)
-        refusal = Refusal(now, request_id, request.project, count, request.resources, explanation.summary, explanation)
         self.recent_refusals.append(refusal)
 
 

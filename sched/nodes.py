@@ -17,7 +17,7 @@ from roost.sched.ledger.records import Provider, Removal
 def find_node(cache: Cache, name_or_id: str) -> HostState:
     host = cache.hosts.find(name_or_id)
     if host is None or host.node is None:
-        near = [cache.providers[key].name for key in list(cache.nodes)[:2000]]
+        near = (cache.providers[key].name for key in cache.nodes)
         raise NotFound(f"there is no node {quoted(name_or_id)}{did_you_mean(name_or_id, near)}")
     return host
 
@@ -89,6 +89,7 @@ def node_view(host: HostState, in_service: InService, now: float) -> NodeView:
         **asdict(provider_view(host.cache, host.provider, host.tree)),
         state=state,
         reason=reason,
+        disabled=node.disabled,
         agent=node.agent,
         driver=node.facts.driver,
         epoch=node.epoch,

@@ -18,7 +18,7 @@ from roost.sched.registry import declare_names, store_provider
 def find_pool(cache: Cache, name_or_id: str) -> Provider:
     if pool := cache.pools.get(name_or_id) or cache.pools.get(cache.provider_ids.get(name_or_id, "")):
         return pool
-    names = [each.name for each in cache.pools.values()][:500]
+    names = (each.name for each in cache.pools.values())
     hint = did_you_mean(name_or_id, names) or "; `roost pool list` shows them"
     raise NotFound(f"there is no pool {quoted(name_or_id)}{hint}")
 

@@ -14,8 +14,7 @@ from roost.common.claims import Claim
 from roost.common.logs import Outage
 from roost.common.names import check_class
 from roost.common.options import Options
-from roost.common.plugin_faults import FAULTS, cause_of, one_line, starting
-from roost.common.plugins import load_plugin
+from roost.common.plugins import FAULTS, cause_of, load_plugin, one_line, starting
 from roost.common.resources import Inventory, NodeSpec
 
 LOG = logging.getLogger(__name__)

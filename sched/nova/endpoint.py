@@ -86,29 +86,14 @@ class Endpoint:
         return translate(replace(spec, user_id=spec.user_id or user), instances, policy)
 
     def _decide(self, caller: Context, wish: Wish, policy: Policy) -> list[list[Primitive]]:
-        loop, request, request_id = self._core.loop, wish.request, caller.request_id or ""
-
         def select(cache: Cache) -> list[list[Primitive]]:
-            start = time.perf_counter()
-            try:
-                return Selector(wish, policy, self._mirror, request_id, time.time(), self._core.chance).select(cache)
-            finally:
-                loop.meters.decision.observe((time.perf_counter() - start) / len(request.instances))
+            selector = Selector(wish, policy, self._mirror, caller.request_id or "", time.time(), self._core.chance)
+            return selector.select(cache)
 
         with self._told:
             self._told.wait_for(lambda: not self._news, CATCH_UP_S)
-        try:
-            return loop.write(caller, select)
-        except NoValidHost:
-            self._mirror.catch_up()  # a host may have been added or enabled a moment ago
-        try:
-            return loop.write(caller, select)
-        except NoValidHost as refusal:
-            explanation = wire.parse(refusal.explanation, Explanation, "the explanation")
-            loop.meters.refused(request, request_id, explanation, time.time())
-            first, count = request.instances[0], len(request.instances)
-            event(LOG, "refused", request=request_id, instance=first, count=count, why=refusal.message)
-            raise
+        # A host may have been added or enabled a moment ago.
+        return self._core.decide(caller, [wish.request], select, refresh=self._mirror.catch_up)
 
 
 def _for_tenants(explanation: Explanation) -> str:

@@ -10,8 +10,7 @@ from roost.common import config
 from roost.common.errors import InvalidInput, PluginFailed, quoted
 from roost.common.names import check_class
 from roost.common.options import Options
-from roost.common.plugin_faults import FAULTS, cause_of, starting
-from roost.common.plugins import load_plugin
+from roost.common.plugins import FAULTS, cause_of, load_plugin, starting
 from roost.common.requests import Request
 from roost.common.wire import MAX_AMOUNT
 from roost.sched.resources.base import Demand

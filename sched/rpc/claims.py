@@ -3,12 +3,11 @@
 import logging
 import time
 
-from roost.common import bus, wire
+from roost.common import bus
 from roost.common.context import Context, Role
-from roost.common.errors import NoValidHost
 from roost.common.logs import event
 from roost.common.reports import Grant, Registration, Report, Usage
-from roost.common.requests import Explanation, Ids, Refusal, Request, Selection
+from roost.common.requests import Ids, Refusal, Request, Selection
 from roost.common.resources import Writer
 from roost.common.views import ClaimView
 from roost.sched import nodes as node_views
@@ -26,20 +25,9 @@ class ClaimMethods(Methods):
         core, request_id = self._core, context.request_id or ""
 
         def select(cache: Cache) -> list[list[Selection]]:
-            start = time.perf_counter()
-            try:
-                return reserving.select_destinations(cache, core.policy, request, request_id, time.time(), core.chance)
-            finally:
-                core.loop.meters.decision.observe((time.perf_counter() - start) / len(request.instances))
+            return reserving.select_destinations(cache, core.policy, request, request_id, time.time(), core.chance)
 
-        try:
-            return core.loop.write(context, select)
-        except NoValidHost as refusal:
-            explanation = wire.parse(refusal.explanation, Explanation, "the explanation")
-            core.loop.meters.refused(request, request_id, explanation, time.time())
-            first, count = request.instances[0], len(request.instances)
-            event(LOG, "refused", request=request_id, instance=first, count=count, why=refusal.message)
-            raise
+        return core.decide(context, [request], select)
 
     @bus.method
     def get_refusals(self, context: Context) -> list[Refusal]:

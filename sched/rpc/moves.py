@@ -1,6 +1,5 @@
 """What conductors need in order to move instances, and to follow their guests."""
 
-import logging
 import random
 import time
 from typing import Annotated
@@ -9,16 +8,13 @@ from msgspec import Meta
 
 from roost.common import bus
 from roost.common.context import Context, Role
-from roost.common.errors import NoValidHost, RoostError
-from roost.common.logs import event
+from roost.common.errors import RoostError
 from roost.common.moves import Part, Together
 from roost.common.requests import Selection
 from roost.common.wire import Amount
 from roost.sched import moving, sightings
 from roost.sched.cache import Cache
 from roost.sched.rpc import Methods
-
-LOG = logging.getLogger(__name__)
 
 Digests = Annotated[list[Annotated[int, Meta(ge=-1, le=2**53)]], Meta(min_length=1, max_length=4096)]
 
@@ -32,12 +28,7 @@ class MoveMethods(Methods):
         def select(cache: Cache) -> list[Selection]:
             return moving.select_together(cache, core.policy, requests, request_id, time.time(), core.chance)
 
-        try:
-            return core.loop.write(context, select)
-        except NoValidHost as refusal:
-            first = requests[0].instances[0]
-            event(LOG, "refused", request=request_id, instance=first, count=len(requests), why=refusal.message)
-            raise
+        return core.decide(context, requests, select)
 
     @bus.method
     def try_moves(

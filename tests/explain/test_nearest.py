@@ -1,8 +1,10 @@
 """The nearest miss is the node that the reader can do something about."""
 
+import itertools
+
 import pytest
 
-from roost.common.errors import NoValidHost
+from roost.common.errors import NoValidHost, did_you_mean
 from roost.sched import nodes
 from tests.rig.ledger import Ledger
 
@@ -13,3 +15,11 @@ def test_a_disabled_node_that_would_fit_is_nearer_than_one_that_never_could():
     nodes.disable(ledger.cache, "gpu", "new fan")
     with pytest.raises(NoValidHost, match="nearest: gpu is disabled: new fan"):
         ledger.place({"VCPU": 1, "VGPU": 1})
+
+
+@pytest.mark.parametrize(("length", "most"), [(5, 1000), (255, 16)])
+def test_the_search_for_a_near_name_is_bounded(length, most):
+    numbers = itertools.count()
+    names = (str(number).rjust(length, "n") for number in numbers)
+    assert did_you_mean("7".rjust(length, "N"), names) == f"; did you mean {'7'.rjust(length, 'n')}?"
+    assert next(numbers) == most

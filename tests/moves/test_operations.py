@@ -8,6 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from roost.agent.drivers.base import DriverError
+from roost.cli.api import Api
 from roost.common.context import Context, Role
 from roost.common.errors import Conflict, Forbidden
 from roost.common.instances import Sizing
@@ -273,6 +274,10 @@ def test_an_affinity_group_leaves_as_one(start, cli, words):
         cloud.build(name, {"VCPU": cpus}, group="g", force=["A"])
     assert [cli(cloud, "node", word, "A").status for word in words][-1] == 1
     assert (cloud.used("B"), cloud.used("C")) == ({}, {})
+    [refusal] = Api(cloud.url, cloud.token).get("refusals")
+    assert refusal["count"] == 2 and refusal["summary"].startswith("its group of 2 moves as one")
+    meters = cloud.services["scheduler"].core.loop.meters.registry
+    assert meters.get_sample_value("roost_decision_seconds_count") == 3
     cloud.start_agent(nodes(D=8), "d")
     assert cli(cloud, "node", words[-1], "A").status == 0
     assert cloud.used("D") == {"VCPU": 8}
@@ -389,3 +394,13 @@ def test_enable_lifts_the_fence_of_a_node_whose_agent_never_stopped(start, cli):
     assert cli(cloud, "node", "enable", "A", "-f", "json").json["state"] == "up"
     assert cli(cloud, "instance", "migrate", "v1", "--wait", "-f", "json").json["node"] == "A"
     assert running(cloud) == [True] and not cloud.audit()
+
+
+@pytest.mark.parametrize(("given", "kept"), [(None, "drained"), ("", ""), ("new fan", "new fan")])
+def test_a_drain_keeps_the_reason_for_which_a_node_was_disabled(start, given, kept):
+    cloud = start(nodes(A=8))
+    if given is not None:
+        cloud.scheduler.disable_node(Context(), "A", given)
+    cloud.conductor.drain_node(Context(), "A")
+    assert cloud.conductor.fence_node(Context(), "A").disabled == kept
+    assert cloud.conductor.enable_node(Context(), "A").disabled is None
