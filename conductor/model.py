@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from roost.common.claims import Power
 from roost.common.instances import InstanceState, InstanceView, Operation, Placing
 from roost.common.orders import GuestSpec
-from roost.common.requests import Explanation, Group, Selection
+from roost.common.requests import Explanation, Group, Miss, Selection
 from roost.common.resources import Kind
 from roost.common.wire import Value
 
@@ -68,6 +68,8 @@ class Relocation(Value, frozen=True):
     in_place: bool = False
     """The next reservation is asked of the node where it is."""
     may_leave: bool = True
+    cannot_stay: Miss | None = None
+    """Why its own node refused the new shape."""
     companions: tuple[str, ...] = ()
     address: str = ""
     sent: bool = False

@@ -39,6 +39,9 @@ def explain(decision: Decision, placed: int = 0) -> Explanation:
             ever &= rule.passes | rule.ever() if rule.ever and ever.any() else rule.passes
             distance += failing * (rule.shortfall() if rule.shortfall else _FAR)
     distance[~ever] += _FAR * len(decision.rules)  # a node that could never take it is further than any that could
+    for rule in decision.rules:
+        if rule.by_name:
+            distance[~rule.passes] += 2 * _FAR * len(decision.rules)
     never_fits = not placed and _never_fits(decision, ever)
     nodes, nearest = int(np.count_nonzero(decision.among)), []
     for _ in range(min(NEAREST, nodes)):

@@ -109,10 +109,14 @@ class _Steps:
             if isinstance(answer, Selection):
                 reserved = replace(alone, attempt=replace(attempt, selection=answer))
                 return _enter(reserved, Phase.BUILD if self.evacuating else Phase.RECEIVE)
+            why = explanation_of(answer)
+            nearest = why.nearest[0] if why and why.nearest else None
             if move.in_place and move.may_leave:
-                return _enter(alone, Phase.SELECT, in_place=False)
-            refused = replace(alone, attempt=None, explanation=explanation_of(answer))
-            return at_rest(refused, story(instance, answer.message))
+                return _enter(alone, Phase.SELECT, in_place=False, cannot_stay=nearest)
+            reasons, own = [answer.message], move.cannot_stay
+            if own and not (nearest and nearest.node == own.node):
+                reasons.append(f"its own node {own.node_name} {own.reason}")
+            return at_rest(replace(alone, attempt=None, explanation=why), story(instance, *reasons))
 
         return Select(request_of(instance), instance.batch or attempt.claim, answered)
 

@@ -29,6 +29,8 @@ class Rule:
     room: Callable[[], Vector | float] | None = None
     """How many more of the request each node that passes can take under this rule, whatever other nodes take.
     A rule with no `ever` needs none. One with an `ever` and no `room` makes `roost capacity` place one by one."""
+    by_name: bool = False
+    """The request itself names the nodes, so one that fails is no near miss, whatever room it has."""
 
 
 def unlimited() -> float:

@@ -23,3 +23,18 @@ def test_the_search_for_a_near_name_is_bounded(length, most):
     names = (str(number).rjust(length, "n") for number in numbers)
     assert did_you_mean("7".rjust(length, "N"), names) == f"; did you mean {'7'.rjust(length, 'n')}?"
     assert next(numbers) == most
+
+
+@pytest.mark.parametrize(
+    ("choice", "nearest"),
+    [
+        ({"force": ["small"]}, "small is short of 2 VCPU"),
+        ({"avoid": ["large"]}, "small is short of 2 VCPU"),
+        ({"force": ["lrage"]}, "large is not among the forced nodes (there is no node 'lrage')"),
+    ],
+)
+def test_a_node_that_the_request_rules_out_comes_last(choice, nearest):
+    fleet = [{"name": "large", "resources": {"VCPU": 8}}, {"name": "small", "resources": {"VCPU": 2}}]
+    with pytest.raises(NoValidHost) as refusal:
+        Ledger({"nodes": fleet}).place({"VCPU": 4}, **choice)
+    assert refusal.value.message.endswith(f"nearest: {nearest}")

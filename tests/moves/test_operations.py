@@ -404,3 +404,14 @@ def test_a_drain_keeps_the_reason_for_which_a_node_was_disabled(start, given, ke
     cloud.conductor.drain_node(Context(), "A")
     assert cloud.conductor.fence_node(Context(), "A").disabled == kept
     assert cloud.conductor.enable_node(Context(), "A").disabled is None
+
+
+def test_a_refused_move_tells_of_another_node_and_a_resize_of_its_own_too(start, cli):
+    cloud = start(nodes(A=8, B=3))
+    for name in ("v1", "v2"):
+        cloud.build(name, SMALL)
+    assert cli(cloud, "instance", "migrate", "v1", "--wait").err.endswith("; nearest: B is short of 1 VCPU\n")
+    resized = cli(cloud, "instance", "resize", "v1", "--vcpus", 6, "--wait")
+    assert resized.err.endswith("; nearest: B is short of 3 VCPU; its own node A is short of 2 VCPU\n")
+    cli(cloud, "node", "remove", "B")
+    assert cli(cloud, "instance", "migrate", "v1", "--wait").err.endswith("A is the node that it would leave\n")
