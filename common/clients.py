@@ -89,8 +89,8 @@ class SchedulerClient(Client):
     def fence_node(self, context: Context, node: str) -> NodeView:
         return self.call(context, "fence_node", NodeView, node=node)
 
-    def remove_node(self, context: Context, node: str) -> NodeView:
-        return self.call(context, "remove_node", NodeView, node=node)
+    def remove_node(self, context: Context, node: str, *, dry_run: bool = False) -> NodeView:
+        return self.call(context, "remove_node", NodeView, node=node, dry_run=dry_run)
 
     def select_together(self, context: Context, requests: Together) -> list[Selection]:
         """A reservation for each request, each of one instance, or none at all."""

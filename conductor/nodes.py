@@ -85,6 +85,8 @@ class Nodes:
         if staying and not force:
             names = ", ".join(each.name for each in staying[:5]) + (" and others" if len(staying) > 5 else "")
             raise Conflict(f"{found.name} still has {names}: evacuate or delete them, or force the removal")
+        if staying:  # they are given up for good, so first learn whether the ledger would refuse
+            self._scheduler.remove_node(context, found.id, dry_run=True)
         self._store_all([(instance, _bereft(instance, found)) for instance in staying])
         return self._scheduler.remove_node(context, found.id)
 

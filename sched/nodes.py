@@ -45,13 +45,14 @@ def fence(cache: Cache, name_or_id: str) -> HostState:
 def remove(cache: Cache, host: HostState) -> None:
     """Forget a node, its devices and its claims. Only a fence makes it safe to forget a claim."""
     node, holdings, tree = cache.nodes[host.id], list(host.holdings), list(host.tree)
-    if holdings and not node.fenced:
-        raise Conflict(f"{host.name} still has {len(holdings)} claims: drain it, or turn it off and fence it")
     own = {provider.id for provider in tree}
     for holding in cache.holdings.values() if own & cache.used.keys() else ():
         foreign = holding.writer is Writer.API or holding.claim.node != host.id
         if foreign and own & holding.claim.allocations.keys():
             raise Conflict(f"the consumer {holding.id} has allocations on {host.name}: delete them first")
+    if holdings and not node.fenced:
+        claims = "a claim" if len(holdings) == 1 else f"{len(holdings)} claims"
+        raise Conflict(f"{host.name} still has {claims}: drain it, or turn it off and fence it")
     pulse = [host.pulse] if host.pulse else []
     for records in (holdings, list(cache.tombstones.members(host.id)), pulse, [node], tree[::-1]):
         for record in records:

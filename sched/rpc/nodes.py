@@ -53,13 +53,16 @@ class NodeMethods(Methods):
         return self._change(context, "fenced", lambda cache: self._view(ledger.fence(cache, node)))
 
     @bus.method
-    def remove_node(self, context: Context, node: Name) -> NodeView:
+    def remove_node(self, context: Context, node: Name, dry_run: bool = False) -> NodeView:
         def remove(cache: Cache) -> NodeView:
             host = ledger.find_node(cache, node)
             last = self._view(host)
             ledger.remove(cache, host)
             return last
 
+        if dry_run:
+            context.require(Role.ADMIN)
+            return self._core.loop.read(context, remove)
         return self._change(context, "removed", remove)
 
     def _change(self, context: Context, what: str, change: Callable[[Cache], NodeView]) -> NodeView:

@@ -260,7 +260,7 @@ def test_a_drain_moves_what_fits_and_its_dry_run_changes_nothing(start, cli):
     assert ran.status == 1 and "[3/3]" in ran.err and "1 of 3 instances cannot leave" in ran.err
     assert (cloud.used("A"), cloud.scheduler.get_node(Context(), "A").state) == (SMALL, "disabled")
     cloud.delete(next(row["name"] for row in ran.json if row["destination"]))
-    assert "still has 1 claims" in cli(cloud, "node", "remove", "A").err
+    assert "still has a claim" in cli(cloud, "node", "remove", "A").err
     assert cli(cloud, "node", "drain", "A").status == 0
     assert cli(cloud, "node", "remove", "A").status == 0
     assert [node.name for node in cloud.scheduler.get_nodes(Context())] == ["B"]

@@ -159,3 +159,15 @@ def test_the_fragments_that_nova_reads_are_there(view):
     stale = view.try_allocate({key: {"VCPU": 1}}, view.allocate({key: {"VCPU": 1}})).json()["errors"][0]
     assert stale["code"] == "placement.concurrent_update" and "consumer generation conflict" in stale["detail"]
     assert "Conflicting resource provider name:" in view.call("POST", "/resource_providers", {"name": "host"}).text
+
+
+def test_a_removal_that_a_consumer_prevents_gives_up_no_instance(cloud, cli):
+    view, consumer = View.of(cloud), str(uuid.uuid4())
+    cloud.build("web", {"VCPU": 1})
+    body = {"project_id": "p", "user_id": "u", "consumer_generation": None, "consumer_type": "OTHER"}
+    body["allocations"] = {view.id_of("cn"): {"resources": {"VCPU": 2}}}
+    assert view.call("PUT", f"/allocations/{consumer}", body).status_code == 204
+    assert f"the consumer {consumer}" in cli(cloud, "node", "remove", "cn").err
+    cli(cloud, "node", "fence", "cn")
+    assert f"the consumer {consumer}" in cli(cloud, "node", "remove", "cn", "--force").err
+    assert (cloud.instance("web").state, cloud.used("cn")) == ("active", {"VCPU": 3})
