@@ -45,7 +45,7 @@ def create_aggregate(cache: Cache, new: NewAggregate, request_id: str) -> Aggreg
         key = derive_id("aggregate", new.name, request_id, str(len(cache.aggregates)))
     aggregate = _changed(Aggregate(key, new.name), new.zone, new.metadata)
     cache.put(aggregate)
-    _check_one_zone(cache, cache.in_aggregate.members(key))
+    check_one_zone(cache, cache.in_aggregate.members(key))
     return aggregate
 
 
@@ -58,7 +58,7 @@ def change_aggregate(cache: Cache, policy: Policy, name_or_id: str, change: Aggr
     with refusing_drift(cache, policy, {member.root for member in members}):
         cache.put(new)
         if new.zone != old.zone:
-            _check_one_zone(cache, members)
+            check_one_zone(cache, members)
     return new
 
 
@@ -77,7 +77,7 @@ def add_members(cache: Cache, policy: Policy, name_or_id: str, names: Collection
         for member in members:
             store_provider(cache, replace(member, aggregates={aggregate.id: Writer.API} | member.aggregates), now)
         if aggregate.zone:
-            _check_one_zone(cache, members)
+            check_one_zone(cache, members)
     return aggregate
 
 
@@ -118,7 +118,7 @@ def _check_name_is_free(cache: Cache, name: str) -> None:
         raise Conflict(f"an aggregate named {quoted(name)} exists")
 
 
-def _check_one_zone(cache: Cache, members: Collection[Provider]) -> None:
+def check_one_zone(cache: Cache, members: Collection[Provider]) -> None:
     """A pool may serve several zones."""
     for member in members:
         if _is_node(cache, member) and (host := cache.hosts.by_id.get(member.id)):

@@ -1,4 +1,4 @@
-"""Keeps a change of aggregates from undoing what instances were promised when they were placed.
+"""Keeps a change of aggregates or pools from undoing what instances were promised when they were placed.
 
 An instance stays in the zone that it asked for, its node goes on seeing its pool, and a hard group policy over a
 failure domain goes on holding. Only what a change newly breaks counts, so a fault can always be mended.
@@ -8,7 +8,9 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
 from roost.common.errors import Conflict
+from roost.common.names import DISK_GB
 from roost.common.requests import Group, GroupPolicy
+from roost.common.resources import Writer
 from roost.sched.cache import Cache
 from roost.sched.filters.metadata import values_of
 from roost.sched.filters.zone import Zone
@@ -25,13 +27,15 @@ Breach = tuple[str, str]
 
 
 @contextmanager
-def refusing_drift(cache: Cache, policy: Policy, roots: Collection[str]) -> Iterator[None]:
+def refusing_drift(
+    cache: Cache, policy: Policy, roots: Collection[str], writers: Collection[Writer] = tuple(Writer)
+) -> Iterator[None]:
     """Raises `Conflict` after a change that harms instances on these nodes. The loop then takes the change back."""
     hosts = [cache.hosts.by_id[root] for root in roots if root in cache.on_node and root in cache.hosts.by_id]
     zones = next(each for each in policy.filters if isinstance(each, Zone))
-    before = set(_breaches(cache, zones, hosts))
+    before = set(_breaches(cache, zones, hosts, writers))
     yield
-    if new := set(_breaches(cache, zones, hosts)) - before:
+    if new := set(_breaches(cache, zones, hosts, writers)) - before:
         harms = sorted({harm for _, harm in new})
         instances = sorted({instance for instance, _ in new})
         harm = " and ".join(harms[:3]) + (", and more" if len(harms) > 3 else "")
@@ -42,16 +46,19 @@ def refusing_drift(cache: Cache, policy: Policy, roots: Collection[str]) -> Iter
         )
 
 
-def _breaches(cache: Cache, zones: Zone, hosts: list[HostState]) -> Iterator[Breach]:
+def _breaches(cache: Cache, zones: Zone, hosts: list[HostState], writers: Collection[Writer]) -> Iterator[Breach]:
     groups = set()
     for host in hosts:
         zone, seen = zones.zone_of(host), {provider.id for provider in (*host.tree, *host.pools)}
-        for claim in (holding.claim for holding in host.holdings):
+        for claim in (holding.claim for holding in host.holdings if holding.writer in writers):
             if claim.zone and claim.zone != zone:
                 yield claim.instance, f"take {host.name} out of the zone {claim.zone}, which was asked for"
-            for key in claim.allocations:
-                if key not in seen and key in cache.pools:
-                    yield claim.instance, f"cut {host.name} off from the pool {cache.pools[key].name}, which it uses"
+            for key, amounts in claim.allocations.items():
+                name = cache.providers[key].name
+                if key not in seen:
+                    yield claim.instance, f"cut {host.name} off from the pool {name}, which it uses"
+                elif DISK_GB in amounts and claim.pool not in ("", name):
+                    yield claim.instance, f"rename the pool {claim.pool}, by whose name agents find their disks"
             if claim.group in cache.groups:
                 groups.add(claim.group)
     for group in map(cache.groups.__getitem__, groups):

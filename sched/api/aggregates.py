@@ -6,6 +6,7 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from roost.common.errors import InvalidInput
+from roost.sched.aggregates import check_one_zone
 from roost.sched.api import books
 from roost.sched.api.fields import MAX_ITEMS, Body, check_uuid
 from roost.sched.api.routing import Call, Reply, Routes
@@ -39,11 +40,15 @@ def replace_aggregates(call: Call, uuid: str) -> Reply:
 
     def store(cache: Cache) -> Provider:
         provider = books.find_provider(cache, uuid, body.resource_provider_generation if body else None)
-        provider = replace(provider, aggregates=books.replaced(provider.aggregates, ids, "aggregate", provider))
-        if body:
-            return books.advance(cache, provider, call.now)
-        cache.put(provider)
-        return provider
+        changed = replace(provider, aggregates=books.replaced(provider.aggregates, ids, "aggregate", provider))
+        with books.sparing_instances(cache, call, provider):
+            if body:
+                books.advance(cache, changed, call.now)
+            else:
+                cache.put(changed)
+            if books.has_agent(cache, provider.id):
+                check_one_zone(cache, [changed])
+        return cache.providers[provider.id]
 
     return _show(call.write(store), call.version)
 

@@ -25,7 +25,7 @@ _RANGE = {"min_version": "1.0", "max_version": f"1.{LATEST}"}
 
 
 def create_app(core: Core, access: Access) -> Application:
-    shared = Shared(core.loop)
+    shared = Shared(core)
     routes = [Route("GET", "/", 0, frozenset(), _list_versions), *routes_in(api)]
     front = Api("scheduler", "X-OpenStack-Request-Id", r"req-[0-9a-f-]{36}", partial(_admit, access), _show_failure)
     app = front.serving((route.verb, route.path, partial(_respond, shared, route)) for route in routes)

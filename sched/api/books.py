@@ -1,6 +1,7 @@
 """Look-ups and checks on the cache that several nouns share."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager
 
 from msgspec.structs import replace
 
@@ -10,7 +11,9 @@ from roost.common.resources import Writer
 from roost.common.shape import Need
 from roost.sched.api import codes
 from roost.sched.api.fields import as_uuid
+from roost.sched.api.routing import Call
 from roost.sched.cache import Cache
+from roost.sched.drift import refusing_drift
 from roost.sched.ledger.records import Provider
 
 
@@ -32,6 +35,20 @@ def advance(cache: Cache, provider: Provider, now: float) -> Provider:
     provider = replace(provider, generation=provider.generation + 1, updated_at=now)
     cache.put(provider)
     return provider
+
+
+def sparing_instances(cache: Cache, call: Call, provider: Provider) -> AbstractContextManager[None]:
+    """Refuses a change of the provider that harms what agents run. Other consumers are their writers' concern."""
+    roots = {provider.root}
+    for pool in cache.trees.members(provider.root):
+        if pool.is_pool and pool.id in cache.used:
+            roots.update(member.root for key in pool.aggregates for member in cache.in_aggregate.members(key))
+    served = [root for root in roots if has_agent(cache, root)]
+    return refusing_drift(cache, call.shared.core.policy, served, [Writer.AGENT])
+
+
+def has_agent(cache: Cache, key: str) -> bool:
+    return key in cache.nodes and bool(cache.nodes[key].agent)
 
 
 def forget_node(cache: Cache, key: str) -> None:

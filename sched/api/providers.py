@@ -96,10 +96,11 @@ def update_provider(call: Call, uuid: str) -> Reply:
             raise books.agents_own(f"the resource provider {provider.name}")
         if moves and provider.parent and call.version < 37:
             raise InvalidInput(f"{provider.name} has a parent, and changing that needs microversion 1.37")
-        if moves:
-            _move(cache, provider, parent or None)
-        _check_name(cache, provider.id, body.name)
-        cache.put(replace(cache.providers[provider.id], name=body.name, updated_at=call.now))
+        with books.sparing_instances(cache, call, provider):
+            if moves:
+                _move(cache, provider, parent or None)
+            _check_name(cache, provider.id, body.name)
+            cache.put(replace(cache.providers[provider.id], name=body.name, updated_at=call.now))
         return cache.providers[provider.id]
 
     return Reply(_show(call.write(update), call.version))

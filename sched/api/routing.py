@@ -14,7 +14,7 @@ from roost.common.context import Context, Role
 from roost.common.http_api import read_body
 from roost.sched.api.query import Query
 from roost.sched.cache import Cache
-from roost.sched.loop import Loop
+from roost.sched.core import Core
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., "Reply"])
@@ -34,7 +34,7 @@ EVERYONE = frozenset(Role)
 class Shared:
     """What all requests to one scheduler have in common."""
 
-    loop: Loop
+    core: Core
     jobs: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(MAX_JOBS))
     turn: threading.Lock = field(default_factory=threading.Lock)
     """Held for long work off the loop. Each thread that computes slows the loop, so only one does at a time."""
@@ -50,11 +50,11 @@ class Call:
 
     def read(self, work: Callable[[Cache], T]) -> T:
         with self.shared.jobs:
-            return self.shared.loop.read(self.caller, work)
+            return self.shared.core.loop.read(self.caller, work)
 
     def write(self, work: Callable[[Cache], T]) -> T:
         with self.shared.jobs:
-            return self.shared.loop.write(self.caller, work)
+            return self.shared.core.loop.write(self.caller, work)
 
     def in_pieces(self, items: Sequence[T], show: Callable[[Sequence[T]], list[Any] | dict[str, Any]]) -> msgspec.Raw:
         """The JSON of `show(items)`. Encoding a long list in one call would stop every other thread meanwhile."""

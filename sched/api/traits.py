@@ -1,6 +1,7 @@
 """Traits, and those of each provider. The standard ones always exist, and are not stored."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Annotated
 
 from msgspec import Meta
@@ -87,14 +88,14 @@ def replace_provider_traits(call: Call, uuid: str) -> Reply:
     body = call.body(_Traits)
 
     def store(cache: Cache) -> Provider:
-        return _set(cache, books.find_provider(cache, uuid, body.resource_provider_generation), body.traits, call.now)
+        return _set(cache, books.find_provider(cache, uuid, body.resource_provider_generation), body.traits, call)
 
     return _show(call.write(store))
 
 
 @ROUTES.on("DELETE", _OF_PROVIDER, since=6)
 def delete_provider_traits(call: Call, uuid: str) -> Reply:
-    call.write(lambda cache: _set(cache, books.find_provider(cache, uuid), (), call.now))
+    call.write(lambda cache: _set(cache, books.find_provider(cache, uuid), (), call))
     return DONE
 
 
@@ -105,10 +106,14 @@ def _find(cache: Cache, name: str) -> CustomTrait | None:
     return cache.custom_traits.get(name)
 
 
-def _set(cache: Cache, provider: Provider, names: Sequence[str], now: float) -> Provider:
+def _set(cache: Cache, provider: Provider, names: Sequence[str], call: Call) -> Provider:
     books.check_traits(cache, names)
     traits = books.replaced(provider.traits, names, "trait", provider)
-    return provider if traits == provider.traits else books.advance(cache, replace(provider, traits=traits), now)
+    if traits == provider.traits:
+        return provider
+    changed = replace(provider, traits=traits)
+    with books.sparing_instances(cache, call, provider) if provider.is_pool and not changed.is_pool else nullcontext():
+        return books.advance(cache, changed, call.now)
 
 
 def _show(provider: Provider) -> Reply:

@@ -171,3 +171,35 @@ def test_a_removal_that_a_consumer_prevents_gives_up_no_instance(cloud, cli):
     cli(cloud, "node", "fence", "cn")
     assert f"the consumer {consumer}" in cli(cloud, "node", "remove", "cn", "--force").err
     assert (cloud.instance("web").state, cloud.used("cn")) == ("active", {"VCPU": 3})
+
+
+def test_the_api_cannot_undo_what_an_instance_was_promised(local_cloud, cli):
+    fleet = {
+        "nodes": [NODE | {"aggregates": ["rack", "storage"]}],
+        "pools": [{"name": "ceph", "resources": {"DISK_GB": 100}, "aggregates": ["storage"]}],
+        "aggregates": [{"name": "rack", "zone": "az1"}, {"name": "storage"}, {"name": "far", "zone": "az2"}],
+    }
+    cloud = local_cloud(fleet)
+    view, web = View.of(cloud), cloud.build("web", {"VCPU": 1, "DISK_GB": 10}, zone="az1")
+    node, pool = (f"/resource_providers/{view.id_of(name)}" for name in ("cn", "ceph"))
+    ids = {each["name"]: each["id"] for each in cli(cloud, "aggregate", "list", "-f", "json").json}
+
+    def join(path, *names):
+        body = {"aggregates": [ids[name] for name in names]}
+        return view.call("PUT", f"{path}/aggregates", view.get(f"{path}/aggregates") | body)
+
+    changes = [
+        (lambda: join(node, "storage"), "take cn out of the zone az1"),
+        (lambda: join(node, "rack"), "cut cn off from the pool ceph"),
+        (lambda: join(pool), "cut cn off from the pool ceph"),
+        (lambda: view.call("DELETE", f"{pool}/traits"), "cut cn off from the pool ceph"),
+        (lambda: view.call("PUT", pool, {"name": "newer"}), "rename the pool ceph"),
+    ]
+    for change, harm in changes:
+        answer = change()
+        assert answer.status_code == 409 and harm in answer.text and web.id in answer.text
+    assert "cn would be in two zones" in join(node, "rack", "storage", "far").text
+    assert cloud.build("second", {"VCPU": 1, "DISK_GB": 10}, zone="az1").pool == "ceph"
+    cloud.delete("web")
+    cloud.delete("second")
+    assert [change().status_code for change, _ in changes] == [200, 200, 200, 204, 200]
