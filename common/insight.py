@@ -49,6 +49,8 @@ class Forecast(View, frozen=True):
     """The node that would be chosen, then the next best. Only admins get any."""
     refusal: Explanation | None
     standing: Standing | None
+    ignored: list[str]
+    """A remark for each part of the request that only a filter that is turned off would read."""
 
 
 class Bottleneck(View, frozen=True):

@@ -89,6 +89,8 @@ class Instances:
         """Check a request, fill in its flavor, and look up its group."""
         if asked.avoid or asked.force:
             context.require(Role.ADMIN)
+        if "group" in asked.hints and not asked.group:
+            raise InvalidInput("a hint joins no server group: give it as the group, with --group")
         placing = Placing(**{key: value for key, value in asdict(asked).items() if key in Placing.__struct_fields__})
         try:
             if placing.flavor:

@@ -18,6 +18,7 @@ from roost.sched.hosts import HostState
 from roost.sched.nodes import find_node
 from roost.sched.policy import Policy
 from roost.sched.reserving import served_by_agents
+from roost.sched.unread import unread
 
 _EQUAL = 1e-9
 """Weights this close are a tie."""
@@ -36,11 +37,12 @@ def forecast(cache: Cache, policy: Policy, request: Request, now: float, top: in
     scales = _Scales(decision)
     best = [scales.candidate(*found) for found in itertools.islice(decision.fits(), top)]
     standing = _standing(decision, scales, asked_about, best) if asked_about else None
+    ignored = unread(policy, request)
     if not best:
         why = refusal.explain(decision)
-        return Forecast(False, why.summary, why.nodes, why.steps, [], why, standing)
+        return Forecast(False, why.summary, why.nodes, why.steps, [], why, standing, ignored)
     nodes, steps = int(np.count_nonzero(decision.among)), tuple(refusal.funnel(decision))
-    return Forecast(True, f"it would go to {best[0].node_name}", nodes, steps, best, None, standing)
+    return Forecast(True, f"it would go to {best[0].node_name}", nodes, steps, best, None, standing, ignored)
 
 
 class _Scales:

@@ -30,7 +30,8 @@ def explain(args: Namespace) -> int:
     if args.format == "json":
         print(as_json(answer))
     else:
-        _print(*(_placement(answer) if answer["fits"] else _refusal(answer["refusal"])), _standing(answer["standing"]))
+        outcome = _placement(answer) if answer["fits"] else _refusal(answer["refusal"])
+        _print(*outcome, _standing(answer["standing"]), *(f"Note: {printable(each)}." for each in answer["ignored"]))
     return 0 if answer["fits"] else 1
 
 

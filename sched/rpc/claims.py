@@ -13,16 +13,25 @@ from roost.common.views import ClaimView
 from roost.sched import nodes as node_views
 from roost.sched import registry, reserving
 from roost.sched.cache import Cache
+from roost.sched.core import Core
 from roost.sched.rpc import Methods
+from roost.sched.unread import unread
 
 LOG = logging.getLogger(__name__)
 
 
 class ClaimMethods(Methods):
+    def __init__(self, core: Core) -> None:
+        super().__init__(core)
+        self._remarked: set[str] = set()
+
     @bus.method
     def select_destinations(self, context: Context, request: Request) -> list[list[Selection]]:
         context.require(Role.MEMBER)
         core, request_id = self._core, context.request_id or ""
+        for remark in set(unread(core.policy, request)) - self._remarked:
+            self._remarked.add(remark)
+            event(LOG, remark, logging.WARNING, request=request_id, flavor=request.flavor)
 
         def select(cache: Cache) -> list[list[Selection]]:
             return reserving.select_destinations(cache, core.policy, request, request_id, time.time(), core.chance)

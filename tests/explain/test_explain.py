@@ -157,3 +157,26 @@ def test_the_amounts_that_callers_ask_for_make_no_labels_of_metrics(local_cloud)
     assert [cloud.build(f"v{count}", {"VCPU": count}).state for count in (5, 6)] == ["error", "error"]
     registry = cloud.services["scheduler"].core.loop.meters.registry
     assert registry.get_sample_value("roost_refusals_total", {"reason": "units"}) == 2
+
+
+@pytest.mark.parametrize(
+    ("flag", "value", "name"),
+    [
+        ("--property", "aggregate_instance_extra_specs:ssd=true", "AggregateInstanceExtraSpecsFilter"),
+        ("--property", "capabilities:vcpus_total=8", "ComputeCapabilitiesFilter"),
+        ("--hint", "same_host=x", "SameHostFilter"),
+        ("--hint", "different_host=x", "DifferentHostFilter"),
+        ("--hint", "build_near_host_ip=192.0.2.1", "SimpleCIDRAffinityFilter"),
+        ("--hint", 'query=["=", 1, 1]', "JsonFilter"),
+    ],
+)
+def test_what_only_a_filter_that_is_off_would_read_is_remarked_on(local_cloud, cli, caplog, flag, value, name):
+    fleet, shape = {"nodes": [{"name": "A", "resources": {"VCPU": 8}}]}, ("--vcpus", 1, flag, value)
+    cloud = local_cloud(fleet, {"filter_scheduler": {"enabled_filters": "ComputeFilter"}})
+    assert cli(cloud, "explain", *shape).out.endswith(f"enabled_filters lacks {name}.\n")
+    for instance in ("v1", "v2"):
+        assert cli(cloud, "instance", "create", instance, *shape, "--wait").status == 0
+    assert caplog.text.count(f"lacks {name}") == 1
+    cloud.stop("scheduler")
+    cloud.start_scheduler(settings={"filter_scheduler": {"enabled_filters": name}})
+    assert cli(cloud, "explain", *shape, "-f", "json").json["ignored"] == []

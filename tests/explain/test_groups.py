@@ -56,3 +56,8 @@ def test_a_create_is_safe_to_send_again(local_cloud):
     assert create(cloud, Context("req-1"), "web") == create(cloud, Context("req-1"), "web")
     with pytest.raises(Conflict):
         create(cloud, Context("req-2"), "web")
+
+
+def test_novas_hint_for_a_group_is_refused_and_not_ignored(local_cloud, cli):
+    ran = cli(local_cloud({"nodes": []}), "instance", "create", "web", "--vcpus", 1, "--hint", "group=web")
+    assert ran.status == 2 and "--group" in ran.err
