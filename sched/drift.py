@@ -54,6 +54,8 @@ def _breaches(cache: Cache, zones: Zone, hosts: list[HostState], writers: Collec
             if claim.zone and claim.zone != zone:
                 yield claim.instance, f"take {host.name} out of the zone {claim.zone}, which was asked for"
             for key, amounts in claim.allocations.items():
+                if key not in cache.providers:
+                    continue
                 name = cache.providers[key].name
                 if key not in seen:
                     yield claim.instance, f"cut {host.name} off from the pool {name}, which it uses"
