@@ -27,7 +27,8 @@ def request_of(instance: Instance) -> Request:
     placing = replace(move.placing, kind=move.kind)
     request = request_for(placing, instance.group, instance.project, instance.user, instance.id, (attempt.claim,))
     features = {FEATURES[instance.operation]}
-    disk = next((key for key, amounts in home.allocations.items() if DISK_GB in amounts), home.node)
+    beyond_node = [key for key, amounts in home.allocations.items() if DISK_GB in amounts and key != home.node]
+    disk = beyond_node[-1] if beyond_node else home.node  # of several pools, a claim names the last
     if move.in_place:
         return replace(request, features=tuple(features), force=(home.node,), move=Move(stay=True, pool=disk))
     if instance.operation is Operation.RESIZE:

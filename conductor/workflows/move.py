@@ -114,7 +114,7 @@ class _Steps:
             if move.in_place and move.may_leave:
                 return _enter(alone, Phase.SELECT, in_place=False, cannot_stay=nearest)
             reasons, own = [answer.message], move.cannot_stay
-            if own and not (nearest and nearest.node == own.node):
+            if own and not (nearest and nearest.node == own.node and own.reason in nearest.reason):
                 reasons.append(f"its own node {own.node_name} {own.reason}")
             return at_rest(replace(alone, attempt=None, explanation=why), story(instance, *reasons))
 

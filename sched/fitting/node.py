@@ -31,9 +31,19 @@ def fit(host: HostState, ask: Ask) -> Fit | str:
     found = _on_root_alone(host, ask) or _search(
         TreeSearch(Site.of(host), ask.shape, partial(_arrange, host, ask), root_counts=True)
     )
-    if isinstance(found, str) or ask.shape.numa is None:
-        return found
-    return _in_cells(host, ask, ask.shape.numa, found)
+    if isinstance(found, str):
+        return _why_not_kept(host, ask) or found
+    return _in_cells(host, ask, ask.shape.numa, found) if ask.shape.numa else found
+
+
+def _why_not_kept(host: HostState, ask: Ask) -> str:
+    """Why the disk does not fit where it must stay, whatever room other providers have."""
+    move, wanted = ask.request.move, ask.shape.totals.get(DISK_GB, 0)
+    keeper = host.cache.providers.get(move.pool) if move and move.pool and wanted else None
+    if keeper is None or (short := wanted - host.cache.free(keeper, DISK_GB)) <= 0:
+        return ""
+    where = "of its own" if keeper.root == host.id else f"in pool {keeper.name}"
+    return f"is short of {short} {DISK_GB} {where}, where the disk must stay"
 
 
 def _search(search: TreeSearch) -> Fit | str:

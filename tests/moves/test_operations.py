@@ -415,3 +415,28 @@ def test_a_refused_move_tells_of_another_node_and_a_resize_of_its_own_too(start,
     assert resized.err.endswith("; nearest: B is short of 3 VCPU; its own node A is short of 2 VCPU\n")
     cli(cloud, "node", "remove", "B")
     assert cli(cloud, "instance", "migrate", "v1", "--wait").err.endswith("A is the node that it would leave\n")
+
+
+def test_a_disk_that_must_stay_where_it_is_says_so(start, cli):
+    fleet = on_pool("A")
+    fleet["nodes"] += nodes(B=2)["nodes"]
+    cloud = start(fleet)
+    cloud.build("pooled", SMALL)
+    cloud.build("bare", {"VCPU": 3})
+    assert cli(cloud, "instance", "resize", "pooled", "--vcpus", 2, "--wait").status == 0
+    assert cli(cloud, "instance", "confirm", "pooled", "--wait").status == 0
+    moved = cli(cloud, "instance", "migrate", "pooled", "--wait")
+    assert moved.err.endswith("nearest: B cannot reach ceph, where its disk must stay\n")
+    cloud.delete("pooled")
+    grown = cli(cloud, "instance", "resize", "bare", "--disk", 4, "--wait")
+    assert grown.err.endswith("its own node A is short of 4 DISK_GB of its own, where the disk must stay\n")
+
+
+def test_a_disk_that_is_charged_to_the_node_and_to_a_pool_moves_with_the_pool(start, cli):
+    fleet = on_pool("A", "B")
+    fleet["nodes"][0]["resources"]["DISK_GB"] = 2
+    cloud = start(fleet)
+    cloud.build("v1", {"VCPU": 1}, extra_specs={"resources1:DISK_GB": 2, "resources2:DISK_GB": 5}, force=["A"])
+    assert cloud.used("A") == {"VCPU": 1, "DISK_GB": 2}
+    assert cli(cloud, "instance", "migrate", "v1", "--wait").status == 0
+    assert (cloud.instance("v1").node, cloud.instance("v1").pool, cloud.audit()) == ("B", "ceph", [])

@@ -1,0 +1,21 @@
+"""An instance whose disk is on a pool moves only among the nodes that share it."""
+
+from collections.abc import Iterable
+
+from roost.common.names import DISK_GB
+from roost.sched.ask import Ask
+from roost.sched.filters.base import Filter, Rule
+from roost.sched.filters.reach import or_by_pool
+from roost.sched.hosts import Hosts, Mask
+
+
+class KeptDisk(Filter):
+    always_at = 39
+
+    def rules(self, hosts: Hosts, ask: Ask, alive: Mask) -> Iterable[Rule]:
+        move = ask.request.move
+        pool = hosts.cache.pools.get(move.pool) if move and move.pool else None
+        if pool is None or DISK_GB not in ask.shape.totals:
+            return ()
+        passes = or_by_pool(hosts, hosts.mask_of([pool.root]), lambda each: each.id == pool.id)
+        return [Rule("pool of its disk", passes, lambda host: f"cannot reach {pool.name}, where its disk must stay")]
