@@ -47,6 +47,8 @@ class Route:
             raise InvalidInput(f"the URL: {wire.plainly(str(error))}") from None
         if self.body is not None:
             arguments["body"] = _parse_body(request, self.body)
+        elif self.verb != "GET":
+            _parse_body(request, wire.Value)  # no field is known, and one such as `dry_run` must not go unheeded
         result = self.handler(core, context, **arguments)
         response.status = self.status
         if result is not None:

@@ -179,3 +179,14 @@ def test_a_shape_that_passes_a_limit_only_once_merged_is_not_stored(local_cloud,
     with pytest.raises(TooLarge, match=f"at most 256 {field}"):
         cloud.conductor.resize_instance(Context(), "v1", Sizing(**{field: second}))
     assert [(each.name, each.state) for each in cloud.conductor.get_instances(Context())] == [("v1", "active")]
+
+
+def test_no_route_that_changes_something_passes_over_an_unknown_field(local_cloud):
+    cloud = local_cloud(FLEET)
+    cloud.build("A", {"VCPU": 1})
+    api = Api(cloud.url, cloud.token)
+    for route in (each for each in all_routes() if each.verb != "GET"):
+        path = re.sub(r"{\w+}", "A", route.path).split("/")[2:]
+        with pytest.raises(InvalidInput, match="unknown field 'pretend'"):
+            api.request(route.verb, path, {"pretend": True})
+    assert (cloud.instance("A").state, api.get("nodes", "A")["state"]) == ("active", "up")
