@@ -7,7 +7,7 @@ from typing import Annotated
 from msgspec import Meta
 from msgspec.structs import asdict, replace
 
-from roost.common import bus
+from roost.common import bus, wire
 from roost.common.clients import PAGE, Limit, SchedulerClient
 from roost.common.context import Context, Role
 from roost.common.errors import Busy, Conflict, InvalidInput, NotFound, TooLarge, quoted
@@ -15,7 +15,7 @@ from roost.common.instances import Build, Flavor, InstanceState, InstanceView, P
 from roost.common.names import derive_id
 from roost.common.requests import MAX_KEYS, Group
 from roost.common.shape import parse_shape
-from roost.common.wire import Name, Text
+from roost.common.wire import Name, Text, Uuid
 from roost.conductor.flavors import Flavors
 from roost.conductor.model import Instance, view_of
 from roost.conductor.store import InstanceStore
@@ -89,8 +89,7 @@ class Instances:
         """Check a request, fill in its flavor, and look up its group."""
         if asked.avoid or asked.force:
             context.require(Role.ADMIN)
-        if "group" in asked.hints and not asked.group:
-            raise InvalidInput("a hint joins no server group: give it as the group, with --group")
+        _check_hints(asked)
         placing = Placing(**{key: value for key, value in asdict(asked).items() if key in Placing.__struct_fields__})
         try:
             if placing.flavor:
@@ -133,6 +132,18 @@ class Instances:
 def _on_top_of(flavor: Flavor, placing: Placing) -> Placing:
     resources, extra_specs = flavor.resources | placing.resources, flavor.extra_specs | placing.extra_specs
     return replace(placing, resources=resources, extra_specs=extra_specs)
+
+
+def _check_hints(placing: Placing) -> None:
+    """These would be passed over in silence."""
+    if "group" in placing.hints and not placing.group:
+        raise InvalidInput("a hint joins no server group: give it as the group, with --group")
+    for key in ("same_host", "different_host"):
+        for word in filter(None, map(str.strip, ",".join(placing.hints.get(key, ())).split(","))):
+            try:
+                wire.parse(word.lower(), Uuid, key)
+            except InvalidInput:
+                raise InvalidInput(f"the hint {key} takes the ids of instances, not {quoted(word)}") from None
 
 
 def _check_shape(placing: Placing) -> None:

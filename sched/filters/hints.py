@@ -14,7 +14,10 @@ class SameHostFilter(Filter):
     def rules(self, hosts: Hosts, ask: Ask, alive: Mask) -> Iterable[Rule]:
         if not (named := _instances(ask, "same_host")):
             return ()
-        return [Rule("same_host", _nodes_with(hosts, named), lambda host: "has none of the same_host instances")]
+        passes, move = _nodes_with(hosts, named), ask.request.move
+        if move and (move.stay or not passes.any()):
+            return ()  # or else it could never be resized or moved again once the others had left or gone
+        return [Rule("same_host", passes, lambda host: "has none of the same_host instances")]
 
 
 class DifferentHostFilter(Filter):

@@ -1,3 +1,5 @@
+import uuid
+
 import pytest
 from msgspec.structs import replace
 
@@ -164,8 +166,8 @@ def test_the_amounts_that_callers_ask_for_make_no_labels_of_metrics(local_cloud)
     [
         ("--property", "aggregate_instance_extra_specs:ssd=true", "AggregateInstanceExtraSpecsFilter"),
         ("--property", "capabilities:vcpus_total=8", "ComputeCapabilitiesFilter"),
-        ("--hint", "same_host=x", "SameHostFilter"),
-        ("--hint", "different_host=x", "DifferentHostFilter"),
+        ("--hint", f"same_host={uuid.UUID(int=1)}", "SameHostFilter"),
+        ("--hint", f"different_host={uuid.UUID(int=1)}", "DifferentHostFilter"),
         ("--hint", "build_near_host_ip=192.0.2.1", "SimpleCIDRAffinityFilter"),
         ("--hint", 'query=["=", 1, 1]', "JsonFilter"),
     ],

@@ -440,3 +440,20 @@ def test_a_disk_that_is_charged_to_the_node_and_to_a_pool_moves_with_the_pool(st
     assert cloud.used("A") == {"VCPU": 1, "DISK_GB": 2}
     assert cli(cloud, "instance", "migrate", "v1", "--wait").status == 0
     assert (cloud.instance("v1").node, cloud.instance("v1").pool, cloud.audit()) == ("B", "ceph", [])
+
+
+def test_same_host_does_not_strand_an_instance(local_cloud, cli):
+    cloud = local_cloud(nodes(A=8, B=8, C=8), {"filter_scheduler": {"enabled_filters": "SameHostFilter"}})
+    first = cloud.build("first", {"VCPU": 1}, force=["A"])
+    named = cli(cloud, "instance", "create", "v1", "--vcpus", 1, "--hint", "same_host=first")
+    assert (named.status, named.err) == (2, "roost: the hint same_host takes the ids of instances, not 'first'\n")
+    assert cloud.build("v1", {"VCPU": 1}, hints={"same_host": [first.id]}).node == "A"
+
+    def node_after(*words):
+        return cli(cloud, "instance", *words, "--wait", "-f", "json").json["node"]
+
+    assert node_after("migrate", "first", "--node", "C") == "C"
+    assert node_after("resize", "v1", "--vcpus", 2) == node_after("confirm", "v1") == "A"
+    assert node_after("migrate", "v1") == "C"
+    cloud.delete("first")
+    assert node_after("migrate", "v1") == "A"
