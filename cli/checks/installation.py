@@ -102,7 +102,11 @@ def _daemons(machine: Machine) -> None:
         return verdict
 
     advice = "start roost-{} on the same virtual host, or read its log"
-    findings.check("conductor", lambda: _answers(conductor.get_instances(Context(), [])), advice.format("conductor"))
+    answers = findings.check(
+        "conductor", lambda: _answers(conductor.get_instances(Context(), [])), advice.format("conductor")
+    )
+    if not answers and machine.conf.nova.config_file:
+        findings[-1] = findings[-1]._replace(result="warning", advice="nothing, if Roost schedules only for Nova")
     if findings.check("scheduler", lambda: _answers(scheduler.locate_nodes(Context(), [])), advice.format("scheduler")):
         findings.check("agents", agents, _AGENT_ADVICE)
 

@@ -52,3 +52,12 @@ def test_through_the_api_it_names_the_part_that_is_away(local_cloud, cli):
     for part in ("scheduler", "conductor"):
         cloud.stop(part)
         assert list(failures(cli(None, "doctor", "-f", "json"))) == [part]
+
+
+@pytest.mark.long
+def test_under_nova_a_missing_conductor_is_no_failure(rabbitmq, cli, tmp_path):
+    path, nova = tmp_path / "roost.conf", tmp_path / "nova.conf"
+    nova.write_text("[api_database]\nconnection = sqlite://")
+    path.write_text(f"[DEFAULT]\ntransport_url = {rabbitmq.new_url()}\n[nova]\nconfig_file = {nova}")
+    results = {each["check"]: each["result"] for each in cli(None, "doctor", "--config-file", path, "-f", "json").json}
+    assert (results["conductor"], results["scheduler"]) == ("warning", "failed")
