@@ -35,6 +35,8 @@ T = TypeVar("T")
 
 MAX_JOBS = 200
 """Fewer than there are handler threads, so that one is always free to say "busy"."""
+MAX_INSTANCES_WAITING = 5000
+"""Beyond this, requests for several instances are refused, so that no caller waits for long behind them."""
 USAGES_PER_BATCH = 1000
 JOBS_S = 0.05
 SNAPSHOTS_S = 0.02
@@ -51,6 +53,7 @@ class _Job:
     request_id: str
     expires: float = float("inf")
     reply: Future[Any] | None = None
+    instances: int = 0
     result: Any = None
     error: RoostError | None = None
     changes: Sequence[Change] = field(default=())
@@ -95,9 +98,9 @@ class Loop:
         self._stopped.set()
         self._heart.rest()
 
-    def write(self, context: Context, work: Callable[[Cache], T]) -> T:
-        """Run `work` under the ledger's lock, and return once its changes are committed."""
-        return self._submit(self._writes, context, work)
+    def write(self, context: Context, work: Callable[[Cache], T], instances: int = 0) -> T:
+        """Run `work`, which places that many instances, under the ledger's lock. Returns once it is committed."""
+        return self._submit(self._writes, context, work, instances)
 
     def read(self, context: Context, work: Callable[[Cache], T]) -> T:
         """Run `work` on a cache that has caught up. Its changes are taken back. Records may be kept."""
@@ -118,19 +121,26 @@ class Loop:
         while self.read(Context(), lambda _: self.backlog):
             time.sleep(0.01)
 
-    def _submit(self, queue: deque[_Job], context: Context, work: Callable[[Cache], T]) -> T:
+    def _submit(self, queue: deque[_Job], context: Context, work: Callable[[Cache], T], instances: int = 0) -> T:
         timeout_s = min(context.timeout_s or WAIT_S, 3600)
         reply: Future[T] = Future()
         with self._ready:
-            if self._stopping or self.depth >= MAX_JOBS:
+            if self._stopping or self._is_full(instances):
                 self.meters.shed.inc()
                 raise Busy("the scheduler is stopping" if self._stopping else "the scheduler is busy; try again")
-            queue.append(_Job(work, context.request_id or "", time.monotonic() + timeout_s, reply))
+            queue.append(_Job(work, context.request_id or "", time.monotonic() + timeout_s, reply, instances))
             self._ready.notify()
         try:
             return reply.result(timeout_s)
         except TimeoutError:
             raise Unavailable(f"the scheduler did not get to the request within {timeout_s:g} s") from None
+        finally:
+            del reply  # or a refusal's traceback makes a cycle, which keeps the whole message until a full collection
+
+    def _is_full(self, instances: int) -> bool:
+        if self.depth >= MAX_JOBS:
+            return True
+        return instances > 1 and sum(job.instances for job in self._writes.copy()) >= MAX_INSTANCES_WAITING
 
     def _run(self) -> None:
         while True:
@@ -236,7 +246,7 @@ def _execute(cache: Cache, job: _Job) -> _Job:
         job.result = job.work(cache)
         check_loadable(cache.changes[mark:])
     except RoostError as error:
-        job.error = error
+        job.error = error.with_traceback(None)
     except Exception:
         LOG.exception("a request failed request=%s", job.request_id)
         job.error = RoostError(f"the scheduler failed unexpectedly; its log has more under {job.request_id}")

@@ -10,7 +10,7 @@ from roost.common.context import Context
 from roost.common.errors import Busy, NoValidHost, Unavailable
 from roost.common.instances import Build
 from roost.common.requests import Group, GroupPolicy, Request
-from roost.sched.loop import MAX_JOBS
+from roost.sched.loop import MAX_INSTANCES_WAITING, MAX_JOBS
 from roost.testing import wait_until
 from tests.rig.ledger import new_id
 
@@ -72,6 +72,27 @@ def test_an_overloaded_scheduler_says_busy_and_the_conductor_tries_again(local_c
         release.set()
     assert cloud.settled("v").state == "active"
     assert cloud.used("A") == {"VCPU": 1 + sum(not each.exception() for each in queued)}
+
+
+def test_large_requests_are_shed_first(local_cloud):
+    cloud = local_cloud({"nodes": [{"name": "A", "resources": {"VCPU": 1}}]})
+    cloud.stop("conductor")
+    loop, blocked, release = cloud.services["scheduler"].core.loop, threading.Event(), threading.Event()
+
+    def ask(count):
+        return cloud.scheduler.select_destinations(Context(), Request([new_id() for _ in range(count)], {"VCPU": 1}))
+
+    with ThreadPoolExecutor(20) as callers:
+        callers.submit(loop.read, Context(), lambda _: blocked.set() or release.wait(60))
+        blocked.wait(60)
+        large = [callers.submit(ask, 1000) for _ in range(MAX_INSTANCES_WAITING // 1000)]
+        wait_until(lambda: loop.depth == len(large))
+        with pytest.raises(Busy):
+            ask(2)
+        single = callers.submit(ask, 1)
+        wait_until(lambda: loop.depth == len(large) + 1)
+        release.set()
+    assert single.result()[0][0].node_name == "A"
 
 
 def test_a_request_past_its_callers_deadline_holds_nothing(local_cloud):

@@ -44,7 +44,7 @@ class Scheduler:
         self._core.loop, self._core.chance = self, self._chance
         return self._endpoint.dispatch(name, {"request_id": "req-cast", **context}, arguments)
 
-    def write(self, context, work):
+    def write(self, context, work, instances=0):
         results = []
         self._store.transact(lambda cache: results.append(work(cache)))
         return results[-1]
