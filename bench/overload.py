@@ -32,7 +32,7 @@ FACTOR = 10
 DOWN_S = 180
 """The default `service_down_time`."""
 SPAN_S = DOWN_S + 20
-INSTANCES = 200
+INSTANCES = 1000
 """In each request. With one, the broker and the callers would be overloaded long before the scheduler."""
 
 
@@ -56,9 +56,9 @@ class Callers:
             outcome = "timed out"
         self.spans[outcome].append(time.perf_counter() - start)
 
-    def sustainable_rate(self, count=200):
+    def sustainable_rate(self, count=20):
         self.call()
-        with ThreadPoolExecutor(8) as threads:
+        with ThreadPoolExecutor(4) as threads:
             rate = count / seconds(lambda: list(threads.map(lambda _: self.call(), range(count))))
         self.spans.clear()
         return rate
@@ -66,7 +66,7 @@ class Callers:
     def flood(self, rate):
         """Calls keep to the clock, whether or not the earlier ones have been answered."""
         start = time.monotonic()
-        with ThreadPoolExecutor(2000) as threads:
+        with ThreadPoolExecutor(500) as threads:
             for number in range(int(rate * SPAN_S)):
                 time.sleep(max(0, start + number / rate - time.monotonic()))
                 threads.submit(self.call)
@@ -139,8 +139,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=10_000)
     nodes = parser.parse_args().nodes
-    rare = {"name": "rare", "resources": NODE | {"CUSTOM_RARE": INSTANCES - 1}}
-    fleet = {"nodes": [{"name": "cn-{n}", "count": nodes - 1, "resources": NODE}, rare]}
+    fleet = {
+        "nodes": [{"name": "cn-{n}", "count": nodes, "resources": NODE, "aggregates": ["all"]}],
+        "pools": [{"name": "rare", "resources": {"CUSTOM_RARE": INSTANCES - 1}, "aggregates": ["all"]}],
+    }
     with (
         tempfile.TemporaryDirectory() as folder,
         RabbitMQ() as broker,

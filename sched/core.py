@@ -51,11 +51,11 @@ class Core:
 
         if refresh:
             try:
-                return self.loop.write(context, timed)
+                return self.loop.write(context, timed, count)
             except NoValidHost:
                 refresh()
         try:
-            return self.loop.write(context, timed)
+            return self.loop.write(context, timed, count)
         except NoValidHost as error:
             why = wire.parse(error.explanation, Explanation, "the explanation")
             meters.refused(Refusal(time.time(), request_id, first.project, count, first.resources, error.message, why))
