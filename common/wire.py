@@ -1,5 +1,6 @@
 """The edge between plain JSON and typed values. Input is parsed here once, and trusted afterwards."""
 
+import re
 from typing import Annotated, Any, TypeVar
 
 import msgspec
@@ -21,6 +22,22 @@ Amount = Annotated[int, Meta(ge=0, le=MAX_AMOUNT)]
 Counter = Annotated[int, Meta(ge=0, le=2**53)]
 Seconds = Annotated[float, Meta(ge=0, le=1e12)]
 Scalar = Text | bool | int | float
+
+_WORDS = {
+    "int": "a whole number",
+    "float": "a number",
+    "str": "text",
+    "bool": "true or false",
+    "array": "a list",
+    "object": "a mapping",
+}
+_BOUNDS = {
+    "of length >=": "with a length of at least",
+    "of length <=": "with a length of at most",
+    ">=": "of at least",
+    "<=": "of at most",
+    ">": "above",
+}
 
 
 class Value(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
@@ -56,10 +73,16 @@ def plain(value: object) -> Any:
 
 
 def plainly(complaint: str) -> str:
-    """One of msgspec's complaints, without its regular expressions."""
+    """One of msgspec's complaints, without its regular expressions and its names for types."""
     problem, _, place = complaint.partition(" - at ")
     if "matching regex" in problem:
         text = "Expected printable text with no slash" if "/" in problem else "Expected printable text"
         problem = "Expected a UUID in lower case" if "0-9a-f" in problem else text
+    elif problem.startswith("Expected"):
+        problem = re.sub(
+            r"`([a-z| ]+)`", lambda types: " or ".join(_WORDS.get(t, t) for t in types[1].split(" | ")), problem
+        )
+        for sign, words in _BOUNDS.items():
+            problem = problem.replace(sign, words)
     problem = problem[:1].lower() + problem[1:300]
     return f"{problem} at {place.replace('$.', '')}" if place else problem

@@ -88,7 +88,10 @@ def test_unchanged_nodes_are_not_made_again(additions):
         ([file(entry("uuid: cn-1"))], "must be a UUID"),
         ([file(entry(traits="HW_CPU_X86_AVX"))], "not a custom trait"),
         ([file(entry(inventories="VCPU: {total: 1}"))], "not a custom resource class"),
-        ([file(entry(inventories="CUSTOM_X: {total: -1}"))], "CUSTOM_X: expected `int` >= 0 at `total`"),
+        (
+            [file(entry(inventories="CUSTOM_X: {total: -1}"))],
+            "CUSTOM_X: expected a whole number of at least 0 at `total`",
+        ),
         ([file(entry(inventories="CUSTOM_X: {totl: 1}"))], "did you mean total"),
         ([file(entry(inventories="CUSTOM_X: {total: 1, allocation_ratio: .nan}"))], "allocation_ratio"),
         ([file(entry(inventories="CUSTOM_X: {total: 1, reserved: 2}"))], "reserves more"),

@@ -13,8 +13,8 @@ from tests.rig.placement import View, written
     ("body", "status", "cause"),
     [
         (b"", 400, "not valid JSON"),
-        (b"[" * 100_000, 400, "expected `object`"),
-        (b'{"name": ' + b"[" * 100_000, 400, "expected `str`"),
+        (b"[" * 100_000, 400, "expected a mapping"),
+        (b'{"name": ' + b"[" * 100_000, 400, "expected text"),
         (b'{"name": "\xff"}', 400, "not valid JSON"),
         (b'{"name": "\\ud800"}', 400, "not valid JSON"),
         (b'{"name": "' + b"x" * 9_000_000 + b'"}', 413, "4194304 bytes"),
