@@ -5,6 +5,7 @@ from argparse import Namespace
 from fractions import Fraction
 from typing import Any
 
+from roost.cli.api import Api
 from roost.cli.command import arg
 from roost.common.errors import InvalidInput, quoted
 
@@ -68,7 +69,10 @@ def placing_of(args: Namespace) -> dict[str, Any]:
     hints: dict[str, list[str]] = {}
     for key, value in pairs("--hint", args.hint):
         hints.setdefault(key, []).append(value)
-    return shape_of(args) | {
+    shape = shape_of(args)
+    for node in args.avoid_node:
+        Api().get("nodes", node)  # the scheduler passes over an unknown name, since a node may have been removed
+    return shape | {
         "kind": args.kind,
         "image": args.image,
         "image_properties": dict(pairs("--image-property", args.image_property)),

@@ -59,7 +59,9 @@ def create(args: Namespace) -> int:
 @COMMANDS.add("instance list", FORMAT)
 def list_(args: Namespace) -> None:
     """List instances."""
-    print_list(args, in_natural_order(Api().get_all("instances")), COLUMNS)
+    rows = in_natural_order(Api().get_all("instances"))
+    several = len({row["project"] for row in rows}) > 1
+    print_list(args, rows, {"PROJECT": "project", **COLUMNS} if several else COLUMNS)
 
 
 @COMMANDS.add("instance show", NAME, FORMAT)

@@ -2,6 +2,9 @@
 
 import pytest
 
+from roost.common.context import Context
+from roost.common.instances import Build
+
 FLEET = {"nodes": [{"name": "cn-{n}", "count": 2, "resources": {"VCPU": 8, "MEMORY_MB": 8192, "DISK_GB": 2048}}]}
 
 
@@ -30,6 +33,19 @@ def test_a_batch_that_does_not_fit_fails_whole_and_says_why(cloud, cli):
     assert (ran.status, [each["state"] for each in ran.json]) == (1, ["error"] * 3)
     assert ran.err.count("room for only 2") == 1
     assert [node["used"]["VCPU"] for node in cli(cloud, "node", "list", "-f", "json").json] == [0, 0]
+
+
+def test_a_misspelt_node_to_avoid_is_refused(cloud, cli):
+    ran = cli(cloud, *"instance create v --vcpus 1 --avoid-node cn-l".split())
+    assert (ran.status, "did you mean cn-" in ran.err) == (1, True)
+    assert cli(cloud, *"instance create v --vcpus 1 --avoid-node cn-1 --wait -f json".split()).json["node"] == "cn-2"
+
+
+def test_a_list_of_several_projects_names_them(cloud, cli):
+    for project in ("blue", "red"):
+        cloud.conductor.build_instances(Context(project_id=project), Build(name="web", resources={"VCPU": 1}))
+    lines = cli(cloud, "instance", "list").out.splitlines()
+    assert sorted(line.split()[:2] for line in lines) == [["PROJECT", "NAME"], ["blue", "web"], ["red", "web"]]
 
 
 def test_flavors(cloud, cli):
