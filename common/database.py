@@ -139,6 +139,9 @@ def _create_engine(text: str | None) -> sa.Engine:
     backend = url.get_backend_name()
     if backend not in _SESSION or (backend == "sqlite" and url.database in (None, "", ":memory:")):
         raise InvalidInput(f"[database] connection must name a database that Roost supports, {example}")
+    if url.password is not None and (text or "").partition("://")[2].partition(":")[2].count("@") > 1:
+        # The rest of the password would be taken for the host, and so be logged.
+        raise InvalidInput("[database] connection has an @ too many: write %40 for each @ in a password")
     options: dict[str, Any] = {"pool_size": 10, "max_overflow": 20, "pool_timeout": LOCK_WAIT_S}
     # Closing a connection already ends its transaction; the pool's own rollback would be one more round trip.
     options["pool_reset_on_return"] = None
@@ -150,6 +153,18 @@ def _create_engine(text: str | None) -> sa.Engine:
         engine = sa.create_engine(url, hide_parameters=True, pool_use_lifo=True, pool_recycle=3600, **options)
     except (ImportError, sa.exc.NoSuchModuleError):
         raise InvalidInput(f"no driver for {url.drivername}: install Roost's [{_EXTRAS.get(backend)}] extra") from None
+    except (sa.exc.ArgumentError, TypeError, ValueError) as error:
+        raise _refused(error) from None
+
+    @sa.event.listens_for(engine, "do_connect")
+    def connect(dialect: sa.Dialect, _: object, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+        driver = dialect.loaded_dbapi
+        try:
+            return dialect.connect(*arguments, **keywords)
+        except OSError as error:  # the drivers raise errors of their own for the network
+            raise driver.OperationalError(f"cannot read a file that [database] connection names: {error}") from None
+        except (driver.ProgrammingError, AttributeError, TypeError, ValueError) as error:
+            raise _refused(error) from None
 
     @sa.event.listens_for(engine, "connect")
     def set_up_session(connection: Any, _: object) -> None:
@@ -160,3 +175,7 @@ def _create_engine(text: str | None) -> sa.Engine:
         connection.commit()
 
     return engine
+
+
+def _refused(error: Exception) -> InvalidInput:
+    return InvalidInput(f"[database] connection has a part that its driver refuses: {without_passwords(error)}")
