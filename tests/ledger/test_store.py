@@ -1,5 +1,9 @@
 """Caches stay equal to the tables, on each database."""
 
+import gc
+import os
+import socket
+
 import pytest
 import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
@@ -120,3 +124,26 @@ def test_after_a_commit_that_raised_the_cache_is_what_the_ledger_holds(database,
     assert sorted(one.cache.aggregates) == ["a"]
     add(one, "c")
     assert sorted(one.cache.aggregates) == (["a", "b", "c"] if went_through else ["a", "c"])
+
+
+@pytest.mark.servers
+@pytest.mark.parametrize("database_url", ["postgresql", "mariadb"], indirect=True)
+def test_a_load_that_loses_its_connection_midway_is_an_outage_and_the_next_is_whole(database):
+    names = [f"{number:04}" for number in range(3000)]
+    padding = {"note": "x" * 255, "more": "y" * 255}
+    LedgerStore(database).transact(lambda cache: [cache.put(Aggregate(name, name, None, padding)) for name in names])
+    cuts = []
+
+    def cut(connection, cursor, statement, *_):
+        if ledger.TABLES[Aggregate].name in statement and not cuts:
+            cuts.append(statement)
+            raw = connection.connection.dbapi_connection
+            with socket.socket(fileno=os.dup(raw.fileno() if hasattr(raw, "fileno") else raw._sock.fileno())) as line:
+                line.shutdown(socket.SHUT_RDWR)
+
+    sa.event.listen(database.engine, "after_cursor_execute", cut)
+    one = LedgerStore(database)
+    with pytest.raises(Unavailable):
+        one.refresh()
+    assert gc.isenabled()
+    assert seen_by(one) == names
