@@ -24,6 +24,7 @@ from roost.common.context import Context, new_request_id
 from roost.common.errors import RoostError, Unavailable
 from roost.common.logs import Outage, event
 from roost.common.orders import Ack, Order, Outcome, Verb
+from roost.common.plugins import FAULTS
 from roost.common.reports import Grant, Report, Snapshot, Usage
 from roost.common.resources import NodeSpec
 from roost.common.views import Holdings
@@ -99,7 +100,7 @@ class Agent:
             ack = Ack(Outcome.DONE, address=_drive(self.driver, task) or "")
         except RoostError as error:
             ack = Ack(Outcome.FAILED, error.message)
-        except Exception as error:
+        except FAULTS as error:
             LOG.exception("the driver failed request=%s", task.order.request_id)
             ack = Ack(Outcome.FAILED, f"the driver failed: {type(error).__name__}")
         if task.order.verb is Verb.BUILD:
@@ -323,7 +324,7 @@ def _relying_on(outage: Outage) -> Iterator[None]:
     """Whatever goes wrong within is logged as that outage, once for as long as it lasts."""
     try:
         yield
-    except Exception as error:
+    except FAULTS as error:
         cause = error.message if isinstance(error, RoostError) else repr(error)
         outage.failed(cause)
         raise Unavailable(cause) from error

@@ -29,7 +29,7 @@ from roost.common.errors import InvalidInput, Unavailable
 from roost.common.logs import Outage
 from roost.common.options import Options
 from roost.common.orders import Ack, Order, Outcome
-from roost.common.plugins import load_plugin
+from roost.common.plugins import FAULTS, load_plugin
 from roost.common.requests import Ids
 from roost.common.resources import NodeFacts, NodeSpec
 from roost.common.views import Holdings
@@ -164,7 +164,7 @@ class AgentService:
             return list(self.driver.nodes())
         except InvalidInput:
             raise
-        except Exception:
+        except FAULTS:
             return []
 
     def _objection(self, node: NodeSpec, held: Collection[Claim], claim: Claim) -> str | None:
@@ -244,7 +244,7 @@ def _attempt(faults: Outage, step: Callable[[], None]) -> bool:
         step()
     except Unavailable:
         return False
-    except Exception as error:
+    except FAULTS as error:
         if faults.cause is None:
             LOG.debug("a step failed", exc_info=True)
         faults.failed(repr(error))

@@ -21,6 +21,7 @@ from roost.common.errors import InvalidInput, RoostError, Unavailable
 from roost.common.logs import event
 from roost.common.messaging import OsloBus
 from roost.common.options import Options
+from roost.common.plugins import FAULTS
 from roost.common.watchdog import stalled
 
 LOG = logging.getLogger(__name__)
@@ -110,7 +111,7 @@ def supervise(
         except RoostError as error:
             event(LOG, f"{name} cannot start", logging.CRITICAL, cause=error.message)
             failures.append(exit_status(error))
-        except Exception:
+        except FAULTS:
             LOG.exception("%s cannot start", name)
             failures.append(1)
         else:
@@ -119,7 +120,7 @@ def supervise(
 
     starter, watchdog = spawn(start), _Watchdog()
     while not failures and not {signal.SIGTERM, signal.SIGINT}.intersection(signals):
-        if signals and not starter.is_alive():
+        if signal.SIGHUP in signals and not starter.is_alive():
             signals.remove(signal.SIGHUP)
             _reload(name, service, load)
         watchdog.tend()
@@ -204,6 +205,8 @@ def _reload(name: str, service: Service, load: Callable[[], cfg.ConfigOpts]) -> 
         config.log_warnings(conf)
     except RoostError as error:
         event(LOG, f"{name} keeps its old configuration", logging.ERROR, cause=error.message)
+    except FAULTS:
+        LOG.exception("%s keeps its old configuration", name)
     else:
         logging.getLogger().setLevel(logging.DEBUG if conf.debug else logging.INFO)
         LOG.info("%s has reloaded its configuration", name)

@@ -1,3 +1,4 @@
+import sys
 import threading
 
 import pytest
@@ -82,3 +83,30 @@ def test_report_now_sends_a_snapshot(local_cloud):
 def test_a_reload_cannot_rename_the_agent(local_cloud):
     with pytest.raises(InvalidInput, match=r"\[DEFAULT\] host has changed, which takes a restart"):
         local_cloud(FLEET).reload("agent", {"DEFAULT": {"host": "other"}}, FLEET)
+
+
+def test_a_driver_that_exits_fails_the_build_and_holds_nothing(local_cloud):
+    cloud = local_cloud(FLEET)
+    faults = [SystemExit(1)]
+
+    def exit_once(*_):
+        if faults:
+            raise faults.pop()
+
+    cloud.services["agent"].driver.before = exit_once
+    [made] = cloud.conductor.build_instances(Context(), {"name": "v", "resources": {"VCPU": 1}})
+    assert "the driver failed: SystemExit" in cloud.settled(made.id).reason
+    assert cloud.audit() == []
+
+
+def test_a_driver_that_exits_in_a_look_does_not_end_the_reporting(local_cloud):
+    cloud = local_cloud(FLEET, {"agent": {"poll_interval": 0.05}})
+    driver, looks = cloud.services["agent"].driver, []
+    nodes = driver.nodes
+
+    def exit_at_first():
+        looks.append(None)
+        return nodes() if len(looks) > 1 else sys.exit()
+
+    driver.nodes = exit_at_first
+    assert wait_until(lambda: len(looks) > 1)
