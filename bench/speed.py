@@ -7,6 +7,7 @@ bare oslo.messaging client. It prints Markdown tables, and draws the plot.
 import argparse
 import contextlib
 import json
+import logging
 import math
 import re
 import signal
@@ -104,6 +105,12 @@ def builds_per_s(cloud, batches=30):
         return 100 * batches / seconds(lambda: list(callers.map(build, range(batches))))
 
 
+def restart_s(scheduler, select):
+    """The reports that come meanwhile wait on the broker, ahead of the call."""
+    scheduler.stop(signal.SIGKILL)
+    return seconds(lambda: scheduler.start().expect() and select())
+
+
 def idle_percent(daemon, span_s=20):
     process = psutil.Process(daemon.process.pid)
     before = sum(process.cpu_times()[:2])
@@ -135,13 +142,12 @@ def measure(broker, database, nodes, full, *, whole):
             return ask.call({"request_id": f"req-{new_id()}"}, "select_destinations", request=request)
 
         result |= compare({"empty": lambda: nothing.call({}, "nothing"), "roost": select})
-        result["thousand_s"] = statistics.median(seconds(lambda: select(1000)) for _ in range(3))
+        result["thousand_s"] = statistics.median(seconds(lambda: select(1000)) for _ in range(5))
         result["memory_mb"] = scheduler.memory_mb
         if whole:
             cloud.add("conductor")
             result["builds_per_s"] = builds_per_s(cloud.ready())
-            scheduler.stop(signal.SIGKILL)
-            result["restart_s"] = seconds(lambda: scheduler.start().expect() and select())
+            result["restart_s"] = statistics.median(restart_s(scheduler, select) for _ in range(3))
         return result
 
 
@@ -152,27 +158,38 @@ def idle(broker, database):
             return dict(zip(cloud.daemons, watchers.map(idle_percent, cloud.daemons.values()), strict=True))
 
 
+def beside_nova(broker, sizes):
+    from bench import nova_scheduler  # it needs the peers
+
+    found = {}
+    with MariaDB() as database:
+        for nodes in sizes:
+            found[nodes] = nova_scheduler.measure(broker, database, nodes)
+            say("Nova", nodes, found[nodes])
+    return found
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, nargs="+", default=[100, 1000, 10_000, 100_000])
     parser.add_argument("--fill", choices=["empty", "full", "both"], default="both")
-    parser.add_argument("--database", choices=["mariadb", "postgresql"], default="mariadb")
+    parser.add_argument(
+        "--database", choices=["mariadb", "postgresql"], default="mariadb", help="Roost's; Nova has MariaDB"
+    )
     parser.add_argument("--without-nova", action="store_true")
     parser.add_argument("--plot", metavar="FILE")
     args = parser.parse_args()
+    logging.getLogger("oslo.messaging").setLevel(logging.ERROR)
     results, nova = [], {}
-    with RabbitMQ() as broker, {"mariadb": MariaDB, "postgresql": PostgreSQL}[args.database]() as database:
-        for nodes in args.nodes:
-            for full in {"empty": [False], "full": [True], "both": [False, True]}[args.fill]:
-                results.append(measure(broker, database, nodes, full, whole=nodes == 10_000))
-                say(results[-1])
-        idleness = idle(broker, database)
+    with RabbitMQ() as broker:
+        with {"mariadb": MariaDB, "postgresql": PostgreSQL}[args.database]() as database:
+            for nodes in args.nodes:
+                for full in {"empty": [False], "full": [True], "both": [False, True]}[args.fill]:
+                    results.append(measure(broker, database, nodes, full, whole=nodes == 10_000))
+                    say(results[-1])
+            idleness = idle(broker, database)
         if not args.without_nova:
-            from bench import nova_scheduler
-
-            for nodes in [size for size in args.nodes if size <= 10_000]:
-                nova[nodes] = nova_scheduler.measure(broker, database, nodes)
-                say("Nova", nodes, nova[nodes])
+            nova = beside_nova(broker, [size for size in args.nodes if size <= 10_000])
     help_s = statistics.median(seconds(lambda: roost("--help")) for _ in range(9))
     print(speed_report.tables(results, nova, idleness, help_s))
     if args.plot:
