@@ -20,6 +20,8 @@ IDLE_TRANSACTION_S = 10
 """The server ends a transaction that a frozen process leaves open for this long."""
 LOCK_WAIT_S = 20
 CONNECT_S = 5
+SILENCE_S = 60
+"""A server that has gone without closing its connections, as in a failover, is given up after this."""
 ATTEMPTS = 5
 
 
@@ -46,6 +48,15 @@ _SESSION = {
         f"SET lock_timeout='{LOCK_WAIT_S}s'",
     ),
     "mysql": (f"SET SESSION idle_transaction_timeout={IDLE_TRANSACTION_S}, innodb_lock_wait_timeout={LOCK_WAIT_S}",),
+}
+_WAITS = {
+    "postgresql": {
+        "connect_timeout": CONNECT_S,
+        "keepalives_idle": 10,
+        "keepalives_interval": 10,
+        "tcp_user_timeout": 1000 * SILENCE_S,
+    },
+    "mysql": {"connect_timeout": CONNECT_S, "read_timeout": SILENCE_S, "write_timeout": SILENCE_S},
 }
 _CONTENTION = {"40001", "40P01", 1205, 1213}
 
@@ -148,7 +159,8 @@ def _create_engine(text: str | None) -> sa.Engine:
     if backend == "sqlite":
         options["connect_args"] = {"timeout": LOCK_WAIT_S, "isolation_level": None}
     else:
-        options |= {"isolation_level": "READ COMMITTED", "connect_args": {"connect_timeout": CONNECT_S}}
+        waits = {key: value for key, value in _WAITS[backend].items() if key not in url.query}
+        options |= {"isolation_level": "READ COMMITTED", "connect_args": waits}
     try:
         engine = sa.create_engine(url, hide_parameters=True, pool_use_lifo=True, pool_recycle=3600, **options)
     except (ImportError, sa.exc.NoSuchModuleError):

@@ -1,8 +1,12 @@
 """A slip in `[database] connection` is named, with no traceback and no part of the password."""
 
+import contextlib
+import os
+import socket
+
 import pytest
 
-from roost.common.database import Database
+from roost.common.database import SILENCE_S, Database
 from roost.common.errors import InvalidInput, Unavailable
 
 
@@ -40,3 +44,20 @@ def test_what_the_driver_refuses_is_bad_input(tmp_path, url, cause):
 def test_a_missing_certificate_is_an_outage_that_says_so(tmp_path):
     with pytest.raises(Unavailable, match=r"cannot read a file that \[database\] connection names"):
         Database(f"mariadb://u@/r?unix_socket={tmp_path}/none&ssl_ca={tmp_path}/ca.pem").check()
+
+
+def test_a_silent_mariadb_is_given_up_as_soon_as_the_url_says(mariadb):
+    with contextlib.closing(Database(f"{mariadb.new_url()}?read_timeout=1")) as database:
+        with pytest.raises(Unavailable, match="timed out"), database.reading() as connection:
+            connection.exec_driver_sql("SELECT SLEEP(30)")
+        database.check()
+
+
+def test_the_kernel_gives_up_a_silent_postgresql(postgresql):
+    with (
+        contextlib.closing(Database(postgresql.new_url())) as database,
+        database.reading() as connection,
+        socket.socket(fileno=os.dup(connection.connection.fileno())) as link,
+    ):
+        assert link.getsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT) == 1000 * SILENCE_S
+        assert link.getsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE) < SILENCE_S
