@@ -174,7 +174,7 @@ def main():
     parser.add_argument("--nodes", type=int, nargs="+", default=[100, 1000, 10_000, 100_000])
     parser.add_argument("--fill", choices=["empty", "full", "both"], default="both")
     parser.add_argument(
-        "--database", choices=["mariadb", "postgresql"], default="mariadb", help="Roost's; Nova has MariaDB"
+        "--database", choices=["mariadb", "postgresql"], default="postgresql", help="Roost's; Nova has MariaDB"
     )
     parser.add_argument("--without-nova", action="store_true")
     parser.add_argument("--plot", metavar="FILE")

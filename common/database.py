@@ -122,18 +122,20 @@ class _Contention(Unavailable):
 
 
 class Upsert:
-    """Writes rows whether or not their keys exist, in as few statements as the driver can."""
+    """Writes rows whether or not their keys exist, in as few statements as the driver can. No key may come twice."""
 
     def __init__(self, table: sa.Table) -> None:
         changing = [column.name for column in table.c if not column.primary_key]
         on_mysql = mysql.insert(table)
-        self._statements: dict[str, sa.Executable] = {
+        self._statements: dict[str, sa.Insert] = {
             "mysql": on_mysql.on_duplicate_key_update({name: on_mysql.inserted[name] for name in changing})
         }
         for dialect, insert in (("postgresql", postgresql.insert(table)), ("sqlite", sqlite.insert(table))):
             self._statements[dialect] = insert.on_conflict_do_update(
                 index_elements=table.primary_key, set_={name: insert.excluded[name] for name in changing}
             )
+        # Without something to return, SQLAlchemy gives psycopg2 one statement for each row.
+        self._statements["postgresql"] = self._statements["postgresql"].returning(sa.null())
 
     def __call__(self, connection: sa.Connection, rows: Sequence[Mapping[str, Any]]) -> None:
         if rows:

@@ -105,7 +105,7 @@ class InstanceStore:
             ]
             if all_or_none and len(made) < len(swaps):
                 return [], []
-            _UPSERT(db, [_row(new, now) for _, new in made if new])
+            _UPSERT(db, [_row(new, now) for new in {new.id: new for _, new in made if new}.values()])
             for keys in chunks([old.id for old, new in made if new is None]):
                 db.execute(INSTANCES.delete().where(INSTANCES.c.id.in_(keys)))
             return made, self.history.record(db, made, now)

@@ -1,5 +1,6 @@
 """Caches stay equal to the tables, on each database."""
 
+import contextlib
 import gc
 import os
 import socket
@@ -80,6 +81,15 @@ def test_a_loaded_cache_has_the_indexes_of_one_that_followed_each_change(databas
     two.refresh()
     assert two.cache.used == one.cache.used == {"n": {"VCPU": 29}}
     assert indexes(two.cache) == indexes(one.cache)
+
+
+def test_postgresql_gets_many_rows_in_one_statement(postgresql):
+    with contextlib.closing(Database(postgresql.new_url())) as database:
+        schema.sync(database)
+        add(LedgerStore(database), *map(str, range(100)))
+        with database.reading() as db:
+            # A row's cmin is the number of the statement that wrote it, within its transaction.
+            assert db.execute(sa.text("SELECT count(*), count(DISTINCT cmin::text) FROM aggregates")).one() == (100, 1)
 
 
 def test_a_scheduler_behind_the_trimmed_log_reloads(database):
