@@ -140,7 +140,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=10_000)
     nodes = parser.parse_args().nodes
-    logging.getLogger("oslo.messaging").setLevel(logging.ERROR)
+    logging.getLogger("oslo_messaging").setLevel(logging.ERROR)
     fleet = {
         "nodes": [{"name": "cn-{n}", "count": nodes, "resources": NODE, "aggregates": ["all"]}],
         "pools": [{"name": "rare", "resources": {"CUSTOM_RARE": INSTANCES - 1}, "aggregates": ["all"]}],

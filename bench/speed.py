@@ -107,6 +107,7 @@ def builds_per_s(cloud, batches=30):
 
 def restart_s(scheduler, select):
     """The reports that come meanwhile wait on the broker, ahead of the call."""
+    time.sleep(5)  # for those that waited out the last restart
     scheduler.stop(signal.SIGKILL)
     return seconds(lambda: scheduler.start().expect() and select())
 
@@ -142,7 +143,7 @@ def measure(broker, database, nodes, full, *, whole):
             return ask.call({"request_id": f"req-{new_id()}"}, "select_destinations", request=request)
 
         result |= compare({"empty": lambda: nothing.call({}, "nothing"), "roost": select})
-        result["thousand_s"] = statistics.median(seconds(lambda: select(1000)) for _ in range(5))
+        result["thousand_s"] = statistics.median(seconds(lambda: select(1000)) for _ in range(3))
         result["memory_mb"] = scheduler.memory_mb
         if whole:
             cloud.add("conductor")
@@ -174,12 +175,12 @@ def main():
     parser.add_argument("--nodes", type=int, nargs="+", default=[100, 1000, 10_000, 100_000])
     parser.add_argument("--fill", choices=["empty", "full", "both"], default="both")
     parser.add_argument(
-        "--database", choices=["mariadb", "postgresql"], default="postgresql", help="Roost's; Nova has MariaDB"
+        "--database", choices=["mariadb", "postgresql"], default="mariadb", help="Roost's; Nova has MariaDB"
     )
     parser.add_argument("--without-nova", action="store_true")
     parser.add_argument("--plot", metavar="FILE")
     args = parser.parse_args()
-    logging.getLogger("oslo.messaging").setLevel(logging.ERROR)
+    logging.getLogger("oslo_messaging").setLevel(logging.ERROR)
     results, nova = [], {}
     with RabbitMQ() as broker:
         with {"mariadb": MariaDB, "postgresql": PostgreSQL}[args.database]() as database:

@@ -181,8 +181,9 @@ class LedgerStore:
 
 
 def _stored(connection: sa.Connection, kind: type[Record]) -> Iterator[Any]:
-    """In order of id. They are streamed, so the server reads on while this process decodes."""
-    query = sa.select(TABLES[kind].c.body).order_by(TABLES[kind].c.id)
+    """Streamed. The order of nodes breaks ties, so it is fixed; claims come as the server finds them."""
+    table = TABLES[kind]
+    query = sa.select(table.c.body).order_by(None if kind is Holding else table.c.id)
     with connection.execute(query, execution_options={"yield_per": _PAGE}) as result:
         for bodies in result.scalars().partitions():
             yield from map(_DECODERS[kind].decode, bodies)
