@@ -32,7 +32,8 @@ from roost.common.views import Holdings
 LOG = logging.getLogger(__name__)
 
 NODES_PER_MESSAGE = 250
-CLAIMS_PER_MESSAGE = 1000
+CLAIMS_PER_MESSAGE = 500
+"""The scheduler decides nothing while it parses a message, so this bounds what a report adds to a call."""
 
 
 class Agent:
@@ -180,7 +181,7 @@ class Agent:
 
     def report(self, nodes: Iterable[str]) -> None:
         """Send snapshots of those of the nodes that are served."""
-        for keys in self._messages(nodes):
+        for keys in self.messages(nodes):
             with self._journalling():
                 stamp, snapshots = self.tracker.snapshots(keys)
                 measured = tuple(map(self._measured, snapshots))
@@ -193,6 +194,20 @@ class Agent:
             except Unavailable:
                 self.unreported.update(dict.fromkeys(changed))
                 raise
+
+    def messages(self, nodes: Iterable[str]) -> Iterator[list[str]]:
+        """The nodes, divided into those whose snapshots share a message."""
+        keys: list[str] = []
+        claims = 0
+        for key in nodes:
+            keys.append(key)
+            with self.lock:
+                claims += self.tracker.count_on(key)
+            if len(keys) == NODES_PER_MESSAGE or claims >= CLAIMS_PER_MESSAGE:
+                yield keys
+                keys, claims = [], 0
+        if keys:
+            yield keys
 
     def send_usages(self) -> bool:
         """Cast the changes of claims that are due. False if there were none."""
@@ -282,19 +297,6 @@ class Agent:
         if failures := self._failed_builds.get(key):
             metrics["failed_builds"] = failures
         return replace(snapshot, metrics=metrics) if metrics else snapshot
-
-    def _messages(self, nodes: Iterable[str]) -> Iterator[list[str]]:
-        keys: list[str] = []
-        claims = 0
-        for key in nodes:
-            keys.append(key)
-            with self.lock:
-                claims += len(self.tracker.held_on(key))
-            if len(keys) == NODES_PER_MESSAGE or claims >= CLAIMS_PER_MESSAGE:
-                yield keys
-                keys, claims = [], 0
-        if keys:
-            yield keys
 
     @contextmanager
     def _journalling(self) -> Iterator[None]:

@@ -14,7 +14,6 @@ from collections.abc import Callable, Sequence
 from itertools import islice
 
 from roost.agent.agent import NODES_PER_MESSAGE, Agent
-from roost.common.chunks import chunks
 from roost.common.errors import Unavailable
 from roost.common.resources import NodeSpec
 
@@ -111,7 +110,6 @@ class Reporter:
 
     def _begin_round(self) -> float:
         """Returns the time between its messages."""
-        nodes = list(self._agent.tracker.nodes)
-        self._round.extend(chunks(nodes, NODES_PER_MESSAGE))
+        self._round.extend(self._agent.messages(list(self._agent.tracker.nodes)))
         self._step_s = self._agent.interval_s * self._chance.uniform(0.9, 1.0) / max(1, len(self._round))
         return self._step_s

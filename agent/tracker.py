@@ -57,6 +57,8 @@ class ResourceTracker:
         self._busy: set[str] = set()
         self._disturbed: set[str] = set()
         """Claims that have changed since the driver was last asked for its guests."""
+        self._agreed: dict[str, Sequence[Guest]] = {}
+        """For each node, guests with which its entries are known to agree, so that the same again cost nothing."""
         self._before: dict[str, Entry | None] = {}
         self._refused: dict[str, float] = {}
         self._news: dict[str, tuple[str, str]] = {}
@@ -69,6 +71,9 @@ class ResourceTracker:
 
     def held_on(self, node: str) -> tuple[Held, ...]:
         return tuple(entry.held for entry in self._on_node.get(node, {}).values())
+
+    def count_on(self, node: str) -> int:
+        return len(self._on_node.get(node, ()))
 
     def adopt(self, granted: Sequence[tuple[NodeSpec, Grant]], guests: Mapping[str, Sequence[Guest]]) -> list[Task]:
         """Begin to serve nodes, given their guests by node. Returns the drops that were left unfinished."""
@@ -201,10 +206,15 @@ class ResourceTracker:
 
     def _reconcile(self, node: str, guests: Sequence[Guest], *, stale: bool) -> None:
         """Guests add to the journal. A missing guest frees nothing, unless another journal has served the node."""
+        if not stale and self._agreed.get(node) == guests:
+            return
         found = {guest.claim.id: guest for guest in guests}
         entries = self._on_node.get(node, {})
+        if found.keys() <= entries.keys():
+            self._agreed[node] = guests
         for key in [*entries, *(key for key in found if key not in self._entries)]:
             if key in self._disturbed or key in self._busy:
+                self._agreed.pop(node, None)
                 continue
             entry, guest = entries.get(key), found.get(key)
             if guest and guest.awaited:
@@ -232,8 +242,10 @@ class ResourceTracker:
         self._before.setdefault(key, old)
         self._disturbed.add(key)
         if old:
+            self._agreed.pop(old.held.claim.node, None)
             del self._on_node[old.held.claim.node][key]
         if entry:
+            self._agreed.pop(entry.held.claim.node, None)
             self._entries[key] = self._on_node.setdefault(entry.held.claim.node, {})[key] = entry
 
     @contextmanager

@@ -22,7 +22,7 @@ from roost.sched.policy import Policy
 from roost.sched.refusal import explain
 
 MAX_IMAGE_BYTES = 2048
-"""Of the image properties that a claim keeps. It travels in every report, with up to a thousand others."""
+"""Of the image properties that a claim keeps. It travels in every report, with hundreds of others."""
 
 
 def select_destinations(
