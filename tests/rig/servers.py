@@ -184,6 +184,8 @@ class MariaDB(SqlServer):
     def prepare(self):
         self.program = need(shutil.which("mariadbd", path=f"{os.environ['PATH']}:/usr/sbin"), "mariadb-server")
         self._basics = ["--no-defaults", f"--user={getpass.getuser()}", f"--datadir={self.folder}/data"]
+        # A server that starts deletes the temporary tables that it finds, which in /tmp would be another's.
+        self._basics.append(f"--tmpdir={self.folder}")
         self.run(["mariadb-install-db", *self._basics, "--skip-test-db"])
         (self.folder / "init.sql").write_text(
             "CREATE USER IF NOT EXISTS roost@'127.0.0.1' IDENTIFIED BY 'secret';\n"
