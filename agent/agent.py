@@ -12,11 +12,11 @@ from contextlib import contextmanager
 
 from msgspec.structs import replace
 
+from roost.agent.claims.tracker import ResourceTracker, Task
 from roost.agent.drivers.base import Driver, DriverError, Guest
-from roost.agent.registrar import Registrar
-from roost.agent.resources.additions import Additions
-from roost.agent.tracker import ResourceTracker, Task
-from roost.agent.vetting import Vetting, sound_metrics
+from roost.agent.registration.registrar import Registrar
+from roost.agent.registration.validation import NodeValidator, valid_metrics
+from roost.agent.resources.loading import NodeExtensions
 from roost.common.chunks import chunks
 from roost.common.claims import ClaimState, Power
 from roost.common.clients import ConductorClient, SchedulerClient
@@ -27,7 +27,7 @@ from roost.common.orders import Ack, Order, Outcome, Verb
 from roost.common.plugins import FAULTS
 from roost.common.reports import Grant, Report, Snapshot, Usage
 from roost.common.resources import NodeSpec
-from roost.common.views import Holdings
+from roost.common.views import JournalView
 
 LOG = logging.getLogger(__name__)
 
@@ -51,14 +51,14 @@ class Agent:
         conductor: ConductorClient,
         interval_s: float,
         start_task: Callable[[Task], object],
-        additions: Additions | None = None,
+        extensions: NodeExtensions | None = None,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self.name = name
         self.tracker = tracker
         self.driver = driver
         self.interval_s = interval_s
-        self.additions = additions
+        self.extensions = extensions
         self.lock = threading.Lock()
         """Guards the tracker and its journal."""
         self.unreported: dict[str, None] = {}
@@ -69,7 +69,7 @@ class Agent:
         self._conductor = conductor
         self._start_task = start_task
         self._registrar = Registrar(name, scheduler, clock)
-        self._vetting = Vetting()
+        self._validator = NodeValidator()
         self._unlisted: dict[str, int] = {}
         """The epochs of nodes that this journal has served and the last look lacked, until they are released."""
         self._all_served: list[NodeSpec] | None = None
@@ -114,20 +114,20 @@ class Agent:
         self._log(f"{task.order.verb} {ack.outcome}", task.order, task.claim.instance, ack.reason)
         return ack
 
-    def holdings(self, nodes: Sequence[str]) -> Holdings:
+    def holdings(self, nodes: Sequence[str]) -> JournalView:
         wanted = set(nodes)
         guests = [guest for guest in self.driver.guests() if guest.claim.node in wanted]
         with self.lock:
             held = tuple(each for node in nodes for each in self.tracker.held_on(node))
-        return Holdings(held, {g.claim.id: Power.RUNNING if g.running else Power.STOPPED for g in guests})
+        return JournalView(held, {g.claim.id: Power.RUNNING if g.running else Power.STOPPED for g in guests})
 
     def look(self) -> list[NodeSpec]:
         """Ask the driver what exists. Returns the nodes that have yet to be registered."""
         with _relying_on(self._driver_outage):
             specs = list(self.driver.nodes())
             guests = self._guests()
-        if additions := self.additions:
-            specs = additions.added_to(specs)
+        if extensions := self.extensions:
+            specs = extensions.added_to(specs)
         self._measure()
         new = [] if specs == self._all_served else self._describe(specs)
         self._all_served = None if new else specs
@@ -249,7 +249,7 @@ class Agent:
         served = self.tracker.nodes
         listed = {spec.id for spec in specs}
         self._unlisted = {key: epoch for key, epoch in self.tracker.epochs.items() if key not in listed}
-        specs = self._vetting.sound(specs, lambda spec: spec.id in served and served[spec.id].spec == spec)
+        specs = self._validator.sound(specs, lambda spec: spec.id in served and served[spec.id].spec == spec)
         self._let_go(served.keys() - {spec.id for spec in specs})
         with self.lock:
             self.unreported.update((s.id, None) for s in specs if s.id in served and self.tracker.describe(s))
@@ -292,8 +292,8 @@ class Agent:
 
     def _measured(self, snapshot: Snapshot) -> Snapshot:
         key = snapshot.spec.id
-        metrics = {**(self.additions.metrics(key) if self.additions else {}), **self._metrics.get(key, {})}
-        metrics = sound_metrics(metrics)
+        metrics = {**(self.extensions.metrics(key) if self.extensions else {}), **self._metrics.get(key, {})}
+        metrics = valid_metrics(metrics)
         if failures := self._failed_builds.get(key):
             metrics["failed_builds"] = failures
         return replace(snapshot, metrics=metrics) if metrics else snapshot

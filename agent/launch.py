@@ -1,12 +1,12 @@
 """The entry point of roost-agent."""
 
-from roost.common import concurrency
+from roost.common.daemon import concurrency
 
 
 def main() -> None:
     concurrency.choose("threading")
 
     from roost.agent.service import OPTIONS, AgentService
-    from roost.common import daemon
+    from roost.common.daemon import shell
 
-    daemon.run("roost-agent", OPTIONS, AgentService)
+    shell.run("roost-agent", OPTIONS, AgentService)

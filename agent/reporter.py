@@ -22,10 +22,10 @@ NODES_PER_TURN = 5000
 
 
 class Reporter:
-    def __init__(self, agent: Agent, clock: Callable[[], float], chance: random.Random) -> None:
+    def __init__(self, agent: Agent, clock: Callable[[], float], rng: random.Random) -> None:
         self._agent = agent
         self._clock = clock
-        self._chance = chance
+        self._rng = rng
         self._look_at = self._report_at = -math.inf
         self._backoff_s = RETRY_S
         self._sighted = False
@@ -111,5 +111,5 @@ class Reporter:
     def _begin_round(self) -> float:
         """Returns the time between its messages."""
         self._round.extend(self._agent.messages(list(self._agent.tracker.nodes)))
-        self._step_s = self._agent.interval_s * self._chance.uniform(0.9, 1.0) / max(1, len(self._round))
+        self._step_s = self._agent.interval_s * self._rng.uniform(0.9, 1.0) / max(1, len(self._round))
         return self._step_s

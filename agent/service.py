@@ -14,17 +14,18 @@ from oslo_config import cfg
 
 from roost.agent import discovery
 from roost.agent.agent import Agent
+from roost.agent.claims.journal import Journal
+from roost.agent.claims.tracker import ResourceTracker, Task
 from roost.agent.drivers.base import Driver
-from roost.agent.journal import Journal
 from roost.agent.reporter import RETRY_S, Reporter
-from roost.agent.resources import additions
-from roost.agent.state import node_id, state_folder
-from roost.agent.tracker import ResourceTracker, Task
+from roost.agent.resources import loading
+from roost.agent.state_dir import node_id, state_folder
 from roost.common import bus, config
 from roost.common.claims import Claim
 from roost.common.clients import ConductorClient, SchedulerClient
 from roost.common.context import Context, Role
-from roost.common.daemon import spawn
+from roost.common.daemon.systemd import ThreadMonitor
+from roost.common.daemon.threads import spawn
 from roost.common.errors import InvalidInput, Unavailable
 from roost.common.logs import Outage
 from roost.common.options import Options
@@ -32,8 +33,7 @@ from roost.common.orders import Ack, Order, Outcome
 from roost.common.plugins import FAULTS, load_plugin
 from roost.common.requests import Ids
 from roost.common.resources import NodeFacts, NodeSpec
-from roost.common.views import Holdings
-from roost.common.watchdog import Heart
+from roost.common.views import JournalView
 
 LOG = logging.getLogger(__name__)
 
@@ -65,7 +65,7 @@ OPTIONS: list[Options] = [
         ],
     },
     *discovery.OPTIONS,
-    *additions.OPTIONS,
+    *loading.OPTIONS,
 ]
 
 
@@ -74,7 +74,7 @@ class AgentService:
         self._bus = via
         self._conf = conf
         discovery.check_options(conf)
-        self._additions = additions.Additions(conf)
+        self._extensions = loading.NodeExtensions(conf)
         driver = load_plugin("roost.drivers", conf.agent.driver, Driver, "[agent] driver")
         config.register(conf, driver.options)
         self.driver = driver(conf)
@@ -91,7 +91,7 @@ class AgentService:
             undo.callback(self.driver.close)
             self._journal = Journal(state_folder(self._conf) / "journal.sqlite")
             undo.callback(self._journal.close)
-            self._additions.prepare(node_id(self._conf), self._first_nodes())
+            self._extensions.prepare(node_id(self._conf), self._first_nodes())
             self.agent = Agent(
                 self._conf.host,
                 ResourceTracker(self._journal, time.monotonic, [self._objection]),
@@ -100,7 +100,7 @@ class AgentService:
                 ConductorClient(self._bus, CALL_TIMEOUT_S),
                 self._conf.report_interval,
                 self._start_task,
-                self._additions,
+                self._extensions,
             )
             self._server = self._bus.serve(bus.AGENT, self._conf.host, bus.Endpoint(self))
             undo.pop_all()
@@ -110,13 +110,13 @@ class AgentService:
         config.register(conf, self.driver.options)
         _check_unchanged(self._conf, conf)
         discovery.check_options(conf)
-        fresh = additions.Additions(conf)
-        machine, described = node_id(conf), self._additions.described
+        fresh = loading.NodeExtensions(conf)
+        machine, described = node_id(conf), self._extensions.described
         if any(node.id == machine for node in described):
             discovery.this_machine(conf, NodeFacts())  # raises if an option does not fit the machine
         fresh.prepare(machine, described)
         self.driver.reload(conf)
-        self._additions = self.agent.additions = fresh
+        self._extensions = self.agent.extensions = fresh
         self._conf, self.agent.interval_s = conf, conf.report_interval
         self._report_everything()
 
@@ -144,7 +144,7 @@ class AgentService:
         return [each if isinstance(each, Ack) else _outcome(each, end) for each in results]
 
     @bus.method
-    def get_holdings(self, context: Context, nodes: Ids) -> Holdings:
+    def get_holdings(self, context: Context, nodes: Ids) -> JournalView:
         context.require(Role.ADMIN)
         return self.agent.holdings(nodes)
 
@@ -168,7 +168,7 @@ class AgentService:
             return []
 
     def _objection(self, node: NodeSpec, held: Collection[Claim], claim: Claim) -> str | None:
-        return self._additions.objection(node, held, claim)
+        return self._extensions.objection(node, held, claim)
 
     def _start_task(self, task: Task) -> futures.Future[Ack]:
         try:
@@ -186,14 +186,14 @@ class AgentService:
 
     def _keep_reporting(self) -> None:
         reporter, faults = Reporter(self.agent, time.monotonic, random.Random()), Outage(LOG, "reporting")
-        heart = Heart("the agent's reporting")
+        monitor = ThreadMonitor("the agent's reporting")
         while not self._stopping.is_set():
-            heart.beat()
+            monitor.beat()
             well = _attempt(faults, lambda: reporter.turn(self._conf.agent.poll_interval))
             if reporter.caught_up:
                 self.reported.set()
             self._cast_now.set()
-            heart.rest()
+            monitor.rest()
             if self._turn_now.wait(reporter.pause_s if well else min(RETRY_S, self._conf.agent.poll_interval)):
                 self._turn_now.clear()
             if self._hurry.is_set():
@@ -201,12 +201,12 @@ class AgentService:
                 reporter.hurry()
 
     def _keep_casting(self) -> None:
-        faults, heart = Outage(LOG, "casting"), Heart("the agent's casting")
+        faults, monitor = Outage(LOG, "casting"), ThreadMonitor("the agent's casting")
 
         def drain() -> None:
-            heart.beat()
+            monitor.beat()
             while self.agent.send_usages():
-                heart.beat()
+                monitor.beat()
 
         last = False
         while not last:
@@ -216,7 +216,7 @@ class AgentService:
             if not _attempt(faults, drain):
                 self._stopping.wait(RETRY_S)
                 self._cast_now.set()
-            heart.rest()
+            monitor.rest()
 
 
 def _outcome(future: futures.Future[Ack], end: float) -> Ack:

@@ -1,5 +1,5 @@
 """Benchmarks. Run each alone, from the top of the checkout: `python -m bench.NAME --help`."""
 
-from roost.common.concurrency import tame_eventlet
+from roost.common.daemon.concurrency import tame_eventlet
 
 tame_eventlet()

@@ -5,7 +5,7 @@ import statistics
 import time
 
 from roost.common.requests import Request
-from roost.sched import reserving
+from roost.sched.claims import reserve
 from tests.rig.ledger import Ledger, new_id
 
 NODE = {"VCPU": 64, "MEMORY_MB": 262144, "DISK_GB": 2000}
@@ -28,7 +28,7 @@ def decision_ms(nodes, strategy):
     requests = [Request((new_id(),), SHAPE, claims=(new_id(),)) for _ in range(1000)]
 
     def decide():
-        reserving.select_destinations(ledger.cache, ledger.policy, requests.pop(), "", ledger.now, ledger.chance)
+        reserve.select_destinations(ledger.cache, ledger.policy, requests.pop(), "", ledger.now, ledger.chance)
 
     return median_ms(decide, len(requests))
 

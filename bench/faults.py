@@ -5,8 +5,8 @@ import sys
 import tempfile
 import time
 
-from tests.faults.storm import Storm
 from tests.rig.servers import MariaDB, PostgreSQL, RabbitMQ
+from tests.system.storm import Storm
 
 DATABASES = {"postgresql": PostgreSQL, "mariadb": MariaDB}
 SLOW = ("freeze_with_the_head_row", "restart_broker")

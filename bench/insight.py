@@ -12,12 +12,12 @@ import time
 from roost.common import wire
 from roost.common.insight import FleetMap
 from roost.common.requests import Request
-from roost.sched import refusal
-from roost.sched.decision import Decision
-from roost.sched.fleet_map import survey
-from roost.sched.forecast import trial_ask
-from roost.sched.headroom.census import Census
-from roost.sched.reserving import served_by_agents
+from roost.sched.claims.reserve import served_by_agents
+from roost.sched.decision import refusal
+from roost.sched.decision.rank import Decision
+from roost.sched.insight.capacity.count import CapacityCount
+from roost.sched.insight.explain import trial_ask
+from roost.sched.insight.fleet_map import fill_fleet_map
 from tests.rig.ledger import Ledger, new_id
 
 RACK = 40
@@ -85,12 +85,12 @@ def main():
         print(f"refusal, {name}: {verdict}; {statistics.median(later):.2f} ms, the first time {first:.0f} ms")
     for name, shape in COUNTS.items():
         next(decide(*shape).fits())  # a scheduler in use has its columns filled
-        census = Census(policy, request_of(*shape), ledger.now)
+        census = CapacityCount(policy, request_of(*shape), ledger.now)
         times = milliseconds(census.count(ledger.cache))
         result = census.result()
         count = f"{'' if result.exact else 'at least '}{result.fits}"
         print(f"capacity, {name}: {count}; {sum(times):.0f} ms, longest step {max(times):.0f} ms")
-    times = milliseconds(survey(ledger.cache, FleetMap([], [], [], {}), policy.in_service, ledger.now))
+    times = milliseconds(fill_fleet_map(ledger.cache, FleetMap([], [], [], {}), policy.in_service, ledger.now))
     print(f"fleet map: {sum(times):.0f} ms, longest step {max(times):.0f} ms")
 
 

@@ -9,11 +9,11 @@ import time
 from bench.speed import SHAPE
 from roost.common.claims import Claim
 from roost.common.clients import PAGE
-from roost.common.database import Database
+from roost.common.db.engine import Database
 from roost.common.instances import InstanceState, Placing
 from roost.common.requests import Selection
-from roost.conductor.model import Instance
-from roost.conductor.store import InstanceStore
+from roost.conductor.state.instance import Instance
+from roost.conductor.state.store import InstanceStore
 from tests.rig.deployment import Deployment
 from tests.rig.ledger import new_id
 from tests.rig.servers import PostgreSQL, RabbitMQ

@@ -15,13 +15,13 @@ from datetime import UTC, datetime
 
 import psutil
 
-from roost.common.database import Database
+from roost.common.db.engine import Database
 from roost.common.resources import Inventory, Writer
 from roost.sched.ledger.records import Provider
 from roost.sched.ledger.store import LedgerStore
-from tests.nova.control_plane import ControlPlane, consumers, endpoint, execute, insert, placement
 from tests.rig.deployment import Deployment
 from tests.rig.servers import MariaDB, RabbitMQ, free_port
+from tests.sched.nova.control_plane import ControlPlane, consumers, endpoint, execute, insert, placement
 
 STOCK = {"VCPU": (64, 4.0), "MEMORY_MB": (262144, 1.0), "DISK_GB": (2048, 1.0)}
 TRAITS = ("OWNER_NOVA", "COMPUTE_NODE")

@@ -13,18 +13,18 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from roost.agent import overcommit
-from roost.agent.fleet import parse_fleet
-from roost.cli.simulation.replay import NOW, cache_of
+from roost.agent.discovery import overcommit
+from roost.agent.fleet_file import parse_fleet
+from roost.cli.replay.replay import NOW, cache_of
 from roost.common import config
 from roost.common.claims import CellClaim, Claim, ClaimState
 from roost.common.errors import NoValidHost
 from roost.common.names import DISK_GB, MEMORY_MB, PCPU, VCPU
 from roost.common.requests import Group, GroupPolicy, Request
-from roost.sched.hosts import HostState
-from roost.sched.ledger.records import Holding
-from roost.sched.policy import load_policy
-from roost.sched.reserving import select_destinations
+from roost.sched.claims.reserve import select_destinations
+from roost.sched.decision.policy import load_policy
+from roost.sched.ledger.hosts import HostState
+from roost.sched.ledger.records import ClaimRecord
 
 TARGET_MS = 3.0
 POOLS = 10
@@ -55,7 +55,7 @@ class Cloud:
                 part = CellClaim(cell.id, GUEST_CPUS * CPU_MB, tuple(pins), pins)
                 allocations = {host.id: {PCPU: GUEST_CPUS, MEMORY_MB: part.memory_mb}, host.pools[0].id: {DISK_GB: 20}}
                 claim = Claim(self.new_id(), self.new_id(), host.id, allocations, cells=(part,))
-                self.cache.put(Holding(claim, ClaimState.CLAIMED, epoch=1))
+                self.cache.put(ClaimRecord(claim, ClaimState.CLAIMED, epoch=1))
 
     def select(self, request: Request) -> bool:
         request = replace(request, instances=(self.new_id(),), claims=(self.new_id(),))
@@ -72,7 +72,7 @@ class Cloud:
         for _ in range(runs):
             self.select(between)
             while len(self.placed) > GROUP_SIZE:
-                self.cache.remove(self.cache.holdings[self.placed.pop(0)])
+                self.cache.remove(self.cache.claims[self.placed.pop(0)])
             self.cache.changes.clear()
             start = clock()
             outcome = self.select(request)

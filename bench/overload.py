@@ -21,8 +21,8 @@ import oslo_messaging
 from bench import empty_call
 from bench.speed import NODE, SHAPE, nodes_up, say, seconds
 from roost.common import errors
-from roost.common.database import Database
-from roost.sched.ledger.records import Pulse
+from roost.common.db.engine import Database
+from roost.sched.ledger.records import Heartbeat
 from roost.sched.ledger.store import TABLES
 from roost.testing import wait_until
 from tests.rig.deployment import Deployment
@@ -84,7 +84,7 @@ def build(cloud, name):
 def last_heard(cloud):
     """When each node last reported. It is read from the tables, because an overloaded scheduler would say busy."""
     with contextlib.closing(Database(cloud.database_url)) as database, database.reading() as connection:
-        rows = connection.execute(TABLES[Pulse].select()).all()
+        rows = connection.execute(TABLES[Heartbeat].select()).all()
     return [json.loads(row.body)["heard_at"] for row in rows]
 
 

@@ -19,18 +19,18 @@ from pathlib import Path
 import numpy as np
 from oslo_config import cfg
 
-from roost.agent import overcommit
-from roost.agent.fleet import Fleet, parse_fleet
-from roost.cli.simulation.replay import NOW, Replay, cache_of
-from roost.cli.simulation.trace import Arrival, Demand, read_trace
+from roost.agent.discovery import overcommit
+from roost.agent.fleet_file import Fleet, parse_fleet
+from roost.cli.replay.replay import NOW, Replay, cache_of
+from roost.cli.replay.trace import Arrival, TraceShape, read_trace
 from roost.common import config
 from roost.common.errors import NoValidHost
 from roost.common.names import MEMORY_MB, VCPU
 from roost.common.requests import Request
-from roost.sched import reserving
-from roost.sched.ask import Ask
-from roost.sched.hosts import Hosts, Rows, Vector
-from roost.sched.policy import load_policy
+from roost.sched.claims import reserve
+from roost.sched.decision.policy import load_policy
+from roost.sched.ledger.hosts import Hosts, Rows, Vector
+from roost.sched.request import Ask
 from roost.sched.weights.base import Weigher
 
 POLICIES = {
@@ -115,13 +115,13 @@ def _node(row: dict[str, str]) -> dict:
     }
 
 
-def _pod(row: dict[str, str]) -> Demand:
+def _pod(row: dict[str, str]) -> TraceShape:
     """Each GPU, or share of one, is a request group, so that one device must serve it."""
     gpus = {f"resources{number + 1}:{GPU}": int(row["gpu_milli"]) for number in range(int(row["num_gpu"]))}
-    return Demand({CPU: int(row["cpu_milli"]), MEMORY_MB: int(row["memory_mib"])}, gpus)
+    return TraceShape({CPU: int(row["cpu_milli"]), MEMORY_MB: int(row["memory_mib"])}, gpus)
 
 
-def _inflated(pods: Sequence[Demand], demand: float, chance: random.Random) -> Iterator[Arrival]:
+def _inflated(pods: Sequence[TraceShape], demand: float, chance: random.Random) -> Iterator[Arrival]:
     """The list shuffled, then pods drawn from it, until they ask for `demand`. None of them ever leaves."""
     waiting = chance.sample(pods, len(pods))
     while demand > 0:
@@ -152,12 +152,12 @@ def _decision_times_ms(conf: cfg.ConfigOpts, nodes: int) -> Iterator[float]:
         request = Request((key,), chance.choice(shapes), claims=(key,))
         start = time.process_time()
         try:
-            reserving.select_destinations(cache, policy, request, "", NOW, chance)
+            reserve.select_destinations(cache, policy, request, "", NOW, chance)
         except NoValidHost:
             continue
         if filled:
             yield 1000 * (time.process_time() - start)
-        held.append(cache.holdings[key])
+        held.append(cache.claims[key])
         spare_mb -= request.resources[MEMORY_MB]
         while spare_mb < 0:
             leaving, filled = held.pop(chance.randrange(len(held))), True

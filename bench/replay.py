@@ -12,7 +12,7 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from roost.cli.simulation.trace import read_trace
+from roost.cli.replay.trace import read_trace
 from roost.common.chunks import chunks
 from tests.rig.deployment import Deployment
 from tests.rig.servers import PostgreSQL, RabbitMQ

@@ -13,9 +13,9 @@ import time
 
 import sqlalchemy as sa
 
-from roost.common.database import Database
-from tests.faults.storm import AGENTS, Storm
+from roost.common.db.engine import Database
 from tests.rig.servers import PostgreSQL, RabbitMQ
+from tests.system.storm import AGENTS, Storm
 
 SAMPLE_S = 10
 TOLERANCE = {"MB": (1.02, 0), "rows": (1.1, 20)}

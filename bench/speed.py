@@ -24,7 +24,7 @@ import oslo_messaging
 import psutil
 
 from bench import empty_call, speed_report
-from roost.agent.drivers.simulated import SimulatedDriver
+from roost.agent.drivers.simulated.driver import SimulatedDriver
 from roost.common.claims import Claim
 from roost.common.orders import GuestSpec
 from roost.testing import wait_until

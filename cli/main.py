@@ -5,8 +5,8 @@ import sys
 from collections.abc import Sequence
 
 from roost.cli.output import warn
-from roost.cli.parser import build_parser
-from roost.common.concurrency import tame_eventlet
+from roost.cli.parsing.parser import build_parser
+from roost.common.daemon.concurrency import tame_eventlet
 from roost.common.errors import InvalidInput, RoostError
 
 

@@ -6,7 +6,7 @@ from oslo_config import cfg
 
 from roost.agent.drivers.base import Driver
 from roost.agent.resources import ResourcePlugin, plugins
-from roost.cli.embedded import OPTIONS
+from roost.cli.local.cloud import OPTIONS
 from roost.common.options import SHARED, Options
 from roost.common.plugins import load_plugin, plugin_names
 

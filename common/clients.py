@@ -9,11 +9,10 @@ from msgspec.structs import replace
 from roost.common import bus, wire
 from roost.common.context import Context
 from roost.common.instances import Build, Departure, InstanceView, Sizing
-from roost.common.moves import Part, Together
 from roost.common.orders import Ack, Order
 from roost.common.reports import Grant, Registration, Report, Usage
-from roost.common.requests import Group, Request, Selection
-from roost.common.views import ClaimView, Holdings, Location, NodeDetail, NodeView
+from roost.common.requests import Group, Request, RequestBatch, Selection
+from roost.common.views import ClaimView, JournalView, Location, NodeBucket, NodeDetail, NodeView
 
 T = TypeVar("T")
 
@@ -92,17 +91,17 @@ class SchedulerClient(Client):
     def remove_node(self, context: Context, node: str, *, dry_run: bool = False) -> NodeView:
         return self.call(context, "remove_node", NodeView, node=node, dry_run=dry_run)
 
-    def select_together(self, context: Context, requests: Together) -> list[Selection]:
+    def select_together(self, context: Context, requests: RequestBatch) -> list[Selection]:
         """A reservation for each request, each of one instance, or none at all."""
         return self.call(context, "select_together", list[Selection], requests=requests)
 
-    def try_moves(self, context: Context, moves: Sequence[Together]) -> list[list[Selection] | str]:
+    def try_moves(self, context: Context, moves: Sequence[RequestBatch]) -> list[list[Selection] | str]:
         """What `select_together` would answer to each in turn, or why it would refuse. It reserves nothing."""
         return self.call(context, "try_moves", list[list[Selection] | str], moves=moves)
 
-    def get_guest_changes(self, context: Context, digests: Sequence[int], start: int) -> list[Part]:
+    def get_guest_changes(self, context: Context, digests: Sequence[int], start: int) -> list[NodeBucket]:
         """Of as many parts of the fleet as there are digests, some of those that have another digest now."""
-        return self.call(context, "get_guest_changes", list[Part], digests=digests, start=start)
+        return self.call(context, "get_guest_changes", list[NodeBucket], digests=digests, start=start)
 
     def get_group(self, context: Context, group: str) -> Group:
         """A stored group, by id or by its name within the caller's project."""
@@ -115,8 +114,8 @@ class AgentClient(Client):
     def execute_orders(self, context: Context, orders: Sequence[Order]) -> list[Ack]:
         return self.call(context, "execute_orders", list[Ack], orders=orders)
 
-    def get_holdings(self, context: Context, nodes: Sequence[str]) -> Holdings:
-        return self.call(context, "get_holdings", Holdings, nodes=nodes)
+    def get_holdings(self, context: Context, nodes: Sequence[str]) -> JournalView:
+        return self.call(context, "get_holdings", JournalView, nodes=nodes)
 
 
 class ConductorClient(Client):

@@ -43,12 +43,16 @@ class Grant(Value, frozen=True):
     """The id of the journal behind the node's last snapshot."""
 
 
-class Held(Value, frozen=True):
+class ClaimStatus(Value, frozen=True):
     """A claim as a journal has it."""
 
     claim: Claim
     state: ClaimState = ClaimState.CLAIMED
     power: Power = Power.NONE
+
+
+Held = ClaimStatus
+"""An older name that programs may use."""
 
 
 class Usage(Value, frozen=True):
@@ -58,7 +62,7 @@ class Usage(Value, frozen=True):
     epoch: Counter
     seq: Counter
     claim: Uuid
-    held: Held | None = None
+    held: ClaimStatus | None = None
     request_id: Text = ""
 
 
@@ -68,7 +72,7 @@ class Snapshot(Value, frozen=True):
     spec: NodeSpec
     epoch: Counter
     seq: Counter
-    held: tuple[Held, ...] = ()
+    held: tuple[ClaimStatus, ...] = ()
     metrics: dict[Name, float] = {}
 
 
@@ -79,3 +83,15 @@ class Report(Value, frozen=True):
     stamp: Seconds
     """The agent's running time, which it journalled before it took the snapshots."""
     snapshots: Annotated[tuple[Snapshot, ...], Meta(max_length=MAX_NODES_PER_MESSAGE)]
+
+
+class Owner(Value, frozen=True):
+    """The agent that serves a node. Standby agents watch it."""
+
+    epoch: int
+    """The last that was granted, or 0."""
+    agent: str = ""
+    """Empty if the ledger has no such node."""
+    seq: int = 0
+    """Of the last snapshot in this epoch. It rises for as long as the agent reports."""
+    interval_s: float = 0

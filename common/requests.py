@@ -140,3 +140,7 @@ class Refusal(View, frozen=True):
     resources: dict[str, int]
     summary: str
     explanation: Explanation
+
+
+RequestBatch = Annotated[tuple[Request, ...], Meta(min_length=1, max_length=MAX_INSTANCES)]
+"""Requests of one instance each, which get room all or none."""

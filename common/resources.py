@@ -10,6 +10,9 @@ from roost.common.wire import MAX_AMOUNT, Amount, Name, Scalar, Text, Uuid, Valu
 Amounts = dict[str, Amount]
 """Amounts by resource class."""
 
+MAX_MBPS = MAX_AMOUNT // 1000
+MAX_MHZ = 100_000
+
 Unit = Annotated[int, Meta(ge=1, le=MAX_AMOUNT)]
 
 

@@ -3,7 +3,7 @@
 from enum import StrEnum
 
 from roost.common.claims import Claim, ClaimState, Power
-from roost.common.reports import Held
+from roost.common.reports import ClaimStatus
 from roost.common.resources import NodeFacts, Writer
 from roost.common.wire import Value, View
 
@@ -63,9 +63,28 @@ class Location(Value, frozen=True):
     fenced: bool
 
 
-class Holdings(Value, frozen=True):
+class JournalView(Value, frozen=True):
     """What an agent's journal and driver hold on some nodes."""
 
-    held: tuple[Held, ...]
+    held: tuple[ClaimStatus, ...]
     guests: dict[str, Power]
     """By claim id."""
+
+
+class GuestState(Value, frozen=True, array_like=True):
+    """What the ledger knows of a claim's guest."""
+
+    claim: str
+    instance: str
+    power: Power
+    at: tuple[int, int]
+    """The node's epoch and sequence number."""
+
+
+class NodeBucket(Value, frozen=True):
+    """Some of the nodes. The digest changes when a guest there stops, vanishes or runs again."""
+
+    index: int
+    digest: int
+    guests: list[GuestState]
+    """Of all but fenced nodes."""

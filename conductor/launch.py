@@ -1,12 +1,12 @@
 """The entry point of roost-conductor."""
 
-from roost.common import concurrency
+from roost.common.daemon import concurrency
 
 
 def main() -> None:
     concurrency.choose("eventlet")
 
-    from roost.common import daemon
+    from roost.common.daemon import shell
     from roost.conductor.service import OPTIONS, ConductorService
 
-    daemon.run("roost-conductor", OPTIONS, ConductorService)
+    shell.run("roost-conductor", OPTIONS, ConductorService)

@@ -8,11 +8,11 @@ import oslo_messaging
 from oslo_config import cfg
 
 from roost.common import wire
-from roost.common.daemon import spawn
+from roost.common.daemon.threads import spawn
 from roost.common.errors import InvalidInput
 from roost.common.logs import Outage
 from roost.common.messaging import set_library_defaults
-from roost.conductor.events import Event
+from roost.conductor.state.events import Event
 
 LOG = logging.getLogger(__name__)
 

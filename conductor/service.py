@@ -7,28 +7,30 @@ import time
 
 from oslo_config import cfg
 
-from roost.common import bus, schema
+from roost.common import bus
 from roost.common.clients import AgentClient, SchedulerClient
-from roost.common.daemon import spawn, when_available
-from roost.common.database import Database
+from roost.common.daemon.shell import when_available
+from roost.common.daemon.threads import spawn
+from roost.common.db import schema
+from roost.common.db.engine import Database
 from roost.common.errors import Unavailable
-from roost.common.http import HttpServer, tls_of
+from roost.common.http.server import HttpServer, tls_of
+from roost.common.http.tokens import Tokens
 from roost.common.options import Options
-from roost.common.tokens import Tokens
+from roost.conductor.actions.audit import Auditor
+from roost.conductor.actions.conductor import Conductor
+from roost.conductor.actions.instance_operations import Operations
+from roost.conductor.actions.instances import Instances
+from roost.conductor.actions.nodes import Nodes
 from roost.conductor.api.app import create_app
-from roost.conductor.audit import Auditor
-from roost.conductor.core import Core
-from roost.conductor.engine import Engine
-from roost.conductor.events import MAX_EVENTS
-from roost.conductor.flavors import Flavors
-from roost.conductor.instances import Instances
-from roost.conductor.monitoring import with_monitoring
-from roost.conductor.nodes import Nodes
+from roost.conductor.engine.lanes import Engine
+from roost.conductor.engine.ledger_watcher import Watcher
+from roost.conductor.engine.runner import Runner
+from roost.conductor.health import with_monitoring
 from roost.conductor.notifications import Notifications
-from roost.conductor.operations import Operations
-from roost.conductor.runner import Runner
-from roost.conductor.store import InstanceStore
-from roost.conductor.watcher import Watcher
+from roost.conductor.state.events import MAX_EVENTS
+from roost.conductor.state.flavors import Flavors
+from roost.conductor.state.store import InstanceStore
 
 LOG = logging.getLogger(__name__)
 
@@ -77,7 +79,7 @@ class ConductorService:
         self._runner = Runner(store, scheduler, agent, conf.scheduler.max_attempts)
         self._engine = Engine(self._runner)
         instances = Instances(store, flavors, scheduler, self._engine.push)
-        self.core = Core(
+        self.core = Conductor(
             instances,
             flavors,
             Auditor(store, scheduler, agent),

@@ -1,21 +1,5 @@
-"""One instance of a request, as filters, weighers and fitting see it."""
+"""An import path that released plug-ins may use. The code is in `request`."""
 
-import random
-from dataclasses import dataclass
+from roost.sched.request import Ask
 
-from roost.common.claims import Claim
-from roost.common.requests import Request
-from roost.common.shape import Shape
-
-
-@dataclass(slots=True)
-class Ask:
-    request: Request
-    shape: Shape
-    instance: str
-    now: float
-    """The wall clock, which only tells which nodes are silent."""
-    chance: random.Random
-    """The only source of randomness that a decision may use."""
-    held: tuple[Claim, ...] = ()
-    """The instance's other claims. While it is being decided, the cache shows their resources as free."""
+__all__ = ["Ask"]

@@ -1,12 +1,12 @@
 """The entry point of roost-scheduler."""
 
-from roost.common import concurrency
+from roost.common.daemon import concurrency
 
 
 def main() -> None:
     concurrency.choose("threading")
 
-    from roost.common import daemon
+    from roost.common.daemon import shell
     from roost.sched.service import OPTIONS, SchedulerService
 
-    daemon.run("roost-scheduler", OPTIONS, SchedulerService)
+    shell.run("roost-scheduler", OPTIONS, SchedulerService)

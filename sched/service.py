@@ -5,20 +5,22 @@ import sys
 
 from oslo_config import cfg
 
-from roost.common import bus, schema
-from roost.common.daemon import when_available
-from roost.common.database import Database
-from roost.common.http import HttpServer, tls_of
+from roost.common import bus
+from roost.common.daemon.shell import when_available
+from roost.common.db import schema
+from roost.common.db.engine import Database
+from roost.common.http.server import HttpServer, tls_of
+from roost.common.http.tokens import Tokens
 from roost.common.options import Options
 from roost.common.packages import classes_of
-from roost.common.tokens import Tokens
-from roost.sched import policy, rpc
+from roost.sched import rpc
 from roost.sched.api.access import access_for
 from roost.sched.api.app import create_app
-from roost.sched.core import Core
+from roost.sched.decision import policy
+from roost.sched.health import with_monitoring
 from roost.sched.ledger.store import LedgerStore
-from roost.sched.loop import Loop
-from roost.sched.monitoring import with_monitoring
+from roost.sched.loop.loop import Loop
+from roost.sched.loop.scheduler import Scheduler
 from roost.sched.nova import adapter
 
 OPTIONS: list[Options] = [
@@ -34,7 +36,7 @@ class SchedulerService:
         self._host: str = conf.host
         self._database = database or Database(conf.database.connection)
         self._store = LedgerStore(self._database)
-        self.core = Core(Loop(self._store), policy.load_policy(conf))
+        self.core = Scheduler(Loop(self._store), policy.load_policy(conf))
         self.http = HttpServer(conf.scheduler.bind, "[scheduler] bind", tls_of(conf))
         self._access = access_for(conf, Tokens(self._database), self.http)
         self._server: bus.Server | None = None

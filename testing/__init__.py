@@ -1,6 +1,6 @@
 """A whole cloud for tests: the three real services, on oslo.messaging's fake transport."""
 
-from roost.common.concurrency import tame_eventlet
+from roost.common.daemon.concurrency import tame_eventlet
 
 tame_eventlet()
 

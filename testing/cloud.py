@@ -10,17 +10,19 @@ from typing import Any, Self, TypeVar
 from oslo_config import cfg
 
 from roost.agent.service import AgentService
-from roost.cli.database import url_in
-from roost.cli.embedded import OPTIONS
-from roost.common import config, schema, wire
+from roost.cli.local.cloud import OPTIONS
+from roost.cli.local.database import url_in
+from roost.common import config, wire
 from roost.common.bus import Bus, LocalBus
 from roost.common.clients import ConductorClient, SchedulerClient
 from roost.common.context import Context, Role
-from roost.common.daemon import Service, spawn
-from roost.common.database import Database
+from roost.common.daemon.shell import Service
+from roost.common.daemon.threads import spawn
+from roost.common.db import schema
+from roost.common.db.engine import Database
+from roost.common.http.tokens import Tokens
 from roost.common.instances import Build, Difference, InstanceView
 from roost.common.messaging import OsloBus
-from roost.common.tokens import Tokens
 from roost.conductor.service import ConductorService
 from roost.sched.service import SchedulerService
 
@@ -131,7 +133,9 @@ class Cloud:
         served = agent.agent.tracker.nodes
 
         def heard(scheduler: SchedulerService) -> bool:
-            return scheduler.core.loop.read(Context(), lambda cache: all(key in cache.pulses for key in list(served)))
+            return scheduler.core.loop.read(
+                Context(), lambda cache: all(key in cache.heartbeats for key in list(served))
+            )
 
         wait_until(lambda: heard(self._one(SchedulerService)))
         return agent

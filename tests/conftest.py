@@ -9,7 +9,7 @@ import pytest
 from roost.cli.main import main
 from tests.rig import servers
 
-pytest_plugins = ["roost.testing.fixtures", "tests.rig.packages"]
+pytest_plugins = ["roost.testing.fixtures", "tests.rig.packages", "tests.rig.resource_view"]
 
 
 def pytest_collection_modifyitems(items):

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from oslo_config import cfg
 from oslo_utils.strutils import bool_from_string
 
-from roost.common import pci
 from roost.common.errors import InvalidInput, did_you_mean, quoted
+from roost.common.names import PCI_LIVE_MIGRATABLE, pci_class_named, pci_trait_named
 from roost.common.options import Options
 
 MAX_SHARES = 1_000_000
@@ -93,7 +93,7 @@ def _rule(entry: object) -> DeviceRule:
         product=_number("product_id", fields.get("product_id", "*"), 0xFFFF),
         address=_address(fields.get("address", "")),
         devname=str(fields.get("devname", "")).strip(),
-        resource_class=name and pci.class_named(name),
+        resource_class=name and pci_class_named(name),
         traits=_traits(fields),
         shares=int(shares),
         remarks=tuple(remarks),
@@ -107,8 +107,8 @@ def _traits(fields: Mapping[str, Any]) -> frozenset[str]:
     if network := fields.get("physical_network"):
         names.append(f"PHYSNET_{network}")
     if _flag(fields, "live_migratable"):
-        names.append(pci.LIVE_MIGRATABLE)
-    return frozenset(pci.trait_named(name) for name in names if name)
+        names.append(PCI_LIVE_MIGRATABLE)
+    return frozenset(pci_trait_named(name) for name in names if name)
 
 
 def _flag(fields: Mapping[str, Any], key: str) -> bool:

@@ -11,7 +11,7 @@ from oslo_config import cfg
 
 from roost.agent.discovery.kernel import read, system_root
 from roost.common import wire
-from roost.common.daemon import spawn
+from roost.common.daemon.threads import spawn
 from roost.common.errors import InvalidInput, RoostError, quoted
 from roost.common.logs import Outage
 from roost.common.names import DISK_GB

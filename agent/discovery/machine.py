@@ -6,10 +6,9 @@ import logging
 from msgspec.structs import replace
 from oslo_config import cfg
 
-from roost.agent import overcommit
-from roost.agent.discovery import cells, cpus, device_spec, disks, kernel, pci
+from roost.agent.discovery import cpus, device_spec, disks, kernel, numa, overcommit, pci
 from roost.agent.discovery.processor import find_processor
-from roost.agent.state import node_id
+from roost.agent.state_dir import node_id
 from roost.common.errors import InvalidInput, quoted
 from roost.common.logs import event
 from roost.common.names import DISK_GB, MEMORY_MB, PCPU, VCPU
@@ -20,7 +19,7 @@ LOG = logging.getLogger(__name__)
 
 OPTIONS: list[Options] = [
     {"DEFAULT": [cfg.StrOpt("my_ip", help="This machine's address, which it reports as the capability host_ip.")]},
-    *(each.OPTIONS for each in (overcommit, kernel, cpus, cells, disks, device_spec)),
+    *(each.OPTIONS for each in (overcommit, kernel, cpus, numa, disks, device_spec)),
 ]
 
 
@@ -28,7 +27,7 @@ def check_options(conf: cfg.ConfigOpts) -> None:
     """Raise `InvalidInput` for an option that would be wrong on any machine."""
     _address(conf)
     cpus.stated_sets(conf)
-    cells.reserved_pages(conf)
+    numa.reserved_pages(conf)
     disks.pool_folders(conf)
     for rule in device_spec.device_rules(conf):
         for remark in rule.remarks:
@@ -45,12 +44,12 @@ def this_machine(conf: cfg.ConfigOpts, facts: NodeFacts) -> NodeSpec:
     totals = {
         VCPU: len(found.shared),
         PCPU: len(found.dedicated),
-        MEMORY_MB: cells.memory_mb(conf),
+        MEMORY_MB: numa.memory_mb(conf),
         DISK_GB: disks.own_disk_gb(conf),
     }
     facts = replace(
         facts,
-        cells=cells.find_cells(conf, found),
+        cells=numa.find_cells(conf, found),
         capabilities=processor.capabilities | _address(conf) | facts.capabilities,
     )
     return NodeSpec(

@@ -9,8 +9,7 @@ from oslo_config import cfg
 from roost.agent.discovery.device_spec import DeviceRule, device_rules
 from roost.agent.discovery.kernel import read, read_number, system_root
 from roost.common.claims import Claim
-from roost.common.names import derive_id
-from roost.common.pci import class_of_product
+from roost.common.names import derive_id, pci_class_of_product
 from roost.common.resources import Cell, DeviceSpec, Inventory
 
 _DEVICES = "sys/bus/pci/devices"
@@ -70,7 +69,7 @@ def _match(rules: Sequence[DeviceRule], folder: Path, parent: str | None) -> tup
     vendor, product = (int(text, 16) for text in ids)
     for rule in near:
         if rule.vendor in (None, vendor) and rule.product in (None, product):
-            name = rule.resource_class or class_of_product(vendor, product)
+            name = rule.resource_class or pci_class_of_product(vendor, product)
             return None if read(folder / "class").startswith(_BRIDGE_CLASS) else (rule, name)
     return None
 

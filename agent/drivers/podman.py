@@ -11,7 +11,7 @@ from oslo_config import cfg
 from oslo_utils.versionutils import convert_version_to_int
 
 from roost.agent.discovery import this_machine
-from roost.agent.drivers import cpus, programs
+from roost.agent.drivers import cpus, subprocesses
 from roost.agent.drivers.base import SHUTDOWN_TIMEOUT, Driver, DriverError, Guest
 from roost.common.claims import Claim
 from roost.common.errors import InvalidInput, quoted
@@ -156,7 +156,7 @@ class PodmanDriver(Driver):
             raise DriverError(f"podman {arguments[0]} did not answer with JSON") from None
 
     def _podman(self, *arguments: str, grace_s: float = 0) -> str:
-        return programs.run("podman", *arguments, timeout_s=self.conf.podman.timeout + grace_s)
+        return subprocesses.run("podman", *arguments, timeout_s=self.conf.podman.timeout + grace_s)
 
 
 def _name(claim: Claim) -> str:

@@ -8,9 +8,9 @@ from oslo_config import cfg
 from roost.agent.discovery.kernel import read_number, system_root
 from roost.agent.resources.base import ResourcePlugin
 from roost.common.errors import InvalidInput, quoted
+from roost.common.names import EGRESS_KBPS, INGRESS_KBPS
 from roost.common.options import Options
-from roost.common.resources import Inventory, NodeSpec
-from roost.common.throughput import EGRESS_KBPS, INGRESS_KBPS, MAX_MBPS
+from roost.common.resources import MAX_MBPS, Inventory, NodeSpec
 
 
 class Bandwidth(ResourcePlugin):

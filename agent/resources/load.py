@@ -13,7 +13,7 @@ from roost.common.resources import NodeSpec
 _TICK_NS = 10**9 // os.sysconf("SC_CLK_TCK")
 
 
-class Load(ResourcePlugin):
+class LoadMonitor(ResourcePlugin):
     """Percentages cover the time since the last look; the first, that since the machine started."""
 
     machine_only = True

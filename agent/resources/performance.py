@@ -10,10 +10,9 @@ from roost.agent.discovery.processor import find_processor
 from roost.agent.resources.base import ResourcePlugin
 from roost.common.claims import Claim
 from roost.common.errors import InvalidInput
-from roost.common.names import PCPU, VCPU
+from roost.common.names import CPU_MHZ, PCPU, VCPU
 from roost.common.options import Options
-from roost.common.resources import Inventory, NodeSpec
-from roost.common.throughput import CPU_MHZ, MAX_MHZ
+from roost.common.resources import MAX_MHZ, Inventory, NodeSpec
 
 
 class CpuPerformance(ResourcePlugin):

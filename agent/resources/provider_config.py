@@ -14,11 +14,11 @@ from oslo_config import cfg
 
 from roost.common import wire
 from roost.common.errors import InvalidInput, did_you_mean, quoted
+from roost.common.files.yaml import read_yaml
 from roost.common.logs import event
 from roost.common.names import is_custom
 from roost.common.options import Options
 from roost.common.resources import DeviceSpec, Inventory, NodeSpec, PoolSpec
-from roost.common.textfile import read_yaml
 
 LOG = logging.getLogger(__name__)
 
@@ -41,14 +41,14 @@ _INVENTORY_KEYS = ("total", "reserved", "min_unit", "max_unit", "step_size", "al
 Provider = TypeVar("Provider", NodeSpec, DeviceSpec, PoolSpec)
 
 
-class Entry(NamedTuple):
+class ProviderEntry(NamedTuple):
     source: Path
     inventories: dict[str, Inventory]
     traits: tuple[str, ...]
 
 
 class ProviderConfig:
-    def __init__(self, entries: dict[str, Entry]) -> None:
+    def __init__(self, entries: dict[str, ProviderEntry]) -> None:
         """`entries` are by name, by id, or under `EVERY_NODE`."""
         self._entries = entries
 
@@ -98,7 +98,7 @@ class ProviderConfig:
 
 def read_provider_config(conf: cfg.ConfigOpts) -> ProviderConfig:
     """Raises `InvalidInput` that names the file and the fault."""
-    entries: dict[str, Entry] = {}
+    entries: dict[str, ProviderEntry] = {}
     for path in _files(conf):
         data = read_yaml(path)
         try:
@@ -131,7 +131,7 @@ def _files(conf: cfg.ConfigOpts) -> list[Path]:
     return [path for path in paths if path.suffix.lower() == ".yaml"]
 
 
-def _entries(data: object, path: Path) -> Iterator[tuple[str, Entry]]:
+def _entries(data: object, path: Path) -> Iterator[tuple[str, ProviderEntry]]:
     if data is None:
         event(LOG, "ignored an empty file", logging.WARNING, file=path)
         return
@@ -147,7 +147,10 @@ def _entries(data: object, path: Path) -> Iterator[tuple[str, Entry]]:
             for part in ("inventories", "traits")
         )
         if inventories or traits:
-            yield key, Entry(path, _inventories(inventories), tuple(_custom(trait, "trait") for trait in traits))
+            yield (
+                key,
+                ProviderEntry(path, _inventories(inventories), tuple(_custom(trait, "trait") for trait in traits)),
+            )
         else:
             event(LOG, "ignored an entry that adds nothing", logging.WARNING, file=path, provider=key)
 

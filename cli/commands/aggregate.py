@@ -2,10 +2,10 @@
 
 from argparse import Namespace
 
-from roost.cli.api import Api
-from roost.cli.command import FORMAT, Commands, arg
+from roost.cli.client.conductor import Api
 from roost.cli.output import Columns, Row, in_natural_order, natural, print_list, print_one
-from roost.cli.shape import pairs
+from roost.cli.parsing.command import FORMAT, Commands, arg
+from roost.cli.parsing.shape_arguments import pairs
 from roost.common.errors import InvalidInput
 
 COMMANDS = Commands()

@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from roost.cli.command import Commands, arg
+from roost.cli.parsing.command import Commands, arg
 
 COMMANDS = Commands()
 
@@ -12,6 +12,6 @@ def completion(args: Namespace) -> None:
     """Print a script that completes commands and flags in a shell. Load it with eval "$(roost completion bash)"."""
     import shtab
 
-    from roost.cli.parser import build_parser
+    from roost.cli.parsing.parser import build_parser
 
     print(shtab.complete(build_parser(), args.shell))

@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from roost.cli.command import Commands
+from roost.cli.parsing.command import Commands
 
 COMMANDS = Commands()
 
@@ -10,6 +10,6 @@ COMMANDS = Commands()
 @COMMANDS.add("demo")
 def demo(args: Namespace) -> int:
     """Place a mixed workload on a sample fleet and this machine, and explain a refusal."""
-    from roost.cli.demo import run_demo
+    from roost.cli.local.demo import run_demo
 
     return run_demo()

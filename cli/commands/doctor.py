@@ -2,8 +2,8 @@
 
 from argparse import Namespace
 
-from roost.cli.checks.findings import report
-from roost.cli.command import CONFIG_FILE, FORMAT, Commands, config_arguments
+from roost.cli.doctor.findings import report
+from roost.cli.parsing.command import CONFIG_FILE, FORMAT, Commands, config_arguments
 
 COMMANDS = Commands()
 
@@ -14,6 +14,6 @@ def doctor(args: Namespace) -> int:
 
     With no configuration file, it checks the cloud at ROOST_URL.
     """
-    from roost.cli.checks.installation import examine
+    from roost.cli.doctor.installation import examine
 
     return report(args, examine(config_arguments(args)))

@@ -2,10 +2,10 @@
 
 from argparse import Namespace
 
-from roost.cli.api import Api
-from roost.cli.command import FORMAT, Commands, arg
+from roost.cli.client.conductor import Api
 from roost.cli.output import Columns, Row, as_json, printable, table
-from roost.cli.shape import PLACING, placing_of
+from roost.cli.parsing.command import FORMAT, Commands, arg
+from roost.cli.parsing.shape_arguments import PLACING, placing_of
 
 COMMANDS = Commands()
 

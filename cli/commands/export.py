@@ -3,9 +3,9 @@
 import sys
 from argparse import Namespace
 
-from roost.cli.api import Api
-from roost.cli.command import Commands
+from roost.cli.client.conductor import Api
 from roost.cli.output import warn
+from roost.cli.parsing.command import Commands
 
 COMMANDS = Commands()
 
@@ -13,7 +13,7 @@ COMMANDS = Commands()
 @COMMANDS.add("export fleet")
 def fleet(args: Namespace) -> None:
     """Print the nodes, pools and aggregates as a fleet file, for `roost simulate --fleet`."""
-    from roost.cli.simulation.fleet_export import fleet_text
+    from roost.cli.export.fleet import fleet_text
     from roost.common import wire
     from roost.common.resources import NodeSpec, Seeds
 
@@ -26,7 +26,7 @@ def fleet(args: Namespace) -> None:
 @COMMANDS.add("export trace")
 def trace(args: Namespace) -> None:
     """Print the history of requests as a trace file, for `roost simulate --trace`."""
-    from roost.cli.simulation.trace_export import write_trace
+    from roost.cli.export.trace import write_trace
 
     api = Api()
     instances = api.get_all("instances")

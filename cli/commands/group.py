@@ -2,9 +2,9 @@
 
 from argparse import Namespace
 
-from roost.cli.api import Api
-from roost.cli.command import FORMAT, Commands, arg
+from roost.cli.client.conductor import Api
 from roost.cli.output import Columns, Row, in_natural_order, print_list, print_one, table
+from roost.cli.parsing.command import FORMAT, Commands, arg
 
 COMMANDS = Commands()
 

@@ -4,10 +4,10 @@ from argparse import Namespace
 from collections.abc import Sequence
 from datetime import datetime
 
-from roost.cli.api import Api
-from roost.cli.command import FORMAT, WAIT, Commands, arg
+from roost.cli.client.conductor import Api
 from roost.cli.output import Columns, Row, in_natural_order, print_list, print_one, warn
-from roost.cli.shape import PLACING, SHAPE, placing_of, shape_of
+from roost.cli.parsing.command import FORMAT, WAIT, Commands, arg
+from roost.cli.parsing.shape_arguments import PLACING, SHAPE, placing_of, shape_of
 from roost.common.errors import NotFound
 
 COMMANDS = Commands()

@@ -3,8 +3,8 @@
 import sys
 from argparse import BooleanOptionalAction, Namespace
 
-from roost.cli.api import Api
-from roost.cli.command import FORMAT, Commands, arg
+from roost.cli.client.conductor import Api
+from roost.cli.client.waiting import is_settled
 from roost.cli.output import (
     Columns,
     Row,
@@ -17,7 +17,7 @@ from roost.cli.output import (
     usage,
     warn,
 )
-from roost.cli.waiting import is_settled
+from roost.cli.parsing.command import FORMAT, Commands, arg
 
 COMMANDS = Commands()
 

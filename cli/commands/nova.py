@@ -2,8 +2,8 @@
 
 from argparse import Namespace
 
-from roost.cli.checks.findings import Finding, report
-from roost.cli.command import FORMAT, Commands, arg
+from roost.cli.doctor.findings import Finding, report
+from roost.cli.parsing.command import FORMAT, Commands, arg
 
 COMMANDS = Commands()
 

@@ -4,9 +4,9 @@ import contextlib
 import os
 from argparse import Namespace
 
-from roost.cli.command import FORMAT, Commands, arg
+from roost.cli.client.endpoint import ApiEndpoint
 from roost.cli.output import as_json, warn
-from roost.cli.remote import Remote
+from roost.cli.parsing.command import FORMAT, Commands, arg
 from roost.common.errors import InvalidInput
 
 COMMANDS = Commands()
@@ -38,18 +38,20 @@ def export(args: Namespace) -> int:
 
 
 def _copy(args: Namespace, *, into_roost: bool) -> int:
-    from roost.cli.placement.client import Client
-    from roost.cli.placement.mirror import Mirror
+    from roost.cli.placement.client import PlacementClient
+    from roost.cli.placement.copy import PlacementCopy
     from roost.common.wire import plain
 
     environ = os.environ
     if not (view_url := args.view_url or environ.get("ROOST_VIEW_URL")):
         raise InvalidInput("set ROOST_VIEW_URL, or give --view-url: it is the scheduler's [scheduler] bind, as a URL")
     token, authorities = environ.get("OS_TOKEN") or "admin", environ.get("OS_CACERT") or None
-    placement = Client(Remote(args.url, "the URL", token, "OS_TOKEN", authorities))
-    roost = Client(Remote(view_url, "the Resource View's URL", environ.get("ROOST_TOKEN", ""), "ROOST_TOKEN"))
+    placement = PlacementClient(ApiEndpoint(args.url, "the URL", token, "OS_TOKEN", authorities))
+    roost = PlacementClient(
+        ApiEndpoint(view_url, "the Resource View's URL", environ.get("ROOST_TOKEN", ""), "ROOST_TOKEN")
+    )
     with contextlib.closing(placement), contextlib.closing(roost):
-        outcome = (Mirror(placement, roost) if into_roost else Mirror(roost, placement)).run()
+        outcome = (PlacementCopy(placement, roost) if into_roost else PlacementCopy(roost, placement)).run()
     for problem in outcome.problems[:MAX_PROBLEMS_SHOWN]:
         warn(problem)
     verdict = "every usage is equal"

@@ -4,10 +4,10 @@ import math
 from argparse import Namespace
 from collections.abc import Callable
 
-from roost.cli.api import Api
-from roost.cli.command import FORMAT, Commands, arg
+from roost.cli.client.conductor import Api
 from roost.cli.output import Columns, Row, in_natural_order, print_list, print_one, usage
-from roost.cli.shape import pairs, resources_of
+from roost.cli.parsing.command import FORMAT, Commands, arg
+from roost.cli.parsing.shape_arguments import pairs, resources_of
 from roost.common.errors import InvalidInput, quoted
 
 COMMANDS = Commands()

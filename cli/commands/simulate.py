@@ -3,8 +3,8 @@
 from argparse import Namespace
 from collections.abc import Mapping
 
-from roost.cli.command import CONFIG_FILE, FORMAT, Commands, arg
 from roost.cli.output import Columns, Row, print_list, print_one
+from roost.cli.parsing.command import CONFIG_FILE, FORMAT, Commands, arg
 
 COMMANDS = Commands()
 
@@ -27,9 +27,9 @@ COMMANDS = Commands()
 )
 def simulate(args: Namespace) -> None:
     """Replay a trace on a fleet, through the scheduler's own decision code. It needs no daemon."""
-    from roost.agent.fleet import read_fleet
-    from roost.cli.simulation import comparison, plot
-    from roost.cli.simulation.trace import read_trace
+    from roost.agent.fleet_file import read_fleet
+    from roost.cli.replay import comparison, plot
+    from roost.cli.replay.trace import read_trace
     from roost.common import wire
 
     if args.plot:

@@ -6,11 +6,11 @@ from argparse import Namespace
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from roost.cli.command import CONFIG_FILE, FORMAT, Commands, arg
 from roost.cli.output import Columns, as_json, print_list
+from roost.cli.parsing.command import CONFIG_FILE, FORMAT, Commands, arg
 
 if TYPE_CHECKING:
-    from roost.common.tokens import Tokens
+    from roost.common.http.tokens import Tokens
 
 COMMANDS = Commands()
 
@@ -60,9 +60,9 @@ def revoke(args: Namespace) -> None:
 
 @contextlib.contextmanager
 def _tokens(args: Namespace) -> Iterator["Tokens"]:
-    from roost.cli.database import open_database
-    from roost.common import schema
-    from roost.common.tokens import Tokens
+    from roost.cli.local.database import open_database
+    from roost.common.db import schema
+    from roost.common.http.tokens import Tokens
 
     with open_database(args) as database:
         schema.check(database)

@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from roost.cli.command import CONFIG_FILE, Commands, arg, config_arguments
+from roost.cli.parsing.command import CONFIG_FILE, Commands, arg, config_arguments
 
 COMMANDS = Commands()
 
@@ -15,18 +15,19 @@ COMMANDS = Commands()
 )
 def up(args: Namespace) -> None:
     """Run scheduler, conductor and agent in the foreground, with no broker or database server."""
-    from roost.common import concurrency
+    from roost.common.daemon import concurrency
 
     concurrency.choose("threading")
 
     from functools import partial
 
-    from roost.cli.embedded import Embedded, configure
-    from roost.common import config, daemon
+    from roost.cli.local.cloud import Embedded, configure
+    from roost.common import config
+    from roost.common.daemon import shell
 
     load = partial(configure, args.state_dir, args.fleet, config_arguments(args))
     conf = load()
-    daemon.set_up_logging(conf, "roost")
+    shell.set_up_logging(conf, "roost")
     cloud = Embedded(conf)
     config.log_warnings(conf)
-    daemon.leave(daemon.supervise("roost", cloud, load, cloud.write_env))
+    shell.leave(shell.supervise("roost", cloud, load, cloud.write_env))

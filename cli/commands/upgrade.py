@@ -2,8 +2,8 @@
 
 from argparse import Namespace
 
-from roost.cli.checks.findings import report
-from roost.cli.command import CONFIG_FILE, FORMAT, Commands, config_arguments
+from roost.cli.doctor.findings import report
+from roost.cli.parsing.command import CONFIG_FILE, FORMAT, Commands, config_arguments
 
 COMMANDS = Commands()
 
@@ -11,6 +11,6 @@ COMMANDS = Commands()
 @COMMANDS.add("upgrade check", CONFIG_FILE, FORMAT)
 def check(args: Namespace) -> int:
     """Say whether this release can run on the configuration, database and journal that are here. It changes nothing."""
-    from roost.cli.checks.upgrade import readiness
+    from roost.cli.doctor.upgrade import readiness
 
     return report(args, readiness(config_arguments(args)))

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from roost.cli.remote import Remote
+from roost.cli.client.endpoint import ApiEndpoint
 from roost.common import wire
 from roost.common.errors import Conflict, Forbidden, InvalidInput, NotFound, Unavailable
 
@@ -32,10 +32,10 @@ class _Faults(msgspec.Struct):
     errors: list[_Fault]
 
 
-class Client:
+class PlacementClient:
     """A refusal of one request is a `NotFound` or a `Conflict`. Any other error would recur with the next."""
 
-    def __init__(self, remote: Remote) -> None:
+    def __init__(self, remote: ApiEndpoint) -> None:
         self.url = remote.url
         self.version = 0
         self._remote = remote

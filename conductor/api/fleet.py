@@ -4,19 +4,19 @@ from roost.common.clients import PAGE, Limit
 from roost.common.context import Context, Role
 from roost.common.resources import NodeSpec, Seeds
 from roost.common.wire import Text
-from roost.conductor.api.routing import Routes
-from roost.conductor.core import Core
+from roost.conductor.actions.conductor import Conductor
+from roost.conductor.api.parsing import Routes
 
 ROUTES = Routes()
 
 
 @ROUTES.on("GET", "/v1/fleet/nodes", Role.ADMIN)
-def list_node_specs(core: Core, context: Context, marker: Text = "", limit: Limit = PAGE) -> list[NodeSpec]:
+def list_node_specs(conductor: Conductor, context: Context, marker: Text = "", limit: Limit = PAGE) -> list[NodeSpec]:
     """A page of nodes with their inventories, devices and cells, in order of id, after the id `marker`."""
-    return core.scheduler.call(context, "get_node_specs", list[NodeSpec], marker=marker, limit=limit)
+    return conductor.scheduler.call(context, "get_node_specs", list[NodeSpec], marker=marker, limit=limit)
 
 
 @ROUTES.on("GET", "/v1/fleet/seeds", Role.ADMIN)
-def show_seeds(core: Core, context: Context) -> Seeds:
+def show_seeds(conductor: Conductor, context: Context) -> Seeds:
     """Every pool with its inventories, and every aggregate."""
-    return core.scheduler.call(context, "get_seeds", Seeds)
+    return conductor.scheduler.call(context, "get_seeds", Seeds)

@@ -6,31 +6,31 @@ from roost.common.clients import PAGE, Limit
 from roost.common.context import Context, Role
 from roost.common.groups import GroupDetail, GroupView, NewGroup
 from roost.common.wire import Name, Text
-from roost.conductor.api.routing import Routes
-from roost.conductor.core import Core
+from roost.conductor.actions.conductor import Conductor
+from roost.conductor.api.parsing import Routes
 
 ROUTES = Routes()
 
 
 @ROUTES.on("POST", "/v1/groups", Role.MEMBER, 201)
-def create_group(core: Core, context: Context, body: NewGroup) -> GroupView:
+def create_group(conductor: Conductor, context: Context, body: NewGroup) -> GroupView:
     """Create a server group in the caller's project."""
-    return core.scheduler.call(context, "create_group", GroupView, group=body)
+    return conductor.scheduler.call(context, "create_group", GroupView, group=body)
 
 
 @ROUTES.on("GET", "/v1/groups", Role.READER)
-def list_groups(core: Core, context: Context, marker: Text = "", limit: Limit = PAGE) -> list[GroupView]:
+def list_groups(conductor: Conductor, context: Context, marker: Text = "", limit: Limit = PAGE) -> list[GroupView]:
     """A page of groups in order of id, after the id `marker`."""
-    return core.scheduler.call(context, "get_groups", list[GroupView], marker=marker, limit=limit)
+    return conductor.scheduler.call(context, "get_groups", list[GroupView], marker=marker, limit=limit)
 
 
 @ROUTES.on("GET", "/v1/groups/{group}", Role.READER)
-def show_group(core: Core, context: Context, group: Name) -> GroupDetail:
+def show_group(conductor: Conductor, context: Context, group: Name) -> GroupDetail:
     """One group, by name or id, with its members."""
-    return core.scheduler.call(context, "describe_group", GroupDetail, group=group)
+    return conductor.scheduler.call(context, "describe_group", GroupDetail, group=group)
 
 
 @ROUTES.on("DELETE", "/v1/groups/{group}", Role.MEMBER, 204)
-def delete_group(core: Core, context: Context, group: Name) -> None:
+def delete_group(conductor: Conductor, context: Context, group: Name) -> None:
     """Delete a group. Its members keep to its policy, and no new one can join."""
-    core.scheduler.call(context, "delete_group", NoneType, group=group)
+    conductor.scheduler.call(context, "delete_group", NoneType, group=group)

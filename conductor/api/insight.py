@@ -6,38 +6,40 @@ from roost.common.instances import Placing
 from roost.common.names import derive_id
 from roost.common.requests import Refusal, Request
 from roost.common.wire import Name
-from roost.conductor.api.routing import Routes
-from roost.conductor.core import Core
+from roost.conductor.actions.conductor import Conductor
+from roost.conductor.api.parsing import Routes
 from roost.conductor.workflows.attempts import request_for
 
 ROUTES = Routes()
 
 
 @ROUTES.on("POST", "/v1/explain", Role.READER)
-def explain(core: Core, context: Context, body: Placing, node: Name | None = None, top: Top = TOP) -> Forecast:
+def explain(
+    conductor: Conductor, context: Context, body: Placing, node: Name | None = None, top: Top = TOP
+) -> Forecast:
     """Where one instance would go, or why it would be refused. `node` asks how that node fares, for admins."""
-    request = _request(core, context, body)
-    return core.scheduler.call(context, "explain_request", Forecast, request=request, node=node, top=top)
+    request = _request(conductor, context, body)
+    return conductor.scheduler.call(context, "explain_request", Forecast, request=request, node=node, top=top)
 
 
 @ROUTES.on("POST", "/v1/capacity", Role.ADMIN)
-def count_capacity(core: Core, context: Context, body: Placing) -> Headroom:
+def count_capacity(conductor: Conductor, context: Context, body: Placing) -> Headroom:
     """How many more instances of a shape can be placed, and what runs out first."""
-    return core.scheduler.call(context, "count_capacity", Headroom, request=_request(core, context, body))
+    return conductor.scheduler.call(context, "count_capacity", Headroom, request=_request(conductor, context, body))
 
 
 @ROUTES.on("GET", "/v1/fleet", Role.ADMIN)
-def map_fleet(core: Core, context: Context) -> FleetMap:
+def map_fleet(conductor: Conductor, context: Context) -> FleetMap:
     """The zone, state, capacity and use of every node, as parallel lists."""
-    return core.scheduler.call(context, "get_fleet_map", FleetMap)
+    return conductor.scheduler.call(context, "get_fleet_map", FleetMap)
 
 
 @ROUTES.on("GET", "/v1/refusals", Role.ADMIN)
-def list_refusals(core: Core, context: Context) -> list[Refusal]:
+def list_refusals(conductor: Conductor, context: Context) -> list[Refusal]:
     """The last requests that one scheduler has refused since it started, newest first."""
-    return core.scheduler.call(context, "get_refusals", list[Refusal])
+    return conductor.scheduler.call(context, "get_refusals", list[Refusal])
 
 
-def _request(core: Core, context: Context, asked: Placing) -> Request:
-    placing, group = core.instances.resolve(context, asked)
+def _request(conductor: Conductor, context: Context, asked: Placing) -> Request:
+    placing, group = conductor.instances.resolve(context, asked)
     return request_for(placing, group, context.project, context.user_id or "", derive_id("trial"))

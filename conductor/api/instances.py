@@ -4,10 +4,10 @@ from roost.common.clients import PAGE, Limit
 from roost.common.context import Context, Role
 from roost.common.instances import Build, InstanceView, Sizing
 from roost.common.wire import Name, Text, Value
-from roost.conductor.api.routing import Routes
-from roost.conductor.core import Core
-from roost.conductor.instances import Names
-from roost.conductor.model import view_of
+from roost.conductor.actions.conductor import Conductor
+from roost.conductor.actions.instances import Names
+from roost.conductor.api.parsing import Routes
+from roost.conductor.state.instance import view_of
 
 ROUTES = Routes()
 
@@ -22,66 +22,68 @@ class Migration(Value, frozen=True):
 
 
 @ROUTES.on("POST", "/v1/instances", Role.MEMBER, 202)
-def build_instances(core: Core, context: Context, body: Build) -> list[InstanceView]:
+def build_instances(conductor: Conductor, context: Context, body: Build) -> list[InstanceView]:
     """Store a request for instances. They are built in the background."""
-    return core.instances.build_instances(context, body)
+    return conductor.instances.build_instances(context, body)
 
 
 @ROUTES.on("GET", "/v1/instances", Role.READER)
-def list_instances(core: Core, context: Context, marker: Text = "", limit: Limit = PAGE) -> list[InstanceView]:
+def list_instances(
+    conductor: Conductor, context: Context, marker: Text = "", limit: Limit = PAGE
+) -> list[InstanceView]:
     """A page of instances in order of id, after the id `marker`."""
-    return core.instances.get_instances(context, None, marker, limit)
+    return conductor.instances.get_instances(context, None, marker, limit)
 
 
 @ROUTES.on("POST", "/v1/instance-lookups", Role.READER)
-def look_up_instances(core: Core, context: Context, body: Lookup) -> list[InstanceView]:
+def look_up_instances(conductor: Conductor, context: Context, body: Lookup) -> list[InstanceView]:
     """Those of some instances, given by name or id, that exist."""
-    return core.instances.get_instances(context, body.instances)
+    return conductor.instances.get_instances(context, body.instances)
 
 
 @ROUTES.on("GET", "/v1/instances/{instance}", Role.READER)
-def show_instance(core: Core, context: Context, instance: Name) -> InstanceView:
+def show_instance(conductor: Conductor, context: Context, instance: Name) -> InstanceView:
     """One instance, by name or id."""
-    return view_of(core.instances.find(context, instance))
+    return view_of(conductor.instances.find(context, instance))
 
 
 @ROUTES.on("DELETE", "/v1/instances/{instance}", Role.MEMBER, 202)
-def delete_instance(core: Core, context: Context, instance: Name) -> InstanceView:
+def delete_instance(conductor: Conductor, context: Context, instance: Name) -> InstanceView:
     """Begin to delete an instance, in whatever state it is."""
-    return core.instances.delete_instance(context, instance)
+    return conductor.instances.delete_instance(context, instance)
 
 
 @ROUTES.on("POST", "/v1/instances/{instance}/stop", Role.MEMBER, 202)
-def stop_instance(core: Core, context: Context, instance: Name) -> InstanceView:
+def stop_instance(conductor: Conductor, context: Context, instance: Name) -> InstanceView:
     """Begin to stop a guest. It keeps its claim."""
-    return core.operations.stop_instance(context, instance)
+    return conductor.operations.stop_instance(context, instance)
 
 
 @ROUTES.on("POST", "/v1/instances/{instance}/start", Role.MEMBER, 202)
-def start_instance(core: Core, context: Context, instance: Name) -> InstanceView:
+def start_instance(conductor: Conductor, context: Context, instance: Name) -> InstanceView:
     """Begin to start a stopped guest."""
-    return core.operations.start_instance(context, instance)
+    return conductor.operations.start_instance(context, instance)
 
 
 @ROUTES.on("POST", "/v1/instances/{instance}/resize", Role.MEMBER, 202)
-def resize_instance(core: Core, context: Context, instance: Name, body: Sizing) -> InstanceView:
+def resize_instance(conductor: Conductor, context: Context, instance: Name, body: Sizing) -> InstanceView:
     """Begin to give an instance another shape, on its own node if it fits there."""
-    return core.operations.resize_instance(context, instance, body)
+    return conductor.operations.resize_instance(context, instance, body)
 
 
 @ROUTES.on("POST", "/v1/instances/{instance}/migrate", Role.MEMBER, 202)
-def migrate_instance(core: Core, context: Context, instance: Name, body: Migration) -> InstanceView:
+def migrate_instance(conductor: Conductor, context: Context, instance: Name, body: Migration) -> InstanceView:
     """Begin to move an instance to another node."""
-    return core.operations.migrate_instance(context, instance, body.live, body.node)
+    return conductor.operations.migrate_instance(context, instance, body.live, body.node)
 
 
 @ROUTES.on("POST", "/v1/instances/{instance}/confirm", Role.MEMBER, 202)
-def confirm_move(core: Core, context: Context, instance: Name) -> InstanceView:
+def confirm_move(conductor: Conductor, context: Context, instance: Name) -> InstanceView:
     """Keep a resize, and drop the former claim."""
-    return core.operations.confirm_move(context, instance)
+    return conductor.operations.confirm_move(context, instance)
 
 
 @ROUTES.on("POST", "/v1/instances/{instance}/revert", Role.MEMBER, 202)
-def revert_move(core: Core, context: Context, instance: Name) -> InstanceView:
+def revert_move(conductor: Conductor, context: Context, instance: Name) -> InstanceView:
     """Undo a resize."""
-    return core.operations.revert_move(context, instance)
+    return conductor.operations.revert_move(context, instance)

@@ -5,8 +5,8 @@ from roost.common.context import Context, Role
 from roost.common.instances import Departure
 from roost.common.views import NodeDetail, NodeView
 from roost.common.wire import Name, Text, Value
-from roost.conductor.api.routing import Routes
-from roost.conductor.core import Core
+from roost.conductor.actions.conductor import Conductor
+from roost.conductor.api.parsing import Routes
 
 ROUTES = Routes()
 
@@ -24,48 +24,48 @@ class Draining(Evacuating, frozen=True):
 
 
 @ROUTES.on("GET", "/v1/nodes", Role.ADMIN)
-def list_nodes(core: Core, context: Context, marker: Text = "", limit: Limit = PAGE) -> list[NodeView]:
+def list_nodes(conductor: Conductor, context: Context, marker: Text = "", limit: Limit = PAGE) -> list[NodeView]:
     """A page of nodes in order of id, after the id `marker`."""
-    return core.scheduler.get_nodes(context, marker, limit)
+    return conductor.scheduler.get_nodes(context, marker, limit)
 
 
 @ROUTES.on("GET", "/v1/nodes/{node}", Role.ADMIN)
-def show_node(core: Core, context: Context, node: Name) -> NodeDetail:
+def show_node(conductor: Conductor, context: Context, node: Name) -> NodeDetail:
     """One node, by name or id, with its cells, devices and claims."""
-    return core.scheduler.get_node(context, node)
+    return conductor.scheduler.get_node(context, node)
 
 
 @ROUTES.on("POST", "/v1/nodes/{node}/disable", Role.ADMIN)
-def disable_node(core: Core, context: Context, node: Name, body: Disabling) -> NodeView:
+def disable_node(conductor: Conductor, context: Context, node: Name, body: Disabling) -> NodeView:
     """Give a node no new work. Its guests stay."""
-    return core.scheduler.disable_node(context, node, body.reason)
+    return conductor.scheduler.disable_node(context, node, body.reason)
 
 
 @ROUTES.on("POST", "/v1/nodes/{node}/enable", Role.ADMIN)
-def enable_node(core: Core, context: Context, node: Name) -> NodeView:
+def enable_node(conductor: Conductor, context: Context, node: Name) -> NodeView:
     """Let a node take new work again, and lift its fence."""
-    return core.nodes.enable_node(context, node)
+    return conductor.nodes.enable_node(context, node)
 
 
 @ROUTES.on("POST", "/v1/nodes/{node}/drain", Role.ADMIN, 202)
-def drain_node(core: Core, context: Context, node: Name, body: Draining) -> list[Departure]:
+def drain_node(conductor: Conductor, context: Context, node: Name, body: Draining) -> list[Departure]:
     """Disable a node, and begin to migrate its instances."""
-    return core.nodes.drain_node(context, node, body.cold, body.dry_run)
+    return conductor.nodes.drain_node(context, node, body.cold, body.dry_run)
 
 
 @ROUTES.on("POST", "/v1/nodes/{node}/fence", Role.ADMIN)
-def fence_node(core: Core, context: Context, node: Name) -> NodeView:
+def fence_node(conductor: Conductor, context: Context, node: Name) -> NodeView:
     """State that a node is off. This permits evacuation, and frees nothing."""
-    return core.nodes.fence_node(context, node)
+    return conductor.nodes.fence_node(context, node)
 
 
 @ROUTES.on("POST", "/v1/nodes/{node}/evacuate", Role.ADMIN, 202)
-def evacuate_node(core: Core, context: Context, node: Name, body: Evacuating) -> list[Departure]:
+def evacuate_node(conductor: Conductor, context: Context, node: Name, body: Evacuating) -> list[Departure]:
     """Begin to rebuild a fenced node's instances elsewhere."""
-    return core.nodes.evacuate_node(context, node, body.dry_run)
+    return conductor.nodes.evacuate_node(context, node, body.dry_run)
 
 
 @ROUTES.on("DELETE", "/v1/nodes/{node}", Role.ADMIN)
-def remove_node(core: Core, context: Context, node: Name, force: bool = False) -> NodeView:
+def remove_node(conductor: Conductor, context: Context, node: Name, force: bool = False) -> NodeView:
     """Forget a node that is empty or fenced. With `force`, the instances that still live on it are lost."""
-    return core.nodes.remove_node(context, node, force)
+    return conductor.nodes.remove_node(context, node, force)

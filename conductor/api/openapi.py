@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from roost.common.wire import View
-from roost.conductor.api.routing import Route
+from roost.conductor.api.parsing import Route
 
 _REFERENCE = "#/components/schemas/{name}"
 _FAILURES = {

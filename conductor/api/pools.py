@@ -6,37 +6,37 @@ from roost.common.aggregates import NewPool, PoolDetail, PoolSize, PoolView
 from roost.common.clients import PAGE, Limit
 from roost.common.context import Context, Role
 from roost.common.wire import Name, Text
-from roost.conductor.api.routing import Routes
-from roost.conductor.core import Core
+from roost.conductor.actions.conductor import Conductor
+from roost.conductor.api.parsing import Routes
 
 ROUTES = Routes()
 
 
 @ROUTES.on("POST", "/v1/pools", Role.ADMIN, 201)
-def create_pool(core: Core, context: Context, body: NewPool) -> PoolDetail:
+def create_pool(conductor: Conductor, context: Context, body: NewPool) -> PoolDetail:
     """Create a pool. The nodes of its aggregates can use it."""
-    return core.scheduler.call(context, "create_pool", PoolDetail, pool=body)
+    return conductor.scheduler.call(context, "create_pool", PoolDetail, pool=body)
 
 
 @ROUTES.on("GET", "/v1/pools", Role.ADMIN)
-def list_pools(core: Core, context: Context, marker: Text = "", limit: Limit = PAGE) -> list[PoolView]:
+def list_pools(conductor: Conductor, context: Context, marker: Text = "", limit: Limit = PAGE) -> list[PoolView]:
     """A page of pools in order of id, after the id `marker`."""
-    return core.scheduler.call(context, "get_pools", list[PoolView], marker=marker, limit=limit)
+    return conductor.scheduler.call(context, "get_pools", list[PoolView], marker=marker, limit=limit)
 
 
 @ROUTES.on("GET", "/v1/pools/{pool}", Role.ADMIN)
-def show_pool(core: Core, context: Context, pool: Name) -> PoolDetail:
+def show_pool(conductor: Conductor, context: Context, pool: Name) -> PoolDetail:
     """One pool, by name or id, with the nodes that can use it."""
-    return core.scheduler.call(context, "get_pool", PoolDetail, pool=pool)
+    return conductor.scheduler.call(context, "get_pool", PoolDetail, pool=pool)
 
 
 @ROUTES.on("PATCH", "/v1/pools/{pool}", Role.ADMIN)
-def resize_pool(core: Core, context: Context, pool: Name, body: PoolSize) -> PoolDetail:
+def resize_pool(conductor: Conductor, context: Context, pool: Name, body: PoolSize) -> PoolDetail:
     """Change a pool's amounts, but not to less than is in use."""
-    return core.scheduler.call(context, "resize_pool", PoolDetail, pool=pool, size=body)
+    return conductor.scheduler.call(context, "resize_pool", PoolDetail, pool=pool, size=body)
 
 
 @ROUTES.on("DELETE", "/v1/pools/{pool}", Role.ADMIN, 204)
-def delete_pool(core: Core, context: Context, pool: Name) -> None:
+def delete_pool(conductor: Conductor, context: Context, pool: Name) -> None:
     """Delete a pool that nothing uses and no agent reports."""
-    core.scheduler.call(context, "delete_pool", NoneType, pool=pool)
+    conductor.scheduler.call(context, "delete_pool", NoneType, pool=pool)

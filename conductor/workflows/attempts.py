@@ -7,8 +7,8 @@ from roost.common.errors import NoValidHost, RoostError
 from roost.common.instances import Placing
 from roost.common.names import derive_id
 from roost.common.requests import Explanation, Group, Request
-from roost.conductor.model import Attempt, Failure, Instance
-from roost.conductor.workflows.dropping import with_drop
+from roost.conductor.state.instance import Attempt, FailedAttempt, Instance
+from roost.conductor.workflows.drop import with_drop
 
 FENCED = "the node is fenced"
 
@@ -49,11 +49,11 @@ def without_attempt(instance: Instance, reason: str, *, stale: bool = False, par
     """Give up the reserved attempt. A reservation that has merely gone stale says nothing against its node."""
     assert instance.attempt and instance.attempt.selection
     where = instance.attempt.selection
-    failures = (*instance.failures, Failure("" if stale else where.node, where.node_name, reason))
+    failures = (*instance.failures, FailedAttempt("" if stale else where.node, where.node_name, reason))
     return with_drop(replace(instance, attempt=None, failures=failures), where, parked=parked)
 
 
-def story(instance: Instance, *last: str) -> str:
+def describe_failures(instance: Instance, *last: str) -> str:
     """Why each attempt failed."""
     reasons = [f"attempt {n} on {each.node_name}: {each.reason}" for n, each in enumerate(instance.failures, 1)]
     return "; ".join([*reasons, *last])

@@ -6,14 +6,21 @@ from roost.common.errors import RoostError
 from roost.common.instances import InstanceState
 from roost.common.orders import Ack, Outcome, Verb
 from roost.common.requests import Selection
-from roost.conductor.model import Attempt, Instance
-from roost.conductor.workflows.attempts import FENCED, explanation_of, request_for, story, with_attempt, without_attempt
-from roost.conductor.workflows.dropping import drop_step, next_drop
-from roost.conductor.workflows.power import at_rest, heard
-from roost.conductor.workflows.steps import Become, Select, Send, Step, order_for
+from roost.conductor.state.instance import Attempt, Instance
+from roost.conductor.workflows.attempts import (
+    FENCED,
+    describe_failures,
+    explanation_of,
+    request_for,
+    with_attempt,
+    without_attempt,
+)
+from roost.conductor.workflows.drop import drop_step, next_drop
+from roost.conductor.workflows.instructions import Become, Instruction, Select, Send, order_for
+from roost.conductor.workflows.transitions import apply_ack, end_operation
 
 
-def next_step(instance: Instance, now: float, max_attempts: int) -> Step:
+def next_step(instance: Instance, now: float, max_attempts: int) -> Instruction:
     if instance.attempt is None:
         if drop := next_drop(instance):
             return drop_step(instance, drop, now)
@@ -42,7 +49,7 @@ def _select(instance: Instance, attempt: Attempt) -> Select:
 def _build(instance: Instance, where: Selection) -> Send:
     def answered(ack: Ack) -> Instance:
         if ack.outcome is Outcome.DONE:
-            return at_rest(heard(replace(instance, home=where, attempt=None), ack))
+            return end_operation(apply_ack(replace(instance, home=where, attempt=None), ack))
         return lost(ack.reason, stale=ack.stale)
 
     def lost(reason: str, *, stale: bool = False, parked: bool = False) -> Instance:
@@ -53,4 +60,6 @@ def _build(instance: Instance, where: Selection) -> Send:
 
 
 def _failed(instance: Instance, last: str) -> Instance:
-    return replace(instance, state=InstanceState.ERROR, attempt=None, failed=True, reason=story(instance, last))
+    return replace(
+        instance, state=InstanceState.ERROR, attempt=None, failed=True, reason=describe_failures(instance, last)
+    )

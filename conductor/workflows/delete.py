@@ -4,10 +4,10 @@ from msgspec.structs import replace
 
 from roost.common.instances import InstanceState, Operation
 from roost.common.requests import Selection
-from roost.conductor.model import Drop, Instance
-from roost.conductor.workflows.dropping import drop_step, next_drop, with_drop
-from roost.conductor.workflows.power import begun
-from roost.conductor.workflows.steps import Become, Find, Step
+from roost.conductor.state.instance import Drop, Instance
+from roost.conductor.workflows.drop import drop_step, next_drop, with_drop
+from roost.conductor.workflows.instructions import Become, Find, Instruction
+from roost.conductor.workflows.transitions import begin_operation
 
 
 def begin(instance: Instance, request_id: str) -> Instance:
@@ -19,7 +19,7 @@ def begin(instance: Instance, request_id: str) -> Instance:
         *(replace(drop, keep_disks=False, serial=drop.serial + 1) for drop in instance.drops),
     )
     return replace(
-        begun(instance, Operation.DELETE, InstanceState.DELETING, request_id),
+        begin_operation(instance, Operation.DELETE, InstanceState.DELETING, request_id),
         batch=None,
         home=None,
         move=None,
@@ -28,7 +28,7 @@ def begin(instance: Instance, request_id: str) -> Instance:
     )
 
 
-def next_step(instance: Instance, now: float) -> Step | None:
+def next_step(instance: Instance, now: float) -> Instruction | None:
     def looked_up(found: Selection | None) -> Instance:
         # If it is not there, a late request may still reserve it. No order will follow, so that one lapses.
         settled = replace(instance, attempt=None)
@@ -40,7 +40,7 @@ def next_step(instance: Instance, now: float) -> Step | None:
         return drop_step(instance, drop, now)
     if not instance.drops:
         return Become(None)
-    waiting = replace(instance, buried=True)
+    waiting = replace(instance, tombstoned=True)
     for home in (drop.selection for drop in instance.drops if drop.of_home):
         reason = f"{home.node_name} is fenced: the instance goes when that node returns or is removed"
         waiting = replace(instance, failed=True, reason=reason)

@@ -21,12 +21,12 @@ from roost.common.errors import RoostError
 from roost.common.instances import InstanceState, Operation
 from roost.common.orders import Ack, Outcome, Verb
 from roost.common.requests import Selection
-from roost.conductor.model import Instance, Phase, Relocation, share_disks
-from roost.conductor.workflows.attempts import FENCED, explanation_of, story, with_attempt, without_attempt
-from roost.conductor.workflows.destination import request_of
-from roost.conductor.workflows.dropping import drop_step, next_drop, with_drop
-from roost.conductor.workflows.power import at_rest, begun, heard
-from roost.conductor.workflows.steps import Become, Select, Send, Step, order_for
+from roost.conductor.state.instance import Instance, MoveState, Phase, share_disks
+from roost.conductor.workflows.attempts import FENCED, describe_failures, explanation_of, with_attempt, without_attempt
+from roost.conductor.workflows.drop import drop_step, next_drop, with_drop
+from roost.conductor.workflows.instructions import Become, Instruction, Select, Send, order_for
+from roost.conductor.workflows.move_request import request_of
+from roost.conductor.workflows.transitions import apply_ack, begin_operation, end_operation
 
 SEEK_ROUNDS = 6
 SEEK_PAUSE_S = 1.0
@@ -36,21 +36,23 @@ Failed = Callable[[str, Ack | None], Instance]
 """Gets the reason, and the agent's answer, or None if its node is fenced."""
 
 
-def begin(instance: Instance, operation: Operation, move: Relocation, request_id: str) -> Instance:
+def begin(instance: Instance, operation: Operation, move: MoveState, request_id: str) -> Instance:
     """An earlier migration that lost its guest is given up."""
     if instance.attempt:
         instance = without_attempt(instance, "")
-    return with_attempt(replace(begun(instance, operation, InstanceState.MOVING, request_id), move=move))
+    return with_attempt(replace(begin_operation(instance, operation, InstanceState.MOVING, request_id), move=move))
 
 
 def confirm(instance: Instance, request_id: str) -> Instance:
     assert instance.move and instance.move.former
-    confirming = _enter(begun(instance, Operation.CONFIRM, InstanceState.MOVING, request_id), Phase.FINISH, former=None)
+    confirming = _enter(
+        begin_operation(instance, Operation.CONFIRM, InstanceState.MOVING, request_id), Phase.FINISH, former=None
+    )
     return with_drop(confirming, instance.move.former)
 
 
 def revert(instance: Instance, request_id: str) -> Instance:
-    return _enter(begun(instance, Operation.REVERT, InstanceState.MOVING, request_id), Phase.REVERT)
+    return _enter(begin_operation(instance, Operation.REVERT, InstanceState.MOVING, request_id), Phase.REVERT)
 
 
 def seek_again(instance: Instance) -> Instance:
@@ -63,7 +65,7 @@ def call_off(instance: Instance, reason: str) -> Instance:
     return _enter(without_attempt(instance, reason), Phase.FINISH, failure=reason)
 
 
-def next_step(instance: Instance, now: float, max_attempts: int) -> Step:
+def next_step(instance: Instance, now: float, max_attempts: int) -> Instruction:
     move = instance.move
     assert move and instance.home
     waits = move.phase in (Phase.SELECT, Phase.RESTART, Phase.FINISH) and not instance.batch
@@ -85,7 +87,7 @@ def _enter(instance: Instance, phase: Phase, **changes: Any) -> Instance:
 class _Steps:
     """One method for each phase."""
 
-    def __init__(self, instance: Instance, move: Relocation, source: Selection) -> None:
+    def __init__(self, instance: Instance, move: MoveState, source: Selection) -> None:
         self.instance = instance
         self.move = move
         self.source = source
@@ -97,11 +99,15 @@ class _Steps:
         assert self.instance.attempt and self.instance.attempt.selection
         return self.instance.attempt.selection
 
-    def select(self, max_attempts: int) -> Step:
+    def select(self, max_attempts: int) -> Instruction:
         instance, move, attempt = self.instance, self.move, self.instance.attempt
         if attempt is None:
             if len(instance.failures) >= max_attempts:
-                return Become(at_rest(instance, story(instance, f"gave up after {len(instance.failures)} attempts")))
+                return Become(
+                    end_operation(
+                        instance, describe_failures(instance, f"gave up after {len(instance.failures)} attempts")
+                    )
+                )
             return Become(with_attempt(instance))
 
         def answered(answer: Selection | RoostError) -> Instance:
@@ -116,7 +122,7 @@ class _Steps:
             reasons, own = [answer.message], move.cannot_stay
             if own and not (nearest and nearest.node == own.node and own.reason in nearest.reason):
                 reasons.append(f"its own node {own.node_name} {own.reason}")
-            return at_rest(replace(alone, attempt=None, explanation=why), story(instance, *reasons))
+            return end_operation(replace(alone, attempt=None, explanation=why), describe_failures(instance, *reasons))
 
         return Select(request_of(instance), instance.batch or attempt.claim, answered)
 
@@ -151,7 +157,7 @@ class _Steps:
         """Starting a guest that runs changes nothing, and starting one that has left fails."""
 
         def found(ack: Ack) -> Instance:
-            return _enter(without_attempt(heard(self.instance, ack), self.move.failure or ""), Phase.FINISH)
+            return _enter(without_attempt(apply_ack(self.instance, ack), self.move.failure or ""), Phase.FINISH)
 
         return self._order(Verb.START, self.source, found, lambda *_: _enter(self.instance, Phase.SEEK_AT_DESTINATION))
 
@@ -175,7 +181,7 @@ class _Steps:
 
         def there(ack: Ack) -> Instance:
             power = Power.RUNNING if self.move.running else Power.STOPPED
-            back = replace(heard(instance, ack), home=former, placing=self.move.placing, power=power)
+            back = replace(apply_ack(instance, ack), home=former, placing=self.move.placing, power=power)
             return with_drop(_enter(back, Phase.RESTART, former=None), self.source)
 
         def failed(reason: str, _: Ack | None) -> Instance:
@@ -184,19 +190,21 @@ class _Steps:
 
         return self._order(Verb.STOP, former, there, failed)
 
-    def restart(self) -> Step:
+    def restart(self) -> Instruction:
         instance, failure = self.instance, self.move.failure
         if not self.move.running:
             return self.finish()
 
         def failed(reason: str, ack: Ack | None) -> Instance:
             why = "; ".join(filter(None, (failure, f"the guest could not be started again {reason}")))
-            return at_rest(heard(instance, ack) if ack else instance, why)
+            return end_operation(apply_ack(instance, ack) if ack else instance, why)
 
-        return self._order(Verb.START, self.source, lambda ack: at_rest(heard(instance, ack), failure), failed)
+        return self._order(
+            Verb.START, self.source, lambda ack: end_operation(apply_ack(instance, ack), failure), failed
+        )
 
     def finish(self) -> Become:
-        return Become(at_rest(self.instance, self.move.failure))
+        return Become(end_operation(self.instance, self.move.failure))
 
     def _build(self, failed: Failed) -> Send:
         keep_disks = not self.evacuating or share_disks(self.source, self.target)
@@ -206,12 +214,12 @@ class _Steps:
     def _arrived(self, ack: Ack, failure: str | None = None) -> Instance:
         instance = self.instance
         placing = replace(self.move.placing, force=instance.placing.force)
-        moved = replace(heard(instance, ack), home=self.target, attempt=None, placing=placing, failures=())
+        moved = replace(apply_ack(instance, ack), home=self.target, attempt=None, placing=placing, failures=())
         if instance.operation is Operation.RESIZE:
             verifying = _enter(moved, Phase.VERIFY, former=self.source, placing=instance.placing)
             return replace(verifying, state=InstanceState.VERIFY, reason=None)
         moved = with_drop(moved, self.source)
-        return at_rest(moved) if self.evacuating else _enter(moved, Phase.FINISH, failure=failure)
+        return end_operation(moved) if self.evacuating else _enter(moved, Phase.FINISH, failure=failure)
 
     def _try_elsewhere(self, reason: str, ack: Ack | None) -> Instance:
         stale, move = bool(ack and ack.stale), self.move
@@ -238,7 +246,7 @@ class _Steps:
         return Send(self.instance.agent_of(where), order, answered, lambda: failed(fenced, None))
 
 
-_STEPS: dict[Phase, Callable[[_Steps], Step]] = {
+_STEPS: dict[Phase, Callable[[_Steps], Instruction]] = {
     Phase.RECEIVE: _Steps.receive,
     Phase.STOP: _Steps.stop,
     Phase.SEND: _Steps.send,

@@ -9,10 +9,10 @@ from oslo_config import cfg
 from roost.common import wire
 from roost.common.context import Context, Role
 from roost.common.errors import Forbidden, InvalidInput, NotAuthenticated
-from roost.common.http import HttpServer
-from roost.common.http_api import token_of
-from roost.common.monitoring import Application
-from roost.common.tokens import PREFIX, Tokens
+from roost.common.http.app import token_of
+from roost.common.http.health import Application
+from roost.common.http.server import HttpServer
+from roost.common.http.tokens import PREFIX, Tokens
 
 
 class Access:

@@ -6,11 +6,13 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from roost.common.errors import InvalidInput
-from roost.sched.aggregates import check_one_zone
-from roost.sched.api import books
+from roost.sched.api import lookups
+from roost.sched.api.call import Call, Reply, Routes
 from roost.sched.api.fields import MAX_ITEMS, Body, check_uuid
-from roost.sched.api.routing import Call, Reply, Routes
-from roost.sched.cache import Cache
+from roost.sched.fleet.aggregates import check_one_zone
+from roost.sched.fleet.nodes import has_agent
+from roost.sched.fleet.providers import store_next_generation
+from roost.sched.ledger.cache import Cache
 from roost.sched.ledger.records import Provider
 
 ROUTES = Routes()
@@ -26,27 +28,27 @@ class _Aggregates(Body, frozen=True):
 
 @ROUTES.on("GET", _PATH, since=1)
 def list_aggregates(call: Call, uuid: str) -> Reply:
-    return _show(call.read(lambda cache: books.find_provider(cache, uuid)), call.version)
+    return _show(call.read(lambda cache: lookups.find_provider(cache, uuid)), call.version)
 
 
 @ROUTES.on("PUT", _PATH, since=1)
 def replace_aggregates(call: Call, uuid: str) -> Reply:
     """Before 1.19 the body is the bare list, and generations play no part."""
-    call.read(lambda cache: books.find_provider(cache, uuid))  # a 404 comes before any fault of the body
+    call.read(lambda cache: lookups.find_provider(cache, uuid))  # a 404 comes before any fault of the body
     body = call.body(_Aggregates) if call.version >= 19 else None
     ids = [check_uuid(each, "an aggregate") for each in (body.aggregates if body else call.body(_Ids))]
     if len(set(ids)) < len(ids):
         raise InvalidInput("the list has the same aggregate twice")
 
     def store(cache: Cache) -> Provider:
-        provider = books.find_provider(cache, uuid, body.resource_provider_generation if body else None)
-        changed = replace(provider, aggregates=books.replaced(provider.aggregates, ids, "aggregate", provider))
-        with books.sparing_instances(cache, call, provider):
+        provider = lookups.find_provider(cache, uuid, body.resource_provider_generation if body else None)
+        changed = replace(provider, aggregates=lookups.replaced(provider.aggregates, ids, "aggregate", provider))
+        with lookups.guard_agent_claims(cache, call, provider):
             if body:
-                books.advance(cache, changed, call.now)
+                store_next_generation(cache, changed, call.now)
             else:
                 cache.put(changed)
-            if books.has_agent(cache, provider.id):
+            if has_agent(cache, provider.id):
                 check_one_zone(cache, [changed])
         return cache.providers[provider.id]
 

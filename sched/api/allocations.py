@@ -9,12 +9,13 @@ from msgspec import UNSET, Meta, UnsetType
 from roost.common.claims import Allocations, add_usage
 from roost.common.errors import Forbidden, InvalidInput, NotFound, quoted
 from roost.common.wire import Name
-from roost.sched.api import books, consumers
-from roost.sched.api.consumers import NOBODY, Consumer, Wanted
+from roost.sched.api import consumers, lookups
+from roost.sched.api.call import DONE, EVERYONE, Call, Reply, Routes
+from roost.sched.api.consumers import Consumer
 from roost.sched.api.fields import MAX_ITEMS, Body, Symbol, as_uuid, by_uuid, check_since, check_uuid
-from roost.sched.api.routing import DONE, EVERYONE, Call, Reply, Routes
-from roost.sched.cache import Cache
-from roost.sched.ledger.records import Holding, Provider
+from roost.sched.claims.consumers import NOBODY, AllocationWrite, find_writable, set_allocations
+from roost.sched.ledger.cache import Cache
+from roost.sched.ledger.records import ClaimRecord, Provider
 
 ROUTES = Routes()
 
@@ -41,7 +42,7 @@ class Written(Body, frozen=True):
     mappings: _Mappings | UnsetType = UNSET
     consumer_type: str | UnsetType = UNSET
 
-    def parse(self, version: int) -> Wanted:
+    def parse(self, version: int) -> AllocationWrite:
         check_since(self, version, mappings=34)
         check_since(self, version, required=True, consumer_generation=28, consumer_type=38)
         for providers in (self.mappings or {}).values():
@@ -51,7 +52,9 @@ class Written(Body, frozen=True):
             raise InvalidInput(f"consumer_type must be of A-Z, 0-9 and _, unlike {quoted(self.consumer_type)}")
         shares = by_uuid(self.allocations, "a provider in allocations")
         allocations = {key: share.resources for key, share in shares.items()}
-        return Wanted(allocations, self.project_id, self.user_id, self.consumer_generation, self.consumer_type or "")
+        return AllocationWrite(
+            allocations, self.project_id, self.user_id, self.consumer_generation, self.consumer_type or ""
+        )
 
 
 class _Reference(Body, frozen=True):
@@ -70,13 +73,13 @@ class _Listed(Body, frozen=True):
     project_id: Name | UnsetType = UNSET
     user_id: Name | UnsetType = UNSET
 
-    def parse(self, version: int) -> Wanted:
+    def parse(self, version: int) -> AllocationWrite:
         check_since(self, version, required=True, project_id=8, user_id=8)
         allocations = {check_uuid(each.resource_provider.uuid, "uuid"): each.resources for each in self.allocations}
-        return Wanted(allocations, self.project_id or NOBODY, self.user_id or NOBODY)
+        return AllocationWrite(allocations, self.project_id or NOBODY, self.user_id or NOBODY)
 
 
-def parse_consumers(written: Mapping[str, Written], version: int) -> dict[str, Wanted]:
+def parse_consumers(written: Mapping[str, Written], version: int) -> dict[str, AllocationWrite]:
     if len(written) > MAX_CONSUMERS:
         raise InvalidInput(f"one request may write at most {MAX_CONSUMERS} consumers")
     return {key: each.parse(version) for key, each in by_uuid(written, "a consumer").items()}
@@ -86,7 +89,7 @@ def parse_consumers(written: Mapping[str, Written], version: int) -> dict[str, W
 def write_consumers(call: Call) -> Reply:
     if not (wanted := parse_consumers(call.body(dict[str, Written]), call.version)):
         raise InvalidInput("the body names no consumer")
-    call.write(lambda cache: consumers.set_allocations(cache, wanted, call.now))
+    call.write(lambda cache: set_allocations(cache, wanted, call.now))
     return DONE
 
 
@@ -95,11 +98,11 @@ def show_consumer(call: Call, uuid: str) -> Reply:
     key = as_uuid(uuid)
 
     def find(cache: Cache) -> tuple[Consumer | None, dict[str, int]]:
-        if not key or key not in cache.holdings:
+        if not key or key not in cache.claims:
             return None, {}
-        holding = cache.holdings[key]
-        found = [each for each in consumers.shown(consumers.overlapping(cache, holding)) if each.id == key]
-        providers = filter(None, map(cache.providers.get, holding.claim.allocations))
+        record = cache.claims[key]
+        found = [each for each in consumers.shown(consumers.overlapping(cache, record)) if each.id == key]
+        providers = filter(None, map(cache.providers.get, record.claim.allocations))
         return (found[0] if found else None), {provider.id: provider.generation for provider in providers}
 
     consumer, generations = call.read(find)
@@ -124,16 +127,16 @@ def write_consumer(call: Call, uuid: str) -> Reply:
     key = check_uuid(uuid, "the consumer")
     if not wanted.allocations and call.version < 28:
         raise InvalidInput("allocations may be empty from microversion 1.28 on; before that, use DELETE")
-    call.write(lambda cache: consumers.set_allocations(cache, {key: wanted}, call.now))
+    call.write(lambda cache: set_allocations(cache, {key: wanted}, call.now))
     return DONE
 
 
 @ROUTES.on("DELETE", "/allocations/{uuid}")
 def delete_consumer(call: Call, uuid: str) -> Reply:
     def delete(cache: Cache) -> None:
-        if not (holding := consumers.find_writable(cache, as_uuid(uuid) or "")):
+        if not (record := find_writable(cache, as_uuid(uuid) or "")):
             raise NotFound(f"the consumer {quoted(uuid)} has no allocations")
-        cache.remove(holding)
+        cache.remove(record)
 
     call.write(delete)
     return DONE
@@ -141,10 +144,10 @@ def delete_consumer(call: Call, uuid: str) -> Reply:
 
 @ROUTES.on("GET", "/resource_providers/{uuid}/allocations")
 def list_provider_allocations(call: Call, uuid: str) -> Reply:
-    provider, holdings = call.read(lambda cache: _holders(cache, books.find_provider(cache, uuid)))
+    provider, records = call.read(lambda cache: _holders(cache, lookups.find_provider(cache, uuid)))
     found = [
         consumer
-        for consumer in consumers.all_shown(holding for holding in holdings if provider.id in holding.claim.allocations)
+        for consumer in consumers.all_shown(record for record in records if provider.id in record.claim.allocations)
         if provider.id in consumer.allocations and call.caller.scope in (None, consumer.project)
     ]
 
@@ -156,13 +159,13 @@ def list_provider_allocations(call: Call, uuid: str) -> Reply:
     return Reply({"allocations": shown, "resource_provider_generation": provider.generation})
 
 
-def _holders(cache: Cache, provider: Provider) -> tuple[Provider, list[Holding]]:
+def _holders(cache: Cache, provider: Provider) -> tuple[Provider, list[ClaimRecord]]:
     """The holdings on its tree if they account for all its usage, as on most nodes; or else every holding."""
     if not provider.is_pool:
-        near = [holding for holding in cache.on_node.members(provider.root) if provider.id in holding.claim.allocations]
+        near = [record for record in cache.on_node.members(provider.root) if provider.id in record.claim.allocations]
         counted: Allocations = {}
         for consumer in consumers.all_shown(near):
             add_usage(counted, consumer.allocations, +1)
         if counted.get(provider.id) == cache.used.get(provider.id):
             return provider, near
-    return provider, list(cache.holdings.values())
+    return provider, list(cache.claims.values())

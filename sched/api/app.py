@@ -12,22 +12,22 @@ import msgspec
 
 from roost.common.context import Context
 from roost.common.errors import Forbidden, InvalidInput, NotFound, quoted
-from roost.common.http_api import Api, Failure, routes_in
-from roost.common.monitoring import Application
+from roost.common.http.app import ErrorReply, HttpApi, routes_in
+from roost.common.http.health import Application
 from roost.sched import api
 from roost.sched.api import codes
 from roost.sched.api.access import Access
-from roost.sched.api.routing import LATEST, Call, Reply, Route, Shared
-from roost.sched.core import Core
+from roost.sched.api.call import LATEST, Call, Reply, Route, Shared
+from roost.sched.loop.scheduler import Scheduler
 
 VERSION = "OpenStack-API-Version"
 _RANGE = {"min_version": "1.0", "max_version": f"1.{LATEST}"}
 
 
-def create_app(core: Core, access: Access) -> Application:
-    shared = Shared(core)
+def create_app(scheduler: Scheduler, access: Access) -> Application:
+    shared = Shared(scheduler)
     routes = [Route("GET", "/", 0, frozenset(), _list_versions), *routes_in(api)]
-    front = Api("scheduler", "X-OpenStack-Request-Id", r"req-[0-9a-f-]{36}", partial(_admit, access), _show_failure)
+    front = HttpApi("scheduler", "X-OpenStack-Request-Id", r"req-[0-9a-f-]{36}", partial(_admit, access), _show_failure)
     app = front.serving((route.verb, route.path, partial(_respond, shared, route)) for route in routes)
     app.resp_options.default_media_type = None  # type: ignore[assignment]
     return access.wrap(app)
@@ -79,7 +79,7 @@ def _respond(shared: Shared, route: Route, request: falcon.Request, response: fa
         response.set_header("Cache-Control", "no-cache")
 
 
-def _show_failure(request: falcon.Request, response: falcon.Response, failure: Failure) -> None:
+def _show_failure(request: falcon.Request, response: falcon.Response, failure: ErrorReply) -> None:
     status, detail = failure.status, failure.message
     body = {"status": status, "title": HTTPStatus(status).phrase, "detail": detail, "request_id": failure.request_id}
     version = request.context.get("version")

@@ -8,9 +8,9 @@ from roost.common.errors import InvalidInput, quoted
 from roost.common.resources import Amounts
 from roost.common.shape import MAX_GROUPS, Need, RequestGroup, Shape
 from roost.sched.api import codes
+from roost.sched.api.call import Call, Reply, Routes
+from roost.sched.api.candidate_search import Search
 from roost.sched.api.query import Query
-from roost.sched.api.routing import Call, Reply, Routes
-from roost.sched.api.search import Search
 from roost.sched.fitting.tree import Assignment
 from roost.sched.ledger.records import Provider
 

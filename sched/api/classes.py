@@ -9,10 +9,10 @@ from msgspec.structs import replace
 from roost.common.errors import Conflict, InvalidInput, NotFound, quoted
 from roost.common.names import STANDARD_CLASSES, is_custom
 from roost.common.resources import Writer
-from roost.sched.api import books
+from roost.sched.api import lookups
+from roost.sched.api.call import DONE, Call, Reply, Routes
 from roost.sched.api.fields import Body
-from roost.sched.api.routing import DONE, Call, Reply, Routes
-from roost.sched.cache import Cache
+from roost.sched.ledger.cache import Cache
 from roost.sched.ledger.records import CustomClass
 
 V = TypeVar("V")
@@ -110,11 +110,11 @@ def _rename(cache: Cache, old: CustomClass, name: str, now: float) -> None:
     _create(cache, name, now)
     providers = [provider for provider in cache.providers.values() if old.id in provider.inventories]
     in_use = any(old.id in cache.used.get(provider.id, ()) for provider in providers)
-    holdings = [holding for holding in cache.holdings.values() if old.id in holding.claim.resources] if in_use else []
-    if Writer.AGENT in {holding.writer for holding in holdings} | {p.inventories[old.id].writer for p in providers}:
-        raise books.agents_own(f"an inventory or a claim of {old.id}")
+    records = [record for record in cache.claims.values() if old.id in record.claim.resources] if in_use else []
+    if Writer.AGENT in {record.writer for record in records} | {p.inventories[old.id].writer for p in providers}:
+        raise lookups.owned_by_agent(f"an inventory or a claim of {old.id}")
     for provider in providers:
         cache.put(replace(provider, inventories=renamed(provider.inventories)))
-    for holding in holdings:
-        allocations = {key: renamed(amounts) for key, amounts in holding.claim.allocations.items()}
-        cache.put(replace(holding, claim=replace(holding.claim, allocations=allocations)))
+    for record in records:
+        allocations = {key: renamed(amounts) for key, amounts in record.claim.allocations.items()}
+        cache.put(replace(record, claim=replace(record.claim, allocations=allocations)))

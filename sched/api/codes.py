@@ -1,7 +1,9 @@
 """Placement's error codes, on which its clients act. An error carries one as `placement_code`."""
 
+from roost.sched.claims import consumers
+
 UNDEFINED = "placement.undefined_code"
-CONCURRENT_UPDATE = "placement.concurrent_update"
+CONCURRENT_UPDATE = consumers.CONCURRENT_UPDATE
 DUPLICATE_NAME = "placement.duplicate_name"
 INVENTORY_IN_USE = "placement.inventory.inuse"
 PROVIDER_IN_USE = "placement.resource_provider.inuse"

@@ -10,11 +10,12 @@ from msgspec.structs import replace
 from roost.common.errors import Conflict, InvalidInput, NotFound, quoted
 from roost.common.resources import Inventory, Unit, Writer
 from roost.common.wire import MAX_AMOUNT, Amount
-from roost.sched.api import books, codes
+from roost.sched.api import codes, lookups
+from roost.sched.api.call import DONE, Call, Reply, Routes
 from roost.sched.api.classes import find_class
 from roost.sched.api.fields import MAX_ITEMS, Body, Symbol
-from roost.sched.api.routing import DONE, Call, Reply, Routes
-from roost.sched.cache import Cache
+from roost.sched.fleet.providers import check_classes, store_next_generation
+from roost.sched.ledger.cache import Cache
 from roost.sched.ledger.records import Provider
 
 ROUTES = Routes()
@@ -60,23 +61,23 @@ class Inventories(Body, frozen=True):
 
 def set_inventories(cache: Cache, provider: Provider, wanted: Mapping[str, Inventory], now: float) -> Provider:
     """Those of its agent have to be among them unchanged, and stay the agent's."""
-    books.check_classes(cache, wanted)
+    check_classes(cache, wanted)
     if len(wanted) > MAX_ITEMS:
         raise InvalidInput(f"a resource provider may have at most {MAX_ITEMS} inventories")
     inventories = dict(wanted)
     for name, present in provider.inventories.items():
         if present.writer is Writer.AGENT:
             if name not in wanted or replace(wanted[name], writer=Writer.AGENT) != present:
-                raise books.agents_own(f"the {name} inventory of {provider.name}")
+                raise lookups.owned_by_agent(f"the {name} inventory of {provider.name}")
             inventories[name] = present
         elif name not in wanted and name in cache.used.get(provider.id, ()):
             raise Conflict(_in_use(provider, name), placement_code=codes.INVENTORY_IN_USE)
-    return books.advance(cache, replace(provider, inventories=inventories), now)
+    return store_next_generation(cache, replace(provider, inventories=inventories), now)
 
 
 @ROUTES.on("GET", _ALL)
 def list_inventories(call: Call, uuid: str) -> Reply:
-    return _show_all(call.read(lambda cache: books.find_provider(cache, uuid)))
+    return _show_all(call.read(lambda cache: lookups.find_provider(cache, uuid)))
 
 
 @ROUTES.on("POST", _ALL)
@@ -85,7 +86,7 @@ def add_inventory(call: Call, uuid: str) -> Reply:
     name = body.resource_class
 
     def add(cache: Cache) -> Provider:
-        provider = books.find_provider(cache, uuid)
+        provider = lookups.find_provider(cache, uuid)
         added = {name: body.parse(name, call.version)}
         if name in provider.inventories:
             raise Conflict(f"{provider.name} already has a {name} inventory", placement_code=codes.CONCURRENT_UPDATE)
@@ -101,7 +102,7 @@ def replace_inventories(call: Call, uuid: str) -> Reply:
     body = call.body(Inventories)
 
     def store(cache: Cache) -> Provider:
-        provider = books.find_provider(cache, uuid, body.resource_provider_generation)
+        provider = lookups.find_provider(cache, uuid, body.resource_provider_generation)
         return set_inventories(cache, provider, body.parse(call.version), call.now)
 
     return _show_all(call.write(store))
@@ -111,7 +112,7 @@ def replace_inventories(call: Call, uuid: str) -> Reply:
 def delete_inventories(call: Call, uuid: str) -> Reply:
     if call.version < 5:
         raise falcon.HTTPMethodNotAllowed(["GET", "POST", "PUT"], description="this needs microversion 1.5")
-    call.write(lambda cache: set_inventories(cache, books.find_provider(cache, uuid), {}, call.now))
+    call.write(lambda cache: set_inventories(cache, lookups.find_provider(cache, uuid), {}, call.now))
     return DONE
 
 
@@ -125,7 +126,7 @@ def update_inventory(call: Call, uuid: str, name: str) -> Reply:
     body = call.body(_Change)
 
     def update(cache: Cache) -> Provider:
-        provider = books.find_provider(cache, uuid, body.resource_provider_generation)
+        provider = lookups.find_provider(cache, uuid, body.resource_provider_generation)
         changed = {name: body.parse(name, call.version)}
         find_class(cache, name)
         if name not in provider.inventories:
@@ -149,7 +150,7 @@ def delete_inventory(call: Call, uuid: str, name: str) -> Reply:
 
 
 def _having(cache: Cache, uuid: str, name: str) -> Provider:
-    provider = books.find_provider(cache, uuid)
+    provider = lookups.find_provider(cache, uuid)
     if name not in provider.inventories:
         raise NotFound(f"{provider.name} has no inventory of {quoted(name)}")
     return provider

@@ -11,10 +11,13 @@ from roost.common.chunks import chunks
 from roost.common.errors import Conflict, InvalidInput
 from roost.common.resources import Amounts, Writer
 from roost.common.wire import Name
-from roost.sched.api import books, codes, consumers
+from roost.sched.api import codes, lookups
+from roost.sched.api.call import DONE, Call, Reply, Routes
 from roost.sched.api.fields import Body, check_since, check_uuid
-from roost.sched.api.routing import DONE, Call, Reply, Routes
-from roost.sched.cache import Cache
+from roost.sched.claims.consumers import with_allocations
+from roost.sched.fleet.nodes import forget_node
+from roost.sched.fleet.providers import check_classes, check_traits
+from roost.sched.ledger.cache import Cache
 from roost.sched.ledger.records import Provider
 
 ROUTES = Routes()
@@ -43,8 +46,8 @@ def list_providers(call: Call) -> Reply:
     aggregates, traits, amounts = query.aggregates("member_of"), query.traits("required"), query.amounts("resources")
 
     def narrow(cache: Cache) -> list[Provider]:
-        books.check_traits(cache, books.names_in(traits))
-        books.check_classes(cache, amounts)
+        check_traits(cache, lookups.names_in(traits))
+        check_classes(cache, amounts)
         only = key or (name and cache.provider_ids.get(name, "none"))
         if in_tree:
             tree = cache.trees.members(cache.providers[in_tree].root) if in_tree in cache.providers else ()
@@ -80,7 +83,7 @@ def create_provider(call: Call) -> Reply:
 
 @ROUTES.on("GET", "/resource_providers/{uuid}")
 def show_provider(call: Call, uuid: str) -> Reply:
-    provider = call.read(lambda cache: books.find_provider(cache, uuid))
+    provider = call.read(lambda cache: lookups.find_provider(cache, uuid))
     return Reply(_show(provider, call.version), modified=provider.updated_at)
 
 
@@ -90,13 +93,13 @@ def update_provider(call: Call, uuid: str) -> Reply:
     parent = _parse(body, call.version)
 
     def update(cache: Cache) -> Provider:
-        provider = books.find_provider(cache, uuid)
+        provider = lookups.find_provider(cache, uuid)
         moves = parent is not UNSET and parent != provider.parent
         if provider.writer is Writer.AGENT and (moves or body.name != provider.name):
-            raise books.agents_own(f"the resource provider {provider.name}")
+            raise lookups.owned_by_agent(f"the resource provider {provider.name}")
         if moves and provider.parent and call.version < 37:
             raise InvalidInput(f"{provider.name} has a parent, and changing that needs microversion 1.37")
-        with books.sparing_instances(cache, call, provider):
+        with lookups.guard_agent_claims(cache, call, provider):
             if moves:
                 _move(cache, provider, parent or None)
             _check_name(cache, provider.id, body.name)
@@ -108,7 +111,7 @@ def update_provider(call: Call, uuid: str) -> Reply:
 
 @ROUTES.on("DELETE", "/resource_providers/{uuid}")
 def delete_provider(call: Call, uuid: str) -> Reply:
-    call.write(lambda cache: _delete(cache, books.find_provider(cache, uuid)))
+    call.write(lambda cache: _delete(cache, lookups.find_provider(cache, uuid)))
     return DONE
 
 
@@ -189,26 +192,26 @@ def _move(cache: Cache, provider: Provider, parent: str | None) -> None:
     moving = {each.id: each for level in levels for each in level}
     if parent in moving:
         raise InvalidInput(f"{provider.name} cannot be placed below itself")
-    holdings = [h for h in cache.on_node.members(provider.root) if not moving.keys().isdisjoint(h.claim.allocations)]
-    if Writer.AGENT in {each.writer for each in moving.values()} | {holding.writer for holding in holdings}:
-        raise books.agents_own(f"a provider or a claim at or below {provider.name}")
+    records = [h for h in cache.on_node.members(provider.root) if not moving.keys().isdisjoint(h.claim.allocations)]
+    if Writer.AGENT in {each.writer for each in moving.values()} | {record.writer for record in records}:
+        raise lookups.owned_by_agent(f"a provider or a claim at or below {provider.name}")
     stays = parent in cache.trees[provider.root]
     root = _root_under(cache, parent, 0 if stays else len(moving), len(levels)) if parent else provider.id
-    books.forget_node(cache, provider.id)
+    forget_node(cache, provider.id)
     for each in moving.values():
         cache.put(replace(each, root=root, parent=parent if each is provider else each.parent))
-    for holding in holdings:
-        cache.put(replace(holding, claim=consumers.rewritten(cache, holding.claim, holding.claim.allocations)))
+    for record in records:
+        cache.put(replace(record, claim=with_allocations(cache, record.claim, record.claim.allocations)))
 
 
 def _delete(cache: Cache, provider: Provider) -> None:
     if provider.writer is Writer.AGENT:
-        raise books.agents_own(f"the resource provider {provider.name}")
+        raise lookups.owned_by_agent(f"the resource provider {provider.name}")
     if any(each.parent == provider.id for each in cache.trees.members(provider.root)):
         raise Conflict(f"{provider.name} has children: delete them first", placement_code=codes.PROVIDER_IS_PARENT)
     if provider.id in cache.used:
         raise Conflict(f"{provider.name} has allocations: delete them first", placement_code=codes.PROVIDER_IN_USE)
     if Writer.AGENT in provider.aggregates.values():
-        raise books.agents_own(f"the pool {provider.name}")
-    books.forget_node(cache, provider.id)
+        raise lookups.owned_by_agent(f"the pool {provider.name}")
+    forget_node(cache, provider.id)
     cache.remove(provider)

@@ -5,12 +5,13 @@ from typing import Annotated
 from msgspec import Meta
 
 from roost.common.errors import InvalidInput
-from roost.sched.api import books, codes, consumers
+from roost.sched.api import codes, lookups
 from roost.sched.api.allocations import Written, parse_consumers
+from roost.sched.api.call import DONE, Call, Reply, Routes
 from roost.sched.api.fields import MAX_ITEMS, Body, by_uuid
 from roost.sched.api.inventories import Inventories, set_inventories
-from roost.sched.api.routing import DONE, Call, Reply, Routes
-from roost.sched.cache import Cache
+from roost.sched.claims.consumers import set_allocations
+from roost.sched.ledger.cache import Cache
 
 ROUTES = Routes()
 
@@ -31,12 +32,12 @@ def reshape(call: Call) -> Reply:
         for key, each in given.items():
             if key not in cache.providers:
                 raise InvalidInput(f"there is no resource provider {key}", placement_code=codes.PROVIDER_NOT_FOUND)
-            books.find_provider(cache, key, each.resource_provider_generation)
+            lookups.find_provider(cache, key, each.resource_provider_generation)
         # Old and new inventories stand side by side while the allocations move.
         for key, new in inventories.items():
             if new:
                 set_inventories(cache, cache.providers[key], cache.providers[key].inventories | new, call.now)
-        consumers.set_allocations(cache, wanted, call.now)
+        set_allocations(cache, wanted, call.now)
         for key, new in inventories.items():
             set_inventories(cache, cache.providers[key], new, call.now)
 

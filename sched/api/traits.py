@@ -9,11 +9,12 @@ from msgspec.structs import replace
 
 from roost.common.errors import Conflict, InvalidInput, NotFound, quoted
 from roost.common.names import STANDARD_TRAITS
-from roost.sched.api import books
+from roost.sched.api import lookups
+from roost.sched.api.call import DONE, Call, Reply, Routes
 from roost.sched.api.classes import check_custom
 from roost.sched.api.fields import MAX_ITEMS, Body, Symbol
-from roost.sched.api.routing import DONE, Call, Reply, Routes
-from roost.sched.cache import Cache
+from roost.sched.fleet.providers import check_traits, store_next_generation
+from roost.sched.ledger.cache import Cache
 from roost.sched.ledger.records import CustomTrait, Provider
 
 ROUTES = Routes()
@@ -80,7 +81,7 @@ def delete_trait(call: Call, name: str) -> Reply:
 
 @ROUTES.on("GET", _OF_PROVIDER, since=6)
 def list_provider_traits(call: Call, uuid: str) -> Reply:
-    return _show(call.read(lambda cache: books.find_provider(cache, uuid)))
+    return _show(call.read(lambda cache: lookups.find_provider(cache, uuid)))
 
 
 @ROUTES.on("PUT", _OF_PROVIDER, since=6)
@@ -88,14 +89,14 @@ def replace_provider_traits(call: Call, uuid: str) -> Reply:
     body = call.body(_Traits)
 
     def store(cache: Cache) -> Provider:
-        return _set(cache, books.find_provider(cache, uuid, body.resource_provider_generation), body.traits, call)
+        return _set(cache, lookups.find_provider(cache, uuid, body.resource_provider_generation), body.traits, call)
 
     return _show(call.write(store))
 
 
 @ROUTES.on("DELETE", _OF_PROVIDER, since=6)
 def delete_provider_traits(call: Call, uuid: str) -> Reply:
-    call.write(lambda cache: _set(cache, books.find_provider(cache, uuid), (), call))
+    call.write(lambda cache: _set(cache, lookups.find_provider(cache, uuid), (), call))
     return DONE
 
 
@@ -107,13 +108,15 @@ def _find(cache: Cache, name: str) -> CustomTrait | None:
 
 
 def _set(cache: Cache, provider: Provider, names: Sequence[str], call: Call) -> Provider:
-    books.check_traits(cache, names)
-    traits = books.replaced(provider.traits, names, "trait", provider)
+    check_traits(cache, names)
+    traits = lookups.replaced(provider.traits, names, "trait", provider)
     if traits == provider.traits:
         return provider
     changed = replace(provider, traits=traits)
-    with books.sparing_instances(cache, call, provider) if provider.is_pool and not changed.is_pool else nullcontext():
-        return books.advance(cache, changed, call.now)
+    with (
+        lookups.guard_agent_claims(cache, call, provider) if provider.is_pool and not changed.is_pool else nullcontext()
+    ):
+        return store_next_generation(cache, changed, call.now)
 
 
 def _show(provider: Provider) -> Reply:

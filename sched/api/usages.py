@@ -3,11 +3,12 @@
 from collections import Counter
 
 from roost.common.errors import Forbidden, InvalidInput, quoted
-from roost.sched.api import books, consumers
+from roost.sched.api import consumers, lookups
 from roost.sched.api.allocations import CONSUMER_TYPE
-from roost.sched.api.consumers import NOBODY, UNKNOWN_TYPE
-from roost.sched.api.routing import EVERYONE, Call, Reply, Routes
-from roost.sched.cache import Cache
+from roost.sched.api.call import EVERYONE, Call, Reply, Routes
+from roost.sched.api.consumers import UNKNOWN_TYPE
+from roost.sched.claims.consumers import NOBODY
+from roost.sched.ledger.cache import Cache
 
 ROUTES = Routes()
 
@@ -15,7 +16,7 @@ ROUTES = Routes()
 @ROUTES.on("GET", "/resource_providers/{uuid}/usages")
 def show_provider_usages(call: Call, uuid: str) -> Reply:
     def count(cache: Cache) -> Reply:
-        provider = books.find_provider(cache, uuid)
+        provider = lookups.find_provider(cache, uuid)
         usages = dict.fromkeys(provider.inventories, 0) | cache.used.get(provider.id, {})
         return Reply({"resource_provider_generation": provider.generation, "usages": usages})
 
@@ -32,11 +33,11 @@ def show_project_usages(call: Call) -> Reply:
         raise InvalidInput("give project_id, and user_id if you wish, each of 1 to 255 characters")
     if kind is not None and kind not in ("all", UNKNOWN_TYPE) and not CONSUMER_TYPE.fullmatch(kind):
         raise InvalidInput(f"consumer_type must be all, unknown, or of A-Z, 0-9 and _, unlike {quoted(kind)}")
-    holdings = call.read(lambda cache: list(cache.holdings.values()))
+    records = call.read(lambda cache: list(cache.claims.values()))
     as_one = kind == "all" or call.version < 38
     totals: dict[str, Counter[str]] = {}
     with call.shared.turn:
-        for consumer in consumers.all_shown(each for each in holdings if (each.claim.project or NOBODY) == project):
+        for consumer in consumers.all_shown(each for each in records if (each.claim.project or NOBODY) == project):
             if user in (None, consumer.user) and kind in (None, "all", consumer.consumer_type):
                 total = totals.setdefault("all" if as_one else consumer.consumer_type, Counter())
                 for amounts in consumer.allocations.values():

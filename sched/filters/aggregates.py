@@ -9,10 +9,10 @@ from roost.common.errors import quoted
 from roost.common.options import Options
 from roost.common.shape import as_text
 from roost.common.shape.operators import parse_test
-from roost.sched.ask import Ask
 from roost.sched.filters.base import Filter, Rule
 from roost.sched.filters.metadata import carriers, carrying, labelled, values_of
-from roost.sched.hosts import Hosts, HostState, Mask
+from roost.sched.ledger.hosts import Hosts, HostState, Mask
+from roost.sched.request import Ask
 
 _SCOPE = "aggregate_instance_extra_specs:"
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from roost.common.claims import ClaimState, Power
 from roost.common.names import DISK_GB, MEMORY_MB, PCPU, VCPU
 from roost.common.resources import Inventory, Writer
-from roost.sched.hosts import HostState
+from roost.sched.ledger.hosts import HostState
 
 Attribute = str | float | tuple[str, ...] | None
 
@@ -13,15 +13,15 @@ _NONE = Inventory(0)
 
 
 def instances_on(host: HostState) -> int:
-    return len({holding.claim.instance for holding in host.holdings})
+    return len({record.claim.instance for record in host.claims})
 
 
 def builds_on(host: HostState) -> int:
     """The guests that are being built on the node or moved to it."""
     count, not_created = 0, Power.NONE  # looking up an enum's member is most of this loop
-    for holding in host.holdings:
-        if holding.power is not_created and holding.state is not ClaimState.DROPPING:
-            count += holding.writer is Writer.AGENT or holding.state is ClaimState.RESERVED
+    for record in host.claims:
+        if record.power is not_created and record.state is not ClaimState.DROPPING:
+            count += record.writer is Writer.AGENT or record.state is ClaimState.RESERVED
     return count
 
 

@@ -10,8 +10,8 @@ from oslo_config import cfg
 
 from roost.common.errors import quoted
 from roost.common.options import Options
-from roost.sched.ask import Ask
-from roost.sched.hosts import Hosts, HostState, Mask, Vector
+from roost.sched.ledger.hosts import Hosts, HostState, Mask, Vector
+from roost.sched.request import Ask
 
 
 @dataclass(slots=True)

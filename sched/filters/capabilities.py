@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from roost.common.errors import quoted
 from roost.common.shape.operators import parse_test
-from roost.sched.ask import Ask
 from roost.sched.filters.attributes import FIXED, LOAD, attribute
 from roost.sched.filters.base import Filter, Rule, always
-from roost.sched.hosts import Follows, Hosts, HostState, Mask
+from roost.sched.ledger.hosts import Follows, Hosts, HostState, Mask
+from roost.sched.request import Ask
 
 
 class ComputeCapabilitiesFilter(Filter):

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from roost.sched.ask import Ask
 from roost.sched.filters.base import Filter, Rule, unlimited
-from roost.sched.hosts import Hosts, HostState, Mask, Vector
+from roost.sched.ledger.hosts import Hosts, HostState, Mask, Vector
 from roost.sched.ledger.records import Provider
+from roost.sched.request import Ask
 
 
 class Capacity(Filter):

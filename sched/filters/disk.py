@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 
 from roost.common.names import DISK_GB
-from roost.sched.ask import Ask
 from roost.sched.filters.base import Filter, Rule
-from roost.sched.filters.reach import or_by_pool
-from roost.sched.hosts import Hosts, Mask
+from roost.sched.filters.pool_masks import or_by_pool
+from roost.sched.ledger.hosts import Hosts, Mask
+from roost.sched.request import Ask
 
 
 class KeptDisk(Filter):

@@ -11,12 +11,12 @@ import numpy as np
 
 from roost.common.claims import Claim, ClaimState, Power
 from roost.common.requests import Group, GroupPolicy
-from roost.sched.ask import Ask
-from roost.sched.cache import Cache
 from roost.sched.filters.base import Filter, Rule, always
 from roost.sched.filters.capacity import free_with_pools
 from roost.sched.filters.metadata import carriers, carrying, labelled, values_of
-from roost.sched.hosts import Hosts, HostState, Mask, Vector
+from roost.sched.ledger.cache import Cache
+from roost.sched.ledger.hosts import Hosts, HostState, Mask, Vector
+from roost.sched.request import Ask
 
 
 class ServerGroups(Filter):
@@ -102,7 +102,7 @@ def _evacuated(cache: Cache, claim: Claim) -> bool:
     """Whether this is what a member left on a fenced node, now that its guest exists elsewhere."""
     if not _fenced(cache, claim.node):
         return False
-    others = (cache.holdings[c.id] for c in cache.of_instance.get(claim.instance, ()) if not _fenced(cache, c.node))
+    others = (cache.claims[c.id] for c in cache.of_instance.get(claim.instance, ()) if not _fenced(cache, c.node))
     return any(other.state is ClaimState.CLAIMED and other.power is not Power.NONE for other in others)
 
 

@@ -4,10 +4,10 @@ import ipaddress
 from collections.abc import Iterable
 
 from roost.common.errors import InvalidInput, quoted
-from roost.sched.ask import Ask
 from roost.sched.filters.base import Filter, Rule, always, unlimited
 from roost.sched.filters.metadata import split
-from roost.sched.hosts import Hosts, HostState, Mask
+from roost.sched.ledger.hosts import Hosts, HostState, Mask
+from roost.sched.request import Ask
 
 
 class SameHostFilter(Filter):
@@ -68,6 +68,6 @@ def _nodes_with(hosts: Hosts, instances: Iterable[str]) -> Mask:
     cache, nodes = hosts.cache, set()
     for instance in instances:
         nodes |= {claim.node for claim in cache.of_instance.get(instance, ())}
-        if holding := cache.holdings.get(instance):  # allocations written through the API bear the instance's id
-            nodes.add(holding.claim.node)
+        if record := cache.claims.get(instance):  # allocations written through the API bear the instance's id
+            nodes.add(record.claim.node)
     return hosts.mask_of(nodes)

@@ -10,9 +10,9 @@ from roost.common.errors import InvalidInput, quoted
 from roost.common.options import Options
 from roost.common.shape import as_text
 from roost.common.shape.values import number_in
-from roost.sched.ask import Ask
 from roost.sched.filters.base import Filter, Rule
-from roost.sched.hosts import Hosts, HostState, Mask
+from roost.sched.ledger.hosts import Hosts, HostState, Mask
+from roost.sched.request import Ask
 
 _ARCHITECTURES = dict.fromkeys(("i386", "i486", "i586", "x86_32", "x86_32p"), "i686") | {"amd64": "x86_64"}
 _HYPERVISORS = {"xapi": "xen"}

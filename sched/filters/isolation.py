@@ -7,12 +7,12 @@ import numpy as np
 from oslo_config import cfg
 
 from roost.common.options import Options
-from roost.sched.ask import Ask
 from roost.sched.filters.attributes import attribute
 from roost.sched.filters.base import Filter, Rule
 from roost.sched.filters.metadata import carrying, labelled, rows_in, values_in
-from roost.sched.hosts import Hosts, HostState, Mask
+from roost.sched.ledger.hosts import Hosts, HostState, Mask
 from roost.sched.ledger.records import Aggregate
+from roost.sched.request import Ask
 
 
 class AggregateMultiTenancyIsolation(Filter):

@@ -9,11 +9,11 @@ from oslo_config import cfg
 from roost.common.errors import InvalidInput, quoted
 from roost.common.options import Options
 from roost.common.shape.values import number_in
-from roost.sched.ask import Ask
 from roost.sched.filters.attributes import builds_on, instances_on
 from roost.sched.filters.base import Filter, Rule, always, unlimited
 from roost.sched.filters.metadata import smallest
-from roost.sched.hosts import Follows, Hosts, HostState, Mask, Vector
+from roost.sched.ledger.hosts import Follows, Hosts, HostState, Mask, Vector
+from roost.sched.request import Ask
 
 METRICS_SETTING = cfg.ListOpt(
     "weight_setting",
@@ -101,7 +101,7 @@ class MetricsFilter(Filter):
         self.idle = not self._names
 
     def rules(self, hosts: Hosts, ask: Ask, alive: Mask) -> Iterable[Rule]:
-        passes = hosts.where(("reports", self._names), lambda host: not self._missing(host), Follows.PULSE)
+        passes = hosts.where(("reports", self._names), lambda host: not self._missing(host), Follows.HEARTBEAT)
         return [
             Rule(
                 "metrics",
@@ -113,4 +113,4 @@ class MetricsFilter(Filter):
         ]
 
     def _missing(self, host: HostState) -> list[str]:
-        return sorted(self._names.difference(host.pulse.metrics if host.pulse else ()))
+        return sorted(self._names.difference(host.heartbeat.metrics if host.heartbeat else ()))

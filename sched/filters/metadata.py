@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from roost.common.shape.values import number_in
-from roost.sched.hosts import Hosts, HostState, Mask, Rows, Vector
+from roost.sched.ledger.hosts import Hosts, HostState, Mask, Rows, Vector
 from roost.sched.ledger.records import Aggregate
 
 ZONE_KEY = "availability_zone"

@@ -9,11 +9,18 @@ from numpy.typing import NDArray
 
 from roost.common.names import MEMORY_MB
 from roost.common.shape import Layout, Pages
-from roost.sched.ask import Ask
 from roost.sched.filters.base import Filter, Rule, unlimited
-from roost.sched.fitting.cells import why_no_seating
-from roost.sched.fitting.room import Demand, Measure, demands_of, empty_rooms_of, ordinary_room_mb, rooms_of
-from roost.sched.hosts import Follows, Hosts, HostState, Mask, Vector
+from roost.sched.fitting.numa import why_no_cells_fit
+from roost.sched.fitting.numa_free import (
+    CellNeed,
+    Measure,
+    cell_needs_of,
+    empty_cells_of,
+    free_cells_of,
+    ordinary_room_mb,
+)
+from roost.sched.ledger.hosts import Follows, Hosts, HostState, Mask, Vector
+from roost.sched.request import Ask
 
 Grid = NDArray[np.int32]
 """A row for each place in a node's list of cells, and a column for each node."""
@@ -46,7 +53,7 @@ def cell_grid(hosts: Hosts, key: Hashable, compute: Callable[[HostState], Sequen
     return hosts.column((key, width), padded, np.dtype((np.int32, (width,))), follows).T
 
 
-def cells_that_fit(hosts: Hosts, demand: Demand, *, empty: bool = False) -> Mask:
+def cells_that_fit(hosts: Hosts, demand: CellNeed, *, empty: bool = False) -> Mask:
     """A grid of the cells that have room for one of the guest's: now, or if every node were `empty`."""
     first, *others = (
         np.greater_equal(_measured(hosts, measure, empty), amount, order="C") for measure, amount in demand.amounts
@@ -57,13 +64,13 @@ def cells_that_fit(hosts: Hosts, demand: Demand, *, empty: bool = False) -> Mask
 
 
 def _measured(hosts: Hosts, measure: Measure, empty: bool) -> Grid:
-    rooms, follows = (empty_rooms_of, Follows.FACTS) if empty else (rooms_of, Follows.CLAIMS)
+    rooms, follows = (empty_cells_of, Follows.FACTS) if empty else (free_cells_of, Follows.CLAIMS)
     return cell_grid(hosts, measure, lambda host: [measure.of(room) for room in rooms(host)], follows)
 
 
 def _cells_missing(hosts: Hosts, layout: Layout, *, empty: bool = False) -> NDArray[np.int16]:
     """How many of the guest's cells surely find no room. It is exact where they are of one or two sorts."""
-    counts = Counter(demands_of(layout))
+    counts = Counter(cell_needs_of(layout))
     grids = [(cells_that_fit(hosts, demand, empty=empty), count) for demand, count in counts.items()]
     if len(grids) > 1:
         grids.append((np.logical_or.reduce([grid for grid, _ in grids]), len(layout.cells)))
@@ -82,7 +89,7 @@ def _cells(hosts: Hosts, ask: Ask, layout: Layout) -> Rule:
     return Rule(
         "NUMATopologyFilter",
         or_held(hosts, ask, missing == 0),
-        lambda host: why_no_seating(layout, rooms_of(host)),
+        lambda host: why_no_cells_fit(layout, free_cells_of(host)),
         lambda: _cells_missing(hosts, layout, empty=True) == 0,
         shortfall,
         unlimited,

@@ -12,13 +12,13 @@ from typing import NamedTuple
 import numpy as np
 
 from roost.common.shape import Affinity, Layout, Need, Shape
-from roost.sched.ask import Ask
 from roost.sched.filters.base import Filter, Rule, unlimited
 from roost.sched.filters.numa import cell_grid, cells_that_fit, or_held
-from roost.sched.fitting.nearness import affinity_of, within_reach
-from roost.sched.fitting.room import demands_of
-from roost.sched.hosts import Follows, Hosts, HostState, Mask
+from roost.sched.fitting.device_affinity import affinity_of, within_reach
+from roost.sched.fitting.numa_free import cell_needs_of
+from roost.sched.ledger.hosts import Follows, Hosts, HostState, Mask
 from roost.sched.ledger.records import Provider
+from roost.sched.request import Ask
 
 
 class _Part(NamedTuple):
@@ -127,7 +127,7 @@ def _near(hosts: Hosts, ask: Ask, layout: Layout, part: _Part, count: int) -> Ru
     def passes(empty: bool) -> Mask:
         follows = Follows.FACTS if empty else Follows.CLAIMS
         times = cell_grid(hosts, ("times by cell", part), partial(_times_by_cell, part, empty), follows)
-        roomy = np.logical_or.reduce([cells_that_fit(hosts, each, empty=empty) for each in set(demands_of(layout))])
+        roomy = np.logical_or.reduce([cells_that_fit(hosts, each, empty=empty) for each in set(cell_needs_of(layout))])
         near = np.multiply(times, roomy, order="C")
         most: Mask = (near.max(axis=0) if len(layout.cells) == 1 else near.sum(axis=0)) >= count
         return most

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from functools import partial
 
-from roost.sched.ask import Ask
 from roost.sched.filters.base import Filter, Rule
-from roost.sched.filters.reach import reaching_trait
-from roost.sched.hosts import Hosts, HostState, Mask
+from roost.sched.filters.pool_masks import reaching_trait
+from roost.sched.ledger.hosts import Hosts, HostState, Mask
+from roost.sched.request import Ask
 
 
 class Traits(Filter):

@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from roost.sched.ask import Ask
 from roost.sched.filters.base import Filter, Rule
-from roost.sched.hosts import Hosts, HostState, Mask
+from roost.sched.ledger.hosts import Hosts, HostState, Mask
+from roost.sched.request import Ask
 
 
 class Units(Filter):

@@ -6,9 +6,9 @@ from typing import ClassVar
 from oslo_config import cfg
 
 from roost.common.options import Options
-from roost.sched.ask import Ask
 from roost.sched.filters.base import Filter, Rule
-from roost.sched.hosts import Hosts, HostState, Mask
+from roost.sched.ledger.hosts import Hosts, HostState, Mask
+from roost.sched.request import Ask
 
 
 class Zone(Filter):

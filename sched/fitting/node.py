@@ -5,17 +5,17 @@ from collections.abc import Collection
 from functools import partial
 from typing import NamedTuple
 
-from roost.common.cells import ORDINARY
 from roost.common.claims import Allocations, CellClaim
 from roost.common.names import DISK_GB, PCPU
+from roost.common.numa import ORDINARY
 from roost.common.shape import Affinity, Layout, Pages
-from roost.sched.ask import Ask
-from roost.sched.fitting.cells import Seating, seat, seatings, why_no_seating
-from roost.sched.fitting.nearness import affinity_of, free_devices, is_device, within_reach
-from roost.sched.fitting.room import Room, demands_of, ordinary_room_mb, rooms_of
-from roost.sched.fitting.tree import STEPS, Site, Slot, TreeSearch
-from roost.sched.hosts import HostState
+from roost.sched.fitting.device_affinity import affinity_of, free_devices, is_device, within_reach
+from roost.sched.fitting.numa import NumaPlacement, cell_combinations, place_in_cells, why_no_cells_fit
+from roost.sched.fitting.numa_free import FreeCell, cell_needs_of, free_cells_of, ordinary_room_mb
+from roost.sched.fitting.tree import STEPS, ProviderTree, Slot, TreeSearch
+from roost.sched.ledger.hosts import HostState
 from roost.sched.ledger.records import Provider
+from roost.sched.request import Ask
 
 
 class Fit(NamedTuple):
@@ -29,7 +29,7 @@ class Fit(NamedTuple):
 def fit(host: HostState, ask: Ask) -> Fit | str:
     """The fit, or else why there is none, in words that follow the node's name."""
     found = _on_root_alone(host, ask) or _search(
-        TreeSearch(Site.of(host), ask.shape, partial(_arrange, host, ask), root_counts=True)
+        TreeSearch(ProviderTree.of(host), ask.shape, partial(_arrange, host, ask), root_counts=True)
     )
     if isinstance(found, str):
         return _why_not_kept(host, ask) or found
@@ -60,41 +60,41 @@ def _in_cells(host: HostState, ask: Ask, layout: Layout, anywhere: Fit) -> Fit |
     obstacle, steps = "", STEPS
     # Every set of cells is tried with its own devices before any with those that the policy merely allows.
     for strict in (True, False) if wants_devices else (True,):
-        for chosen in seatings(layout, rooms):
+        for chosen in cell_combinations(layout, rooms):
             found: Fit | str = anywhere
             if wants_devices:
                 arrange = partial(_arrange_near, host, ask, {room.cell.id for room in chosen}, strict)
-                search = TreeSearch(Site.of(host), ask.shape, arrange, root_counts=True, steps=steps)
+                search = TreeSearch(ProviderTree.of(host), ask.shape, arrange, root_counts=True, steps=steps)
                 found, steps = _search(search), search.steps
             if isinstance(found, str):
                 obstacle = found if steps <= 0 else "has too few free devices near the NUMA cells that have room"
-            elif isinstance(seated := _seated(host, layout, found, seat(layout, chosen, held)), str):
+            elif isinstance(seated := _seated(host, layout, found, place_in_cells(layout, chosen, held)), str):
                 obstacle = seated
             else:
                 return seated
             if steps <= 0:
                 return obstacle
-    return obstacle or why_no_seating(layout, rooms)
+    return obstacle or why_no_cells_fit(layout, rooms)
 
 
-def _in_order(host: HostState, ask: Ask, layout: Layout, wants_devices: bool) -> list[Room]:
+def _in_order(host: HostState, ask: Ask, layout: Layout, wants_devices: bool) -> list[FreeCell]:
     """The instance's own cells; then those with free devices, if it wants any, or else without; then the emptiest."""
     held = {cell.cell for claim in ask.held if claim.node == host.id for cell in claim.cells}
     devices = free_devices(host) if len(host.tree) > 1 else []
     if wants_devices:
         devices = [device for device in devices if not ask.shape.totals.keys().isdisjoint(device.inventories)]
     near = Counter(device.cell for device in devices)
-    measures = [measure for measure, _ in demands_of(layout)[0].amounts]
+    measures = [measure for measure, _ in cell_needs_of(layout)[0].amounts]
     sign = 1 if layout.packs else -1
 
-    def order(room: Room) -> tuple[object, ...]:
+    def order(room: FreeCell) -> tuple[object, ...]:
         count = near[room.cell.id]
         return room.cell.id not in held, -count if wants_devices else count, [sign * m.of(room) for m in measures]
 
-    return sorted(rooms_of(host, ask.held), key=order)
+    return sorted(free_cells_of(host, ask.held), key=order)
 
 
-def _seated(host: HostState, layout: Layout, found: Fit, seating: Seating) -> Fit | str:
+def _seated(host: HostState, layout: Layout, found: Fit, seating: NumaPlacement) -> Fit | str:
     """Threads that are kept empty are charged as PCPU, since no other guest can have them."""
     allocations = found.allocations
     if idle := sum(len(cell.idle_cpus) for cell in seating.cells):

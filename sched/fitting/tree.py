@@ -11,7 +11,7 @@ from typing import NamedTuple
 from roost.common.claims import Allocations
 from roost.common.resources import Amounts
 from roost.common.shape import RequestGroup, Shape
-from roost.sched.hosts import HostState
+from roost.sched.ledger.hosts import HostState
 from roost.sched.ledger.records import Provider
 
 STEPS = 20_000
@@ -32,7 +32,7 @@ class Slot(NamedTuple):
     choices: list[Provider]
 
 
-class Site(NamedTuple):
+class ProviderTree(NamedTuple):
     """All that a search reads, so that it can run on a copy as well as on the cache."""
 
     root: Provider
@@ -43,7 +43,7 @@ class Site(NamedTuple):
     free: Callable[[Provider, str], int]
 
     @classmethod
-    def of(cls, host: HostState) -> "Site":
+    def of(cls, host: HostState) -> "ProviderTree":
         return cls(host.provider, [*host.tree, *host.pools], host.cache.providers, host.cache.free)
 
 
@@ -51,10 +51,10 @@ Arrange = Callable[[Slot], list[Provider]]
 """Puts a slot's choices in the order in which to try them, and may leave some out."""
 
 
-def on_lone_root(site: Site, shape: Shape) -> Assignment | None:
+def on_lone_root(tree: ProviderTree, shape: Shape) -> Assignment | None:
     """What `TreeSearch` finds for one request group on a site of one provider, at a fraction of the cost."""
-    root, [group] = site.root, shape.groups
-    if not _suits(site, root, group, group.resources):
+    root, [group] = tree.root, shape.groups
+    if not _suits(tree, root, group, group.resources):
         return None
     if (group.traits or shape.root_traits) and not all(
         n.met_by(root.traits) for n in (group.traits, shape.root_traits)
@@ -63,23 +63,23 @@ def on_lone_root(site: Site, shape: Shape) -> Assignment | None:
     return Assignment({root.id: group.resources}, {group.suffix: [root.id]})
 
 
-def _suits(site: Site, provider: Provider, group: RequestGroup, amounts: Amounts) -> bool:
+def _suits(tree: ProviderTree, provider: Provider, group: RequestGroup, amounts: Amounts) -> bool:
     for name, amount in amounts.items():
         inventory = provider.inventories.get(name)
-        if not inventory or not inventory.allows(amount) or site.free(provider, name) < amount:
+        if not inventory or not inventory.allows(amount) or tree.free(provider, name) < amount:
             return False
-    shared = provider.root != site.root.id
+    shared = provider.root != tree.root.id
     if group.in_tree:
-        named = site.by_id.get(group.in_tree)
+        named = tree.by_id.get(group.in_tree)
         if provider.root != (named.root if named else group.in_tree) or (shared and not group.suffix):
             return False
     if group.suffix:
         return group.traits.met_by(provider.traits) and group.aggregates.met_by(provider.aggregates)
     if need := group.aggregates:
         # A root's aggregates stand for its whole tree. They can bar its pools too, but not admit them.
-        if not need.none_of.isdisjoint((*provider.aggregates, *site.root.aggregates)):
+        if not need.none_of.isdisjoint((*provider.aggregates, *tree.root.aggregates)):
             return False
-        if not need.met_by(provider.aggregates) and (shared or not need.met_by(site.root.aggregates)):
+        if not need.met_by(provider.aggregates) and (shared or not need.met_by(tree.root.aggregates)):
             return False
     return group.traits.none_of.isdisjoint(provider.traits) if group.traits.none_of else True
 
@@ -92,23 +92,23 @@ class TreeSearch:
 
     def __init__(
         self,
-        site: Site,
+        tree: ProviderTree,
         shape: Shape,
         arrange: Arrange | None = None,
         *,
         root_counts: bool = False,
         steps: int = STEPS,
     ) -> None:
-        self._free = site.free
-        self._by_id = site.by_id
+        self._free = tree.free
+        self._by_id = tree.by_id
         self._shape = shape
-        self._root = site.root
+        self._root = tree.root
         self._root_counts = root_counts
         self.steps = steps
         self.obstacle = "has no combination of providers that serves every request group"
-        providers = site.providers
+        providers = tree.providers
         self._slots = [
-            Slot(group, amounts, [p for p in providers if _suits(site, p, group, amounts)])
+            Slot(group, amounts, [p for p in providers if _suits(tree, p, group, amounts)])
             for group in shape.groups
             for amounts in ([group.resources] if group.suffix else [{n: a} for n, a in group.resources.items()])
         ]

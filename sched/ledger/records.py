@@ -1,5 +1,7 @@
 """The ledger's records. Each is immutable, has an `id`, and is stored whole as one row of JSON."""
 
+from msgspec import field
+
 from roost.common.claims import CellClaim, Claim, ClaimState, Power
 from roost.common.instances import Flavor
 from roost.common.names import SHARING_TRAIT
@@ -44,11 +46,11 @@ class Node(Value, frozen=True):
     fenced: bool = False
     returning: bool = False
     """It was fenced and has registered again, but has not yet reported."""
-    seated: tuple[CellClaim, ...] = ()
+    numa_usage: tuple[CellClaim, ...] = field(default=(), name="seated")
     """What guests use of its cells, on a node that seats them itself, so that their claims do not say."""
 
 
-class Pulse(Value, frozen=True):
+class Heartbeat(Value, frozen=True):
     """A node's last snapshot in its present epoch."""
 
     id: str
@@ -59,7 +61,7 @@ class Pulse(Value, frozen=True):
     metrics: dict[str, float] = {}
 
 
-class Holding(Value, frozen=True):
+class ClaimRecord(Value, frozen=True):
     """A claim, and how far it has got."""
 
     claim: Claim
@@ -117,7 +119,7 @@ class CustomTrait(Value, frozen=True):
     updated_at: float = 0
 
 
-class Catalogue(Value, frozen=True):
+class FlavorCatalog(Value, frozen=True):
     """The conductor's flavors, as it last told them. There is one, and only packing reads it."""
 
     flavors: tuple[Flavor, ...]
@@ -125,19 +127,29 @@ class Catalogue(Value, frozen=True):
 
 
 Record = (
-    Provider | Node | Pulse | Holding | Tombstone | Removal | Aggregate | Group | CustomClass | CustomTrait | Catalogue
+    Provider
+    | Node
+    | Heartbeat
+    | ClaimRecord
+    | Tombstone
+    | Removal
+    | Aggregate
+    | Group
+    | CustomClass
+    | CustomTrait
+    | FlavorCatalog
 )
 
 TABLE_NAMES: dict[type[Record], str] = {
-    Catalogue: "catalogues",
+    FlavorCatalog: "catalogues",
     CustomClass: "custom_classes",
     CustomTrait: "custom_traits",
     Aggregate: "aggregates",
     Group: "server_groups",
     Provider: "providers",
     Node: "nodes",
-    Pulse: "pulses",
-    Holding: "claims",
+    Heartbeat: "pulses",
+    ClaimRecord: "claims",
     Tombstone: "tombstones",
     Removal: "removals",
 }

@@ -17,12 +17,12 @@ import msgspec
 import sqlalchemy as sa
 
 from roost.common.chunks import chunks
-from roost.common.database import DOCUMENT, TABLE_OPTIONS, Database, Upsert
+from roost.common.db.engine import DOCUMENT, TABLE_OPTIONS, Database, Upsert
 from roost.common.errors import Busy
 from roost.common.logs import event
-from roost.sched.cache import Cache, Change
+from roost.sched.ledger.cache import Cache, Change
 from roost.sched.ledger.keepalive import KeepAlive
-from roost.sched.ledger.records import TABLE_NAMES, Holding, Record
+from roost.sched.ledger.records import TABLE_NAMES, ClaimRecord, Record
 
 LOG = logging.getLogger(__name__)
 
@@ -172,18 +172,18 @@ class LedgerStore:
         self.cache, self._position, self._mark = Cache(), -1, "not loaded"
         with self._database.reading(snapshot=True) as connection, _without_collections():
             position, mark = connection.execute(_READ_HEAD).one()
-            self.cache.load_holdings(_stored(connection, Holding))
+            self.cache.load_claims(_stored(connection, ClaimRecord))
             for kind in TABLES:
-                for record in _stored(connection, kind) if kind is not Holding else ():
+                for record in _stored(connection, kind) if kind is not ClaimRecord else ():
                     self.cache.apply(kind, record.id, record)
         self._position, self._mark = position, mark
-        event(LOG, "loaded the ledger", nodes=len(self.cache.nodes), claims=len(self.cache.holdings))
+        event(LOG, "loaded the ledger", nodes=len(self.cache.nodes), claims=len(self.cache.claims))
 
 
 def _stored(connection: sa.Connection, kind: type[Record]) -> Iterator[Any]:
     """Streamed. The order of nodes breaks ties, so it is fixed; claims come as the server finds them."""
     table = TABLES[kind]
-    query = sa.select(table.c.body).order_by(None if kind is Holding else table.c.id)
+    query = sa.select(table.c.body).order_by(None if kind is ClaimRecord else table.c.id)
     with connection.execute(query, execution_options={"yield_per": _PAGE}) as result:
         for bodies in result.scalars().partitions():
             yield from map(_DECODERS[kind].decode, bodies)

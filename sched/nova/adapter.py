@@ -5,14 +5,14 @@ from typing import Any
 import oslo_messaging
 from oslo_config import cfg
 
-from roost.common.daemon import spawn
+from roost.common.daemon.threads import spawn
 from roost.common.errors import InvalidInput
 from roost.common.options import Options
-from roost.sched.core import Core
-from roost.sched.nova.endpoint import Endpoint
-from roost.sched.nova.mirror import Mirror
+from roost.sched.decision.policy import load_policy
+from roost.sched.loop.scheduler import Scheduler
+from roost.sched.nova.endpoint import NovaEndpoint
 from roost.sched.nova.settings import read_nova_conf
-from roost.sched.policy import load_policy
+from roost.sched.nova.sync import NovaSync
 
 OPTIONS: Options = {
     "nova": [
@@ -34,10 +34,10 @@ DRAIN_S = 15.0
 
 
 class Adapter:
-    def __init__(self, conf: cfg.ConfigOpts, core: Core) -> None:
+    def __init__(self, conf: cfg.ConfigOpts, scheduler: Scheduler) -> None:
         nova = _nova_conf(conf)
-        self._mirror = Mirror(nova, core.loop, conf.nova.refresh_interval)
-        self._endpoint = Endpoint(core, self._mirror, load_policy(nova))
+        self._sync = NovaSync(nova, scheduler.loop, conf.nova.refresh_interval)
+        self._endpoint = NovaEndpoint(scheduler, self._sync, load_policy(nova))
         try:
             self._transport = oslo_messaging.get_rpc_transport(nova)
         except (oslo_messaging.MessagingException, ValueError):
@@ -48,7 +48,7 @@ class Adapter:
         self._serving = False
 
     def start(self) -> None:
-        self._mirror.start()
+        self._sync.start()
         self._server.start(override_pool_size=HANDLER_THREADS)
         self._serving = True
 
@@ -57,7 +57,7 @@ class Adapter:
         if not any(conf.nova.config_file):
             raise InvalidInput("[nova] config_file can be taken away only by a restart")
         nova = _nova_conf(conf)
-        self._endpoint.policy, self._mirror.conf = load_policy(nova), nova
+        self._endpoint.policy, self._sync.conf = load_policy(nova), nova
 
     def stop(self) -> None:
         def drain() -> None:
@@ -67,11 +67,11 @@ class Adapter:
 
         if self._serving:
             spawn(drain).join(DRAIN_S)  # while the broker is down, the library never finishes
-        self._mirror.stop()
+        self._sync.stop()
 
 
-def adapter_for(conf: cfg.ConfigOpts, core: Core) -> Adapter | None:
-    return Adapter(conf, core) if any(conf.nova.config_file) else None
+def adapter_for(conf: cfg.ConfigOpts, scheduler: Scheduler) -> Adapter | None:
+    return Adapter(conf, scheduler) if any(conf.nova.config_file) else None
 
 
 def _nova_conf(conf: cfg.ConfigOpts) -> cfg.ConfigOpts:

@@ -10,10 +10,10 @@ from msgspec.structs import replace
 from roost.common import wire
 from roost.common.claims import CellClaim
 from roost.common.resources import Cell, NodeFacts, Writer
-from roost.sched.api import books
-from roost.sched.cache import Cache
-from roost.sched.hosts import Hosts, HostState, Mask
-from roost.sched.ledger.records import Node, Pulse
+from roost.sched.fleet.providers import store_next_generation
+from roost.sched.ledger.cache import Cache
+from roost.sched.ledger.hosts import Hosts, HostState, Mask
+from roost.sched.ledger.records import Heartbeat, Node
 from roost.sched.nova import objects
 from roost.sched.nova.objects import NetworkMetadata, NumaCell, NumaTopology, PciPool, PciPools, as_line
 
@@ -31,14 +31,14 @@ class Compute(NamedTuple):
     id: str
     host: str
     facts: NodeFacts
-    seated: tuple[CellClaim, ...]
+    numa_usage: tuple[CellClaim, ...]
     metrics: dict[str, float]
     pools: tuple[PciPool, ...]
     networks: dict[int, NetworkMetadata]
     """Those that are local to each NUMA cell."""
 
 
-class Standing(NamedTuple):
+class ServiceStatus(NamedTuple):
     """Why a host takes no work. The default is a host that does."""
 
     obstacle: str = ""
@@ -83,20 +83,20 @@ def parse_compute(row: sa.Row[Any], cell: str) -> Compute:
 
 
 def store_compute(
-    cache: Cache, compute: Compute, standing: Standing, joined: frozenset[str], left: frozenset[str], now: float
+    cache: Cache, compute: Compute, status: ServiceStatus, joined: frozenset[str], left: frozenset[str], now: float
 ) -> None:
     """`joined` and `left` are aggregates. Those that an operator gave the provider itself stay."""
     provider = cache.providers.get(compute.id)
     if provider is None or provider.parent or provider.writer is not Writer.API:
         return
     node = cache.nodes.get(compute.id) or Node(compute.id, "", 0, 0)
-    interval_s = _NEVER_SILENT_S if standing.silent_since is None else 0
-    facts = replace(compute.facts, maintenance=as_line(standing.obstacle))
-    cache.put(replace(node, interval_s=interval_s, facts=facts, seated=compute.seated))
-    cache.put(Pulse(compute.id, 0, 0, standing.silent_since or 0, compute.metrics))
+    interval_s = _NEVER_SILENT_S if status.silent_since is None else 0
+    facts = replace(compute.facts, maintenance=as_line(status.obstacle))
+    cache.put(replace(node, interval_s=interval_s, facts=facts, numa_usage=compute.numa_usage))
+    cache.put(Heartbeat(compute.id, 0, 0, status.silent_since or 0, compute.metrics))
     aggregates = {key: Writer.API for key in (*provider.aggregates, *sorted(joined)) if key not in left}
     if aggregates.keys() != provider.aggregates.keys():
-        books.advance(cache, replace(provider, aggregates=aggregates), now)
+        store_next_generation(cache, replace(provider, aggregates=aggregates), now)
     for pool in compute.pools:
         device = cache.providers.get(pool.tags.get("rp_uuid", ""))
         if device and device.parent and device.root == compute.id:
@@ -109,7 +109,7 @@ def fact(host: HostState, name: str) -> str:
     return str(node.facts.capabilities.get(name, "")) if node and not node.agent else ""
 
 
-def novas_nodes(hosts: Hosts) -> Mask:
+def nova_nodes(hosts: Hosts) -> Mask:
     return hosts.where("is Nova's", lambda host: bool(fact(host, "cell_uuid")))
 
 
@@ -139,7 +139,7 @@ def _cell(cell: NumaCell) -> Cell:
         max(0, cell.memory - sum(pages.reserved * pages.size_kb for pages in huge) // 1024),
         tuple(sorted(cell.cpuset)),
         tuple(sorted(cell.pcpuset)),
-        tuple(sorted(tuple(sorted(core)) for core in cell.siblings)),
+        tuple(sorted(tuple(sorted(scheduler)) for scheduler in cell.siblings)),
         {pages.size_kb: max(0, pages.total - pages.reserved) for pages in huge},
         cell.socket,
     )

@@ -5,42 +5,42 @@ from collections.abc import Collection, Iterator, Mapping
 
 from oslo_utils.strutils import bool_from_string
 
-from roost.sched.ask import Ask
 from roost.sched.filters.base import HostFilter
-from roost.sched.fitting.cells import seatings
-from roost.sched.fitting.nearness import is_near
-from roost.sched.fitting.room import rooms_of
-from roost.sched.hosts import HostState
+from roost.sched.fitting.device_affinity import is_near
+from roost.sched.fitting.numa import cell_combinations
+from roost.sched.fitting.numa_free import free_cells_of
+from roost.sched.ledger.hosts import HostState
 from roost.sched.nova.computes import Compute, fact
-from roost.sched.nova.mirror import Mirror
 from roost.sched.nova.objects import NetworkMetadata, PciPool, PciRequest, RequestSpec
+from roost.sched.nova.sync import NovaSync
+from roost.sched.request import Ask
 
 _OF_PLACEMENT = ("resource_class", "traits", "rp_uuids")
 _ONLY_IF_ASKED = ("type-PF", "vdpa")
 
 
-class Devices(HostFilter):
+class PciPoolFilter(HostFilter):
     """It is made for one request, and `placed` counts that request's instances by node."""
 
-    def __init__(self, spec: RequestSpec, mirror: Mirror) -> None:
+    def __init__(self, spec: RequestSpec, sync: NovaSync) -> None:
         self.name = "PCI devices and networks"
         self.placed = Counter[str]()
         self._requests = spec.pci_requests.requests
         self._networks = spec.network_metadata
-        self._mirror = mirror
+        self._sync = sync
 
     def concerns(self, ask: Ask) -> bool:
         return bool(self._requests or (ask.shape.numa and self._networks != NetworkMetadata()))
 
     def refuse(self, host: HostState, ask: Ask) -> str | None:
-        compute = self._mirror.compute(fact(host, "cell_uuid"), host.id)
+        compute = self._sync.compute(fact(host, "cell_uuid"), host.id)
         if compute is None:
             return "has not been read from its cell"
         if not _suffice(compute, self._requests * (1 + self.placed[host.id]), None):
             return "has too few free PCI devices of the kinds requested"
         if ask.shape.numa is None:
             return None
-        for rooms in seatings(ask.shape.numa, rooms_of(host)):
+        for rooms in cell_combinations(ask.shape.numa, free_cells_of(host)):
             cells = {room.cell.id for room in rooms}
             if _suffice(compute, self._requests, cells) and _reach(compute.networks, self._networks, cells):
                 return None

@@ -15,14 +15,14 @@ from roost.common.context import Context, new_request_id
 from roost.common.errors import InvalidInput, NoValidHost, RoostError
 from roost.common.logs import event
 from roost.common.requests import Explanation
-from roost.sched.cache import Cache
-from roost.sched.core import Core
+from roost.sched.decision.policy import Policy
+from roost.sched.ledger.cache import Cache
+from roost.sched.loop.scheduler import Scheduler
 from roost.sched.nova import objects
-from roost.sched.nova.mirror import CATCH_UP_S, Mirror
 from roost.sched.nova.objects import RequestSpec, as_line
 from roost.sched.nova.selection import Primitive, Selector
-from roost.sched.nova.translation import Wish, translate
-from roost.sched.policy import Policy
+from roost.sched.nova.sync import CATCH_UP_S, NovaSync
+from roost.sched.nova.translation import NovaRequest, translate
 
 LOG = logging.getLogger(__name__)
 
@@ -31,14 +31,14 @@ _Refusal = type("NoValidHost", (Exception,), {"__module__": "nova.exception"})
 _SHORTAGE = re.compile(r"is short of \d+ \w+")
 
 
-class Endpoint:
+class NovaEndpoint:
     target = oslo_messaging.Target(version="4.5")
 
-    def __init__(self, core: Core, mirror: Mirror, policy: Policy) -> None:
+    def __init__(self, scheduler: Scheduler, sync: NovaSync, policy: Policy) -> None:
         self.policy = policy
         """Replaced by a reload."""
-        self._core = core
-        self._mirror = mirror
+        self._scheduler = scheduler
+        self._sync = sync
         self._news = 0
         """How many changes of aggregates Nova has announced that the ledger may not have yet."""
         self._told = threading.Condition()
@@ -63,7 +63,7 @@ class Endpoint:
         with self._told:
             self._news += 1
         try:
-            self._mirror.catch_up()
+            self._sync.catch_up()
         finally:
             with self._told:
                 self._news -= 1
@@ -76,24 +76,24 @@ class Endpoint:
 
     delete_instance_info = sync_instance_info = update_instance_info
 
-    def _read(self, arguments: Mapping[str, Any], user: str, policy: Policy) -> Wish:
+    def _read(self, arguments: Mapping[str, Any], user: str, policy: Policy) -> NovaRequest:
         if not arguments.get("return_objects"):
             raise InvalidInput("only version 4.5 of the scheduler's RPC API is served; see [upgrade_levels] scheduler")
         spec = objects.read(arguments.get("spec_obj"), RequestSpec, "the RequestSpec")
-        if self._mirror.conf.scheduler.query_placement_for_routed_network_aggregates and spec.needs_networks:
+        if self._sync.conf.scheduler.query_placement_for_routed_network_aggregates and spec.needs_networks:
             raise InvalidInput("[scheduler] query_placement_for_routed_network_aggregates cannot be honoured")
         instances = arguments.get("instance_uuids") or [spec.instance_uuid]
         return translate(replace(spec, user_id=spec.user_id or user), instances, policy)
 
-    def _decide(self, caller: Context, wish: Wish, policy: Policy) -> list[list[Primitive]]:
+    def _decide(self, caller: Context, call: NovaRequest, policy: Policy) -> list[list[Primitive]]:
         def select(cache: Cache) -> list[list[Primitive]]:
-            selector = Selector(wish, policy, self._mirror, caller.request_id or "", time.time(), self._core.chance)
+            selector = Selector(call, policy, self._sync, caller.request_id or "", time.time(), self._scheduler.rng)
             return selector.select(cache)
 
         with self._told:
             self._told.wait_for(lambda: not self._news, CATCH_UP_S)
         # A host may have been added or enabled a moment ago.
-        return self._core.decide(caller, [wish.request], select, refresh=self._mirror.catch_up)
+        return self._scheduler.decide(caller, [call.request], select, refresh=self._sync.catch_up)
 
 
 def _for_tenants(explanation: Explanation) -> str:

@@ -38,7 +38,7 @@ def _unwrapped(value: object) -> object:
     return [_unwrapped(item) for item in value] if isinstance(value, list) else value
 
 
-class Flavor(Value, frozen=True):
+class NovaFlavor(Value, frozen=True):
     vcpus: Amount
     memory_mb: Amount
     root_gb: Amount = 0
@@ -76,7 +76,7 @@ class Destination(Value, frozen=True):
     forbidden_aggregates: frozenset[str] = frozenset()
 
 
-class RequestGroup(Value, frozen=True):
+class NovaRequestGroup(Value, frozen=True):
     requester_id: str
     use_same_provider: bool = True
     resources: dict[str, Amount] = {}
@@ -120,7 +120,7 @@ class NetworkRequests(Value, frozen=True):
 
 class RequestSpec(Value, frozen=True):
     instance_uuid: Uuid
-    flavor: Flavor
+    flavor: NovaFlavor
     project_id: str = ""
     user_id: str = ""
     image: ImageMeta = ImageMeta()
@@ -132,7 +132,7 @@ class RequestSpec(Value, frozen=True):
     requested_destination: Destination = Destination()
     instance_group: InstanceGroup = InstanceGroup()
     scheduler_hints: dict[str, tuple[str, ...]] = {}
-    requested_resources: tuple[RequestGroup, ...] = ()
+    requested_resources: tuple[NovaRequestGroup, ...] = ()
     request_level_params: RequestLevelParams = RequestLevelParams()
     pci_requests: PciRequests = PciRequests()
     network_metadata: NetworkMetadata = NetworkMetadata()

@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from roost.common.daemon import spawn
+from roost.common.daemon.threads import spawn
 from roost.common.errors import RoostError, Unavailable
 from roost.common.logs import Outage
 

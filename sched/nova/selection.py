@@ -15,22 +15,23 @@ from roost.common.claims import Claim, ClaimState
 from roost.common.errors import NoValidHost
 from roost.common.names import MEMORY_MB, VCPU, derive_id
 from roost.common.resources import Writer
-from roost.sched import reserving
-from roost.sched.api import books, consumers
-from roost.sched.ask import Ask
-from roost.sched.cache import Cache
-from roost.sched.decision import Decision
+from roost.sched.claims import reserve
+from roost.sched.claims.consumers import find_writable
+from roost.sched.decision.policy import Policy
+from roost.sched.decision.rank import Decision
+from roost.sched.decision.refusal import explain
 from roost.sched.fitting.node import Fit
-from roost.sched.hosts import HostState
-from roost.sched.ledger.records import Holding
+from roost.sched.fleet.providers import store_next_generation
+from roost.sched.ledger.cache import Cache
+from roost.sched.ledger.hosts import HostState
+from roost.sched.ledger.records import ClaimRecord
 from roost.sched.nova import objects
-from roost.sched.nova.computes import fact, in_cell, novas_nodes
-from roost.sched.nova.devices import Devices
-from roost.sched.nova.mirror import Mirror
-from roost.sched.nova.rules import Destinations, named
-from roost.sched.nova.translation import Wish
-from roost.sched.policy import Policy
-from roost.sched.refusal import explain
+from roost.sched.nova.computes import fact, in_cell, nova_nodes
+from roost.sched.nova.devices import PciPoolFilter
+from roost.sched.nova.filters import Destinations, named
+from roost.sched.nova.sync import NovaSync
+from roost.sched.nova.translation import NovaRequest
+from roost.sched.request import Ask
 
 Primitive = dict[str, Any]
 
@@ -42,23 +43,23 @@ _ON_REBUILD = ("ImagePropertiesFilter", "IsolatedHostsFilter", "AggregateImagePr
 class Selector:
     """One call. Run it in the loop, which takes back all its changes if it raises."""
 
-    wish: Wish
+    call: NovaRequest
     policy: Policy
-    mirror: Mirror
+    sync: NovaSync
     request_id: str
     now: float
-    chance: random.Random
+    rng: random.Random
 
     def select(self, cache: Cache) -> list[list[Primitive]]:
         """For each instance, the Selection that is claimed and then its alternates."""
-        spec, request, shape = self.wish
-        asks = [Ask(request, shape, instance, self.now, self.chance) for instance in request.instances]
+        spec, request, shape = self.call
+        asks = [Ask(request, shape, instance, self.now, self.rng) for instance in request.instances]
         if spec.is_rebuild:
             return [[self._check_rebuild(cache, ask)] for ask in asks]
-        devices = Devices(spec, self.mirror)
+        devices = PciPoolFilter(spec, self.sync)
         forced = bool(spec.force_hosts or spec.force_nodes)
         filters = [each for each in self.policy.filters if each.always_at is not None or not forced]
-        filters = [Destinations(spec, self.mirror), *filters, *([devices] if devices.concerns(asks[0]) else [])]
+        filters = [Destinations(spec, self.sync), *filters, *([devices] if devices.concerns(asks[0]) else [])]
         policy = dataclasses.replace(self.policy, filters=filters)
         self._enrol_members(cache)
         unseen, answers = list(self._unseen_members(cache)), []
@@ -72,8 +73,8 @@ class Selector:
 
     def _check_rebuild(self, cache: Cache, ask: Ask) -> Primitive:
         filters = [each for each in self.policy.filters if each.name in _ON_REBUILD]
-        policy = dataclasses.replace(self.policy, filters=[Destinations(self.wish.spec, self.mirror), *filters])
-        decision = Decision(cache.hosts, policy, ask, novas_nodes(cache.hosts))
+        policy = dataclasses.replace(self.policy, filters=[Destinations(self.call.spec, self.sync), *filters])
+        decision = Decision(cache.hosts, policy, ask, nova_nodes(cache.hosts))
         if not len(decision.rows):
             explanation = explain(decision)
             raise NoValidHost(explanation.summary, explanation=wire.plain(explanation))
@@ -81,17 +82,17 @@ class Selector:
 
     def _enrol_members(self, cache: Cache) -> None:
         """Allocations that were imported, or that Nova wrote itself, do not say what group they are in."""
-        if group := self.wish.request.group:
-            for holding in filter(None, map(cache.holdings.get, self.wish.spec.instance_group.members)):
-                if holding.writer is Writer.API and holding.claim.group != group.id:
-                    cache.put(replace(holding, claim=replace(holding.claim, group=group.id)))
+        if group := self.call.request.group:
+            for record in filter(None, map(cache.claims.get, self.call.spec.instance_group.members)):
+                if record.writer is Writer.API and record.claim.group != group.id:
+                    cache.put(replace(record, claim=replace(record.claim, group=group.id)))
 
-    def _unseen_members(self, cache: Cache) -> Iterator[Holding]:
+    def _unseen_members(self, cache: Cache) -> Iterator[ClaimRecord]:
         """Stand-ins for members on hosts where only their migration has an allocation.
 
         A request that moves an instance gets none, because Nova lists that instance's own host among the others.
         """
-        spec, group = self.wish.spec, self.wish.request.group
+        spec, group = self.call.spec, self.call.request.group
         if not group or not spec.instance_group.hosts or spec.requested_destination.cell.uuid:
             return
         nodes = filter(None, (cache.hosts.by_id.get(claim.node) for claim in cache.in_group.members(group.id)))
@@ -99,26 +100,26 @@ class Selector:
             for row in named(cache.hosts, "host", [name]).nonzero()[0][:1]:
                 key = derive_id("member on", name)
                 claim = Claim(key, key, cache.hosts.at(row).id, {}, group=group.id)
-                yield Holding(claim, ClaimState.CLAIMED, writer=Writer.API)
+                yield ClaimRecord(claim, ClaimState.CLAIMED, writer=Writer.API)
 
     def _allocate(self, cache: Cache, ask: Ask, host: HostState, fit: Fit) -> None:
         """An instance that has allocations is being evacuated, and keeps them beside the new ones."""
-        old = consumers.find_writable(cache, ask.instance)
-        claim = reserving.make_claim(ask.instance, host, fit, ask, self.request_id)
+        old = find_writable(cache, ask.instance)
+        claim = reserve.make_claim(ask.instance, host, fit, ask, self.request_id)
         if old:
             claim = replace(claim, allocations=claim.allocations | old.claim.allocations)
-        holding = old or Holding(claim, ClaimState.RESERVED, writer=Writer.API)
-        generation = holding.generation + 1
-        cache.put(replace(holding, claim=claim, state=ClaimState.RESERVED, generation=generation, updated_at=self.now))
+        record = old or ClaimRecord(claim, ClaimState.RESERVED, writer=Writer.API)
+        generation = record.generation + 1
+        cache.put(replace(record, claim=claim, state=ClaimState.RESERVED, generation=generation, updated_at=self.now))
         for key in fit.allocations:
-            books.advance(cache, cache.providers[key], self.now)
+            store_next_generation(cache, cache.providers[key], self.now)
 
     def _selection(self, host: HostState, fit: Fit | None) -> Primitive:
         allocation_request = fit and {
             "allocations": {key: {"resources": amounts} for key, amounts in fit.allocations.items()},
             "mappings": fit.mappings,
         }
-        numa = self._numa_limits(host) if fit and self.wish.shape.numa else None
+        numa = self._numa_limits(host) if fit and self.call.shape.numa else None
         return objects.write(
             "Selection",
             "1.1",
@@ -129,12 +130,12 @@ class Selector:
             limits=objects.write("SchedulerLimits", "1.0", numa_topology=numa, vcpu=None, disk_gb=None, memory_mb=None),
             allocation_request=json.dumps(allocation_request),
             allocation_request_version="1.36" if fit else None,
-            availability_zone=host.zone or self.mirror.conf.default_availability_zone,
+            availability_zone=host.zone or self.sync.conf.default_availability_zone,
         )
 
     def _numa_limits(self, host: HostState) -> Primitive:
         """What nova-compute needs to seat the guest by the same rules."""
-        inventories, networks = host.provider.inventories, self.wish.spec.network_metadata
+        inventories, networks = host.provider.inventories, self.call.spec.network_metadata
         limits: Primitive = {
             field: inventories[name].allocation_ratio if name in inventories else 1.0
             for field, name in (("cpu_allocation_ratio", VCPU), ("ram_allocation_ratio", MEMORY_MB))
@@ -147,7 +148,7 @@ class Selector:
 
 def _choose_in_one_cell(cache: Cache, policy: Policy, ask: Ask, placed: int) -> Sequence[tuple[HostState, Fit]]:
     """A cell's conductor can retry only on that cell's hosts."""
-    found = reserving.choose(cache, policy, ask, novas_nodes(cache.hosts), placed)
+    found = reserve.choose(cache, policy, ask, nova_nodes(cache.hosts), placed)
     chosen = found[0][0]
     beside = in_cell(cache.hosts, fact(chosen, "cell_uuid"))
     if all(beside[host.row] for host, _ in found):
@@ -157,8 +158,8 @@ def _choose_in_one_cell(cache: Cache, policy: Policy, ask: Ask, placed: int) -> 
 
 
 @contextlib.contextmanager
-def _assuming(cache: Cache, holdings: Sequence[Holding]) -> Iterator[None]:
+def _assuming(cache: Cache, records: Sequence[ClaimRecord]) -> Iterator[None]:
     with cache.trial():
-        for holding in holdings:
-            cache.put(holding)
+        for record in records:
+            cache.put(record)
         yield

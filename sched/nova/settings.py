@@ -8,7 +8,7 @@ from oslo_messaging._drivers import impl_rabbit
 from roost.common import config
 from roost.common.errors import InvalidInput
 from roost.common.options import Options
-from roost.sched import policy
+from roost.sched.decision import policy
 
 _NOVAS_OWN: Options = {
     "DEFAULT": [cfg.StrOpt("servicegroup_driver", default="db")],

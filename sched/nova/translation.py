@@ -11,9 +11,9 @@ from roost.common.errors import InvalidInput
 from roost.common.names import DISK_GB, MEMORY_MB, VCPU
 from roost.common.requests import Request
 from roost.common.shape import Affinity, Need, RequestGroup, Shape, as_text
+from roost.sched.decision.policy import Policy
 from roost.sched.nova import objects
 from roost.sched.nova.objects import ImageMeta, RequestSpec, as_line
-from roost.sched.policy import Policy
 
 _SMT = "HW_CPU_HYPERTHREADING"
 _REQUIRED_BY = {
@@ -33,7 +33,7 @@ _ENCRYPTION = {
 _SETTLED_BY_NOVA_API = "pci_passthrough:alias"
 
 
-class Wish(NamedTuple):
+class NovaRequest(NamedTuple):
     """One call of Nova's. `spec` still holds what only Nova's own rules read."""
 
     spec: RequestSpec
@@ -41,7 +41,7 @@ class Wish(NamedTuple):
     shape: Shape
 
 
-def translate(spec: RequestSpec, instances: Sequence[str], policy: Policy) -> Wish:
+def translate(spec: RequestSpec, instances: Sequence[str], policy: Policy) -> NovaRequest:
     flavor, image, destination = spec.flavor, _image_properties(spec.image), spec.requested_destination
     specs = {key: as_line(text) for key, text in flavor.extra_specs.items() if key != _SETTLED_BY_NOVA_API}
     disk_gb = flavor.ephemeral_gb - (-flavor.swap // 1024) + (0 if spec.is_bfv else flavor.root_gb)
@@ -64,7 +64,7 @@ def translate(spec: RequestSpec, instances: Sequence[str], policy: Policy) -> Wi
     request = wire.parse(fields, Request, "the request")
     if len(set(instances)) < len(instances):
         raise InvalidInput("instance_uuids has the same id twice")
-    return Wish(spec, request, _with_groups(policy.shaper.shape_of(request), spec))
+    return NovaRequest(spec, request, _with_groups(policy.shaper.shape_of(request), spec))
 
 
 def _group(group: objects.InstanceGroup) -> dict[str, object] | None:
@@ -125,7 +125,7 @@ def _with_groups(shape: Shape, spec: RequestSpec) -> Shape:
     )
 
 
-def _request_group(group: objects.RequestGroup, spec: RequestSpec) -> RequestGroup:
+def _request_group(group: objects.NovaRequestGroup, spec: RequestSpec) -> RequestGroup:
     if not group.use_same_provider:
         raise InvalidInput(f"Roost cannot spread the request group {group.requester_id} over several providers")
     request_id = group.requester_id.rpartition("-")[0]

@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping
 
+from roost.common.names import EGRESS_KBPS, INGRESS_KBPS
 from roost.common.requests import Request
-from roost.common.throughput import EGRESS_KBPS, INGRESS_KBPS, MAX_MBPS
+from roost.common.resources import MAX_MBPS
 from roost.sched.resources.base import Demand, whole_numbers
 
 _CLASSES = {"egress_mbps": EGRESS_KBPS, "ingress_mbps": INGRESS_KBPS}

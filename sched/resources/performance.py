@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 
 from roost.common.errors import InvalidInput
-from roost.common.names import PCPU, VCPU
+from roost.common.names import CPU_MHZ, PCPU, VCPU
 from roost.common.requests import Request
+from roost.common.resources import MAX_MHZ
 from roost.common.shape import parse_shape
-from roost.common.throughput import CPU_MHZ, MAX_MHZ
 from roost.common.wire import MAX_AMOUNT
 from roost.sched.resources.base import Demand, whole_numbers
 

@@ -11,8 +11,8 @@ from roost.common.context import Context, Role
 from roost.common.logs import event
 from roost.common.requests import NodeNames
 from roost.common.wire import Name, Text
-from roost.sched import aggregates as ledger
-from roost.sched.cache import Cache
+from roost.sched.fleet import aggregates as ledger
+from roost.sched.ledger.cache import Cache
 from roost.sched.ledger.records import Aggregate
 from roost.sched.rpc import Methods
 
@@ -27,12 +27,12 @@ class AggregateMethods(Methods):
         def page(cache: Cache) -> list[AggregateView]:
             return [ledger.aggregate_view(cache, each) for each in ledger.page_of_aggregates(cache, marker, limit)]
 
-        return self._core.loop.read(context, page)
+        return self._scheduler.loop.read(context, page)
 
     @bus.method
     def get_aggregate(self, context: Context, aggregate: Name) -> AggregateView:
         context.require(Role.ADMIN)
-        return self._core.loop.read(
+        return self._scheduler.loop.read(
             context, lambda cache: ledger.aggregate_view(cache, ledger.find_aggregate(cache, aggregate))
         )
 
@@ -46,33 +46,33 @@ class AggregateMethods(Methods):
     @bus.method
     def change_aggregate(self, context: Context, aggregate: Name, change: AggregateChange) -> AggregateView:
         def update(cache: Cache) -> Aggregate:
-            return ledger.change_aggregate(cache, self._core.policy, aggregate, change)
+            return ledger.change_aggregate(cache, self._scheduler.policy, aggregate, change)
 
         return self._write(context, "changed an aggregate", update, keys=",".join(change.metadata))
 
     @bus.method
     def add_to_aggregate(self, context: Context, aggregate: Name, members: NodeNames) -> AggregateView:
         def add(cache: Cache) -> Aggregate:
-            return ledger.add_members(cache, self._core.policy, aggregate, members, time.time())
+            return ledger.add_members(cache, self._scheduler.policy, aggregate, members, time.time())
 
         return self._write(context, "added to an aggregate", add, members=",".join(members))
 
     @bus.method
     def remove_from_aggregate(self, context: Context, aggregate: Name, members: NodeNames) -> AggregateView:
         def remove(cache: Cache) -> Aggregate:
-            return ledger.remove_members(cache, self._core.policy, aggregate, members, time.time())
+            return ledger.remove_members(cache, self._scheduler.policy, aggregate, members, time.time())
 
         return self._write(context, "removed from an aggregate", remove, members=",".join(members))
 
     @bus.method
     def delete_aggregate(self, context: Context, aggregate: Name) -> None:
         context.require(Role.ADMIN)
-        self._core.loop.write(context, lambda cache: ledger.delete_aggregate(cache, aggregate))
+        self._scheduler.loop.write(context, lambda cache: ledger.delete_aggregate(cache, aggregate))
         event(LOG, "deleted an aggregate", request=context.request_id, aggregate=aggregate, by=context.user_id)
 
     def _write(self, context: Context, what: str, work: Callable[[Cache], Aggregate], **fields: str) -> AggregateView:
         context.require(Role.ADMIN)
-        view = self._core.loop.write(context, lambda cache: ledger.aggregate_view(cache, work(cache)))
+        view = self._scheduler.loop.write(context, lambda cache: ledger.aggregate_view(cache, work(cache)))
         event(
             LOG,
             what,

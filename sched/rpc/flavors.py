@@ -9,7 +9,7 @@ from roost.common.clients import PAGE
 from roost.common.context import Context, Role
 from roost.common.instances import Flavor
 from roost.common.shape import parse_shape
-from roost.sched.ledger.records import Catalogue
+from roost.sched.ledger.records import FlavorCatalog
 from roost.sched.rpc import Methods
 
 
@@ -19,4 +19,4 @@ class FlavorMethods(Methods):
         context.require(Role.ADMIN)
         for flavor in flavors:
             parse_shape(flavor.resources, flavor.extra_specs)
-        self._core.loop.write(context, lambda cache: cache.put(Catalogue(flavors)))
+        self._scheduler.loop.write(context, lambda cache: cache.put(FlavorCatalog(flavors)))

@@ -6,10 +6,10 @@ from roost.common.context import Context, Role
 from roost.common.names import SHARING_TRAIT
 from roost.common.resources import AggregateSpec, DeviceSpec, NodeSpec, PoolSpec, Seeds
 from roost.common.wire import Text
-from roost.sched.cache import Cache
-from roost.sched.hosts import HostState
+from roost.sched.fleet.nodes import page_of_nodes
+from roost.sched.ledger.cache import Cache
+from roost.sched.ledger.hosts import HostState
 from roost.sched.ledger.records import Provider
-from roost.sched.nodes import page_of_nodes
 from roost.sched.rpc import Methods
 
 
@@ -17,12 +17,12 @@ class FleetMethods(Methods):
     @bus.method
     def get_node_specs(self, context: Context, marker: Text = "", limit: Limit = PAGE) -> list[NodeSpec]:
         context.require(Role.ADMIN)
-        return self._core.loop.read(context, lambda cache: list(map(_spec, page_of_nodes(cache, marker, limit))))
+        return self._scheduler.loop.read(context, lambda cache: list(map(_spec, page_of_nodes(cache, marker, limit))))
 
     @bus.method
     def get_seeds(self, context: Context) -> Seeds:
         context.require(Role.ADMIN)
-        return self._core.loop.read(context, _seeds)
+        return self._scheduler.loop.read(context, _seeds)
 
 
 def _spec(host: HostState) -> NodeSpec:

@@ -9,8 +9,8 @@ from roost.common.groups import GroupDetail, GroupView, NewGroup
 from roost.common.logs import event
 from roost.common.requests import Group
 from roost.common.wire import Name, Text
-from roost.sched import groups
-from roost.sched.cache import Cache
+from roost.sched.fleet import groups
+from roost.sched.ledger.cache import Cache
 from roost.sched.rpc import Methods
 
 LOG = logging.getLogger(__name__)
@@ -20,7 +20,7 @@ class GroupMethods(Methods):
     @bus.method
     def create_group(self, context: Context, group: NewGroup) -> GroupView:
         context.require(Role.MEMBER)
-        view = self._core.loop.write(
+        view = self._scheduler.loop.write(
             context, lambda cache: groups.group_view(cache, groups.create_group(cache, context, group))
         )
         event(LOG, "created a group", request=context.request_id, group=view.name, id=view.id, by=context.user_id)
@@ -28,11 +28,11 @@ class GroupMethods(Methods):
 
     @bus.method
     def get_group(self, context: Context, group: Name) -> Group:
-        return self._core.loop.read(context, lambda cache: groups.find_group(cache, context, group))
+        return self._scheduler.loop.read(context, lambda cache: groups.find_group(cache, context, group))
 
     @bus.method
     def describe_group(self, context: Context, group: Name) -> GroupDetail:
-        return self._core.loop.read(
+        return self._scheduler.loop.read(
             context, lambda cache: groups.group_detail(cache, groups.find_group(cache, context, group))
         )
 
@@ -41,10 +41,10 @@ class GroupMethods(Methods):
         def page(cache: Cache) -> list[GroupView]:
             return [groups.group_view(cache, each) for each in groups.page_of_groups(cache, context, marker, limit)]
 
-        return self._core.loop.read(context, page)
+        return self._scheduler.loop.read(context, page)
 
     @bus.method
     def delete_group(self, context: Context, group: Name) -> None:
         context.require(Role.MEMBER)
-        self._core.loop.write(context, lambda cache: cache.remove(groups.find_group(cache, context, group)))
+        self._scheduler.loop.write(context, lambda cache: cache.remove(groups.find_group(cache, context, group)))
         event(LOG, "deleted a group", request=context.request_id, group=group, by=context.user_id)

@@ -11,12 +11,11 @@ from roost.common.errors import Busy
 from roost.common.insight import TOP, FleetMap, Forecast, Headroom, Top
 from roost.common.requests import Request
 from roost.common.wire import Name
-from roost.sched.core import Core
-from roost.sched.fleet_map import survey
-from roost.sched.forecast import forecast
-from roost.sched.headroom.census import Census
+from roost.sched.insight.capacity.count import CapacityCount
+from roost.sched.insight.explain import forecast
+from roost.sched.insight.fleet_map import fill_fleet_map
+from roost.sched.loop.scheduler import Scheduler
 from roost.sched.rpc import Methods
-from roost.sched.slices import read_in_slices
 
 COUNT_S = 20.0
 """After this, a count answers "at least"."""
@@ -25,8 +24,8 @@ MAX_COUNTS = 2
 
 
 class InsightMethods(Methods):
-    def __init__(self, core: Core) -> None:
-        super().__init__(core)
+    def __init__(self, scheduler: Scheduler) -> None:
+        super().__init__(scheduler)
         self._counts = threading.Semaphore(MAX_COUNTS)
 
     @bus.method
@@ -34,26 +33,28 @@ class InsightMethods(Methods):
         """Others than admins learn only what a build would tell them."""
         if node:
             context.require(Role.ADMIN)
-        policy = self._core.policy
-        answer = self._core.loop.read(context, lambda cache: forecast(cache, policy, request, time.time(), top, node))
+        policy = self._scheduler.policy
+        answer = self._scheduler.loop.read(
+            context, lambda cache: forecast(cache, policy, request, time.time(), top, node)
+        )
         return answer if context.role is Role.ADMIN else replace(answer, best=[])
 
     @bus.method
     def count_capacity(self, context: Context, request: Request) -> Headroom:
         context.require(Role.ADMIN)
-        census = Census(self._core.policy, request, time.time())
+        count = CapacityCount(self._scheduler.policy, request, time.time())
         limit_s = min(COUNT_S, context.timeout_s / 3) if context.timeout_s else COUNT_S
         if not self._counts.acquire(timeout=limit_s):
             raise Busy(f"the scheduler is counting capacity for {MAX_COUNTS} other callers; try again")
         try:
-            read_in_slices(self._core.loop, context, census.count, limit_s)
-            return self._core.loop.read(context, lambda _: census.result())
+            self._scheduler.loop.read_sliced(context, count.count, limit_s)
+            return self._scheduler.loop.read(context, lambda _: count.result())
         finally:
             self._counts.release()
 
     @bus.method
     def get_fleet_map(self, context: Context) -> FleetMap:
         context.require(Role.ADMIN)
-        fleet, in_service = FleetMap([], [], [], {}), self._core.policy.in_service
-        read_in_slices(self._core.loop, context, lambda cache: survey(cache, fleet, in_service, time.time()))
+        fleet, in_service = FleetMap([], [], [], {}), self._scheduler.policy.in_service
+        self._scheduler.loop.read_sliced(context, lambda cache: fill_fleet_map(cache, fleet, in_service, time.time()))
         return fleet

@@ -9,11 +9,11 @@ from msgspec import Meta
 from roost.common import bus
 from roost.common.context import Context, Role
 from roost.common.errors import RoostError
-from roost.common.moves import Part, Together
-from roost.common.requests import Selection
+from roost.common.requests import RequestBatch, Selection
+from roost.common.views import NodeBucket
 from roost.common.wire import Amount
-from roost.sched import moving, sightings
-from roost.sched.cache import Cache
+from roost.sched.claims import guest_changes, reserve
+from roost.sched.ledger.cache import Cache
 from roost.sched.rpc import Methods
 
 Digests = Annotated[list[Annotated[int, Meta(ge=-1, le=2**53)]], Meta(min_length=1, max_length=4096)]
@@ -21,31 +21,31 @@ Digests = Annotated[list[Annotated[int, Meta(ge=-1, le=2**53)]], Meta(min_length
 
 class MoveMethods(Methods):
     @bus.method
-    def select_together(self, context: Context, requests: Together) -> list[Selection]:
+    def select_together(self, context: Context, requests: RequestBatch) -> list[Selection]:
         context.require(Role.ADMIN)
-        core, request_id = self._core, context.request_id or ""
+        scheduler, request_id = self._scheduler, context.request_id or ""
 
         def select(cache: Cache) -> list[Selection]:
-            return moving.select_together(cache, core.policy, requests, request_id, time.time(), core.chance)
+            return reserve.select_together(cache, scheduler.policy, requests, request_id, time.time(), scheduler.rng)
 
-        return core.decide(context, requests, select)
+        return scheduler.decide(context, requests, select)
 
     @bus.method
     def try_moves(
-        self, context: Context, moves: Annotated[list[Together], Meta(max_length=10_000)]
+        self, context: Context, moves: Annotated[list[RequestBatch], Meta(max_length=10_000)]
     ) -> list[list[Selection] | str]:
         context.require(Role.ADMIN)
-        policy, request_id, chance = self._core.policy, context.request_id or "", random.Random(0)
+        policy, request_id, rng = self._scheduler.policy, context.request_id or "", random.Random(0)
 
-        def attempt(cache: Cache, requests: Together) -> list[Selection] | str:
+        def attempt(cache: Cache, requests: RequestBatch) -> list[Selection] | str:
             try:
-                return moving.select_together(cache, policy, requests, request_id, time.time(), chance)
+                return reserve.select_together(cache, policy, requests, request_id, time.time(), rng)
             except RoostError as error:
                 return error.message
 
-        return self._core.loop.read(context, lambda cache: [attempt(cache, requests) for requests in moves])
+        return self._scheduler.loop.read(context, lambda cache: [attempt(cache, requests) for requests in moves])
 
     @bus.method
-    def get_guest_changes(self, context: Context, digests: Digests, start: Amount = 0) -> list[Part]:
+    def get_guest_changes(self, context: Context, digests: Digests, start: Amount = 0) -> list[NodeBucket]:
         context.require(Role.ADMIN)
-        return self._core.loop.read(context, lambda cache: sightings.changed_parts(cache, digests, start))
+        return self._scheduler.loop.read(context, lambda cache: guest_changes.changed_buckets(cache, digests, start))

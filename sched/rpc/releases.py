@@ -8,7 +8,7 @@ from roost.common import bus
 from roost.common.context import Context, Role
 from roost.common.reports import MAX_NODES_PER_MESSAGE
 from roost.common.wire import Counter, Uuid
-from roost.sched import registry
+from roost.sched.fleet import registration
 from roost.sched.rpc import Methods
 
 Epochs = Annotated[dict[Uuid, Counter], Meta(max_length=MAX_NODES_PER_MESSAGE)]
@@ -18,4 +18,4 @@ class ReleaseMethods(Methods):
     @bus.method
     def release_nodes(self, context: Context, epochs: Epochs) -> list[str]:
         context.require(Role.ADMIN)
-        return self._core.loop.write(context, lambda cache: registry.release_nodes(cache, epochs))
+        return self._scheduler.loop.write(context, lambda cache: registration.release_nodes(cache, epochs))

@@ -6,9 +6,9 @@ from typing import ClassVar
 from oslo_config import cfg
 
 from roost.common.options import Options
-from roost.sched.ask import Ask
 from roost.sched.filters.metadata import smallest
-from roost.sched.hosts import Hosts, Rows, Vector
+from roost.sched.ledger.hosts import Hosts, Rows, Vector
+from roost.sched.request import Ask
 
 MAX_MULTIPLIER = 1e15
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from roost.common.names import DISK_GB, MEMORY_MB, PCPU, VCPU
 from roost.common.resources import Inventory
-from roost.sched.ask import Ask
 from roost.sched.filters.capacity import free_with_pools
-from roost.sched.hosts import Hosts, HostState, Rows, Vector
+from roost.sched.ledger.hosts import Hosts, HostState, Rows, Vector
+from roost.sched.request import Ask
 from roost.sched.weights.base import Weigher, multiplier_option
 
 

@@ -3,9 +3,9 @@
 from typing import ClassVar
 
 from roost.common.requests import GroupPolicy
-from roost.sched.ask import Ask
 from roost.sched.filters.groups import members_near, other_claims
-from roost.sched.hosts import Hosts, Rows, Vector
+from roost.sched.ledger.hosts import Hosts, Rows, Vector
+from roost.sched.request import Ask
 from roost.sched.weights.base import Weigher, multiplier_option
 
 

@@ -6,9 +6,9 @@ from oslo_config import cfg
 
 from roost.common.options import Options
 from roost.common.shape import as_text
-from roost.sched.ask import Ask
 from roost.sched.filters.load import parse_ratios
-from roost.sched.hosts import Follows, Hosts, HostState, Rows, Vector
+from roost.sched.ledger.hosts import Follows, Hosts, HostState, Rows, Vector
+from roost.sched.request import Ask
 from roost.sched.weights.base import Weigher, multiplier_option
 
 
@@ -38,8 +38,8 @@ class ImagePropertiesWeigher(Weigher):
             if (ratio := self._ratios.get(key, 0) if self._ratios else 1)
         )
 
-        def likeness(host: HostState) -> float:
-            guests = {holding.claim.instance: holding.claim.image_properties for holding in host.holdings}.values()
+        def equivalence_key(host: HostState) -> float:
+            guests = {record.claim.instance: record.claim.image_properties for record in host.claims}.values()
             return sum(r for has in guests for key, text, r in wanted if key in has and as_text(has[key]) == text)
 
-        return hosts.column(("like images", wanted), likeness, follows=Follows.CLAIMS)[rows] if wanted else None
+        return hosts.column(("like images", wanted), equivalence_key, follows=Follows.CLAIMS)[rows] if wanted else None

@@ -8,9 +8,9 @@ from oslo_config import cfg
 from roost.common.errors import PluginFailed
 from roost.common.options import Options
 from roost.common.requests import GroupPolicy
-from roost.sched.ask import Ask
 from roost.sched.filters.load import METRICS_SETTING, build_counts, instance_counts, parse_ratios
-from roost.sched.hosts import Follows, Hosts, HostState, Rows, Vector
+from roost.sched.ledger.hosts import Follows, Hosts, HostState, Rows, Vector
+from roost.sched.request import Ask
 from roost.sched.weights.base import Weigher, multiplier_option
 
 
@@ -42,9 +42,9 @@ class BuildFailureWeigher(Weigher):
     )
 
     def weigh(self, hosts: Hosts, ask: Ask, rows: Rows) -> Vector | None:
-        if not np.count_nonzero(hosts.where("has failed builds", lambda host: _failures(host) > 0, Follows.PULSE)):
+        if not np.count_nonzero(hosts.where("has failed builds", lambda host: _failures(host) > 0, Follows.HEARTBEAT)):
             return None
-        return hosts.column("failed builds", _failures, follows=Follows.PULSE)[rows]
+        return hosts.column("failed builds", _failures, follows=Follows.HEARTBEAT)[rows]
 
     def share(self, hosts: Hosts, ask: Ask, rows: Rows) -> Vector | None:
         share = super().share(hosts, ask, rows)
@@ -79,7 +79,7 @@ class MetricsWeigher(Weigher):
         self.idle = not self._ratios
 
     def weigh(self, hosts: Hosts, ask: Ask, rows: Rows) -> Vector:
-        sums: Vector = hosts.column(("metrics", self._ratios), self._sum, follows=Follows.PULSE)[rows]
+        sums: Vector = hosts.column(("metrics", self._ratios), self._sum, follows=Follows.HEARTBEAT)[rows]
         lacking = ~np.isfinite(sums)
         if self._required and lacking.any():
             node, names = hosts.at(rows[lacking.argmax()]).name, ", ".join(name for name, _ in self._ratios)
@@ -89,9 +89,9 @@ class MetricsWeigher(Weigher):
         return sums
 
     def _sum(self, host: HostState) -> float:
-        metrics = host.pulse.metrics if host.pulse else {}
+        metrics = host.heartbeat.metrics if host.heartbeat else {}
         return sum(metrics.get(name, np.nan) * ratio for name, ratio in self._ratios)
 
 
 def _failures(host: HostState) -> float:
-    return host.pulse.metrics.get("failed_builds", 0) if host.pulse else 0
+    return host.heartbeat.metrics.get("failed_builds", 0) if host.heartbeat else 0

@@ -1,8 +1,8 @@
 """Prefers the node with the fewest free devices, which keeps those with many for the guests that need them."""
 
-from roost.sched.ask import Ask
-from roost.sched.fitting.nearness import is_device
-from roost.sched.hosts import Follows, Hosts, HostState, Rows, Vector
+from roost.sched.fitting.device_affinity import is_device
+from roost.sched.ledger.hosts import Follows, Hosts, HostState, Rows, Vector
+from roost.sched.request import Ask
 from roost.sched.weights.base import Weigher, multiplier_option
 
 MOST_COUNTED = 99

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from roost.sched.ask import Ask
 from roost.sched.filters.hints import hint
 from roost.sched.filters.image import hypervisor_version
-from roost.sched.hosts import Hosts, Rows, Vector
+from roost.sched.ledger.hosts import Hosts, Rows, Vector
+from roost.sched.request import Ask
 from roost.sched.weights.base import Weigher, multiplier_option
 
 

@@ -42,4 +42,4 @@ def test_a_metric_that_is_no_number_is_left_out():
     key = world.rack.specs[0].id
     world.rack.metrics = lambda: {key: {"watts": math.nan, "heat": math.inf, "": 1, "load": 0.5}}
     assert set(world.run(1).heard()) == {"cn-0", "cn-1"}
-    assert world.cache.pulses[key].metrics == {"load": 0.5}
+    assert world.cache.heartbeats[key].metrics == {"load": 0.5}

@@ -9,17 +9,18 @@ import pytest
 from msgspec.structs import replace
 
 from roost.agent.agent import Agent
+from roost.agent.claims.journal import Journal
+from roost.agent.claims.tracker import ResourceTracker, Task
 from roost.agent.drivers.base import Driver, DriverError, Guest
-from roost.agent.journal import Journal
 from roost.agent.reporter import NODES_PER_TURN, Reporter
-from roost.agent.tracker import ResourceTracker, Task
 from roost.common.claims import Claim
 from roost.common.errors import Busy, Unavailable
 from roost.common.names import derive_id
 from roost.common.orders import GuestSpec, Order, Verb
 from roost.common.resources import Inventory, NodeSpec
-from roost.sched import registry, reporting
-from roost.sched.cache import Cache
+from roost.sched.claims import reports
+from roost.sched.fleet.registration import register_nodes
+from roost.sched.ledger.cache import Cache
 from tests.rig.ledger import new_id
 
 INTERVAL_S, POLL_S = 60, 10
@@ -114,17 +115,17 @@ class World(Faults):
         self.calls_left -= 1
         if self.calls_left < 0:
             raise Unavailable("no answer")
-        return registry.register_nodes(self.cache, registration, self.now)
+        return register_nodes(self.cache, registration, self.now)
 
     def update_resource_stats(self, report):
         self.attempt("report")
         self.reports.append((self.now, report))
         for snapshot in report.snapshots[:5]:  # enough for every test that reads the ledger
-            reporting.apply_snapshot(self.cache, report, snapshot, self.now)
+            reports.apply_snapshot(self.cache, report, snapshot, self.now)
 
     def usage_claim(self, usages):
         for usage in usages:
-            reporting.apply_usage(self.cache, usage)
+            reports.apply_usage(self.cache, usage)
 
     usage_update = usage_drop = usage_claim
 
@@ -179,14 +180,14 @@ def test_a_failing_driver_leaves_nodes_and_claims_as_they_are(log, operation):
     log.clear()
     world.rack.failing, looks = [operation], world.rack.looks
     world.run(10 * INTERVAL_S)
-    assert (len(world.cache.nodes), list(world.cache.holdings), world.heard(since=1)) == (3, [claim.id], {})
+    assert (len(world.cache.nodes), list(world.cache.claims), world.heard(since=1)) == (3, [claim.id], {})
     [line] = log.messages
     assert "nodes are stale" in line
     assert f"{operation} is out of order" in line
     assert world.rack.looks - looks < 70
     world.rack.failing = []
     assert world.run(POLL_S).heard(since=1) == {"cn-0": 1, "cn-1": 1, "cn-2": 1}
-    assert (list(world.cache.holdings), len(log.messages)) == ([claim.id], 2)
+    assert (list(world.cache.claims), len(log.messages)) == ([claim.id], 2)
 
 
 def test_failing_metrics_keep_no_node_from_reporting():
@@ -210,10 +211,10 @@ def test_nodes_come_and_go_with_their_claims():
     claim, _ = world.build()
     everything, world.rack.specs = world.rack.specs, nodes(3)[1:]
     assert set(world.run(2 * INTERVAL_S).heard(since=1)) == {"cn-1", "cn-2"}
-    assert (world.order(Verb.DROP, claim).outcome, list(world.cache.holdings)) == ("pending", [claim.id])
+    assert (world.order(Verb.DROP, claim).outcome, list(world.cache.claims)) == ("pending", [claim.id])
     world.rack.specs = everything
     world.run(POLL_S)
-    assert (world.cache.nodes[claim.node].epoch, world.cache.holdings[claim.id].epoch) == (2, 2)
+    assert (world.cache.nodes[claim.node].epoch, world.cache.claims[claim.id].epoch) == (2, 2)
 
 
 def test_a_registration_that_is_cut_short_keeps_its_grants_and_its_reports(log):
@@ -255,10 +256,10 @@ def test_a_journal_that_cannot_be_written_loses_and_leaks_nothing(log):
     new, outcome = world.build()
     assert (outcome, world.perform(dropping).outcome) == ("pending", "pending")
     world.run(3 * INTERVAL_S)
-    assert (world.rack.running, list(world.cache.holdings), world.heard(since=1)) == ({}, [old.id], {})
+    assert (world.rack.running, list(world.cache.claims), world.heard(since=1)) == ({}, [old.id], {})
     [line] = log.messages
     assert "the journal is unavailable" in line
     world.disk.failing = []
     assert [world.perform(world.order(*each)).outcome for each in ((Verb.DROP, old), (Verb.BUILD, new))] == ["done"] * 2
     world.run(POLL_S)
-    assert list(world.cache.holdings) == list(world.rack.running) == [new.id]
+    assert list(world.cache.claims) == list(world.rack.running) == [new.id]

@@ -7,7 +7,7 @@ from roost.agent.service import OPTIONS, AgentService
 from roost.common.bus import LocalBus
 from roost.common.clients import AgentClient
 from roost.common.context import Context
-from roost.common.daemon import spawn
+from roost.common.daemon.threads import spawn
 from roost.common.errors import InvalidInput
 from roost.common.orders import Order, Verb
 from roost.testing import wait_until
@@ -73,7 +73,7 @@ def test_report_now_sends_a_snapshot(local_cloud):
     cloud = local_cloud(FLEET, {"DEFAULT": {"report_interval": 3600}, "agent": {"poll_interval": 3600}})
 
     def sequence():
-        return cloud.services["scheduler"].core.loop.read(Context(), lambda c: [p.seq for p in c.pulses.values()])
+        return cloud.services["scheduler"].core.loop.read(Context(), lambda c: [p.seq for p in c.heartbeats.values()])
 
     before = sequence()
     AgentClient(cloud.bus, server="agent").call(Context(), "report_now", type(None))

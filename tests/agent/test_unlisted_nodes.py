@@ -3,7 +3,7 @@
 import pytest
 
 from roost.common.context import Context
-from roost.sched import registry
+from roost.sched.fleet import registration
 from roost.testing import wait_until
 from tests.rig.ledger import Ledger
 
@@ -34,5 +34,5 @@ def test_work_goes_elsewhere_until_the_node_is_listed_again(local_cloud, caplog,
 
 def test_a_release_from_an_earlier_epoch_changes_nothing():
     ledger = Ledger({"nodes": [SMALL]})
-    assert registry.release_nodes(ledger.cache, {ledger.host("small").id: 0}) == []
+    assert registration.release_nodes(ledger.cache, {ledger.host("small").id: 0}) == []
     assert ledger.place({"VCPU": 1}).node_name == "small"

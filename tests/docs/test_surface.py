@@ -6,10 +6,12 @@ import re
 
 import pytest
 
-from roost.cli.parser import build_parser
-from roost.common import bus, clients, errors, http, reports, requests, textfile, wire
+from roost.cli.parsing.parser import build_parser
+from roost.common import bus, clients, errors, reports, requests, wire
+from roost.common.files import text, yaml
+from roost.common.http import server
 from roost.common.packages import modules_of
-from roost.conductor.api import routing
+from roost.conductor.api import parsing
 from roost.conductor.api.app import all_routes
 from roost.testing import Cloud
 from tests.docs import pages
@@ -99,11 +101,11 @@ def test_the_testing_page_gives_each_method_of_a_cloud_as_it_is():
         ("Resource classes", f"{requests.MAX_KEYS}"),
         ("Nodes to force", f"{requests.NodeNames.__metadata__[0].max_length:,}"),
         ("Nodes in one", f"{reports.MAX_NODES_PER_MESSAGE:,}"),
-        ("The headers", f"{http.MAX_HEADER_BYTES >> 10} KiB"),
-        ("A body", f"{routing.MAX_BODY_BYTES >> 20} MiB"),
-        ("Any YAML", f"{textfile.MAX_BYTES >> 20} MiB"),
-        ("Its values", f"{textfile.MAX_YAML_VALUES:,}"),
-        ("Its levels", f"{textfile.MAX_YAML_DEPTH}"),
+        ("The headers", f"{server.MAX_HEADER_BYTES >> 10} KiB"),
+        ("A body", f"{parsing.MAX_BODY_BYTES >> 20} MiB"),
+        ("Any YAML", f"{text.MAX_BYTES >> 20} MiB"),
+        ("Its values", f"{yaml.MAX_YAML_VALUES:,}"),
+        ("Its levels", f"{yaml.MAX_YAML_DEPTH}"),
     ],
 )
 def test_a_stated_limit_is_the_one_in_force(what, limit):

@@ -9,17 +9,17 @@ from typing import NamedTuple
 
 from roost.agent import discovery
 from roost.agent.discovery.kernel import parse_cpus
-from roost.agent.drivers.simulated import FACTS
-from roost.agent.fleet import read_fleet
-from roost.cli.simulation.trace import read_trace
+from roost.agent.drivers.simulated.driver import FACTS
+from roost.agent.fleet_file import read_fleet
+from roost.cli.replay.trace import read_trace
 from roost.common import config, wire
 from roost.common.errors import PluginFailed, RoostError
 from roost.common.names import derive_id
 from roost.common.requests import Request
 from roost.common.resources import NodeSpec, Seeds
 from roost.common.shape.values import guest_cpus
-from roost.sched import policy
 from roost.sched.api.query import Query
+from roost.sched.decision import policy
 from tests.rig.ledger import Ledger
 
 NODE = {

@@ -37,7 +37,9 @@ def test_the_demo_runs_from_an_installed_package(source, tmp_path):
     run(*pip, "install", "--ignore-installed", *alone, target)
     shutil.rmtree(copy)
 
-    assert str(venv) in run(venv / "bin/python", "-c", "import roost.sched.cache as m; print(m.__file__)", cwd=venv)
+    assert str(venv) in run(
+        venv / "bin/python", "-c", "import roost.sched.ledger.cache as m; print(m.__file__)", cwd=venv
+    )
     shown = run(venv / "bin/roost", "demo", cwd=venv)
     for expected in ("this-machine", "baremetal", "is short of 512 MEMORY_MB", "all agree"):
         assert expected in shown

@@ -12,11 +12,11 @@ from pathlib import Path
 
 import psutil
 
-from roost.cli.api import Api
-from roost.common import schema
+from roost.cli.client.conductor import Api
 from roost.common.context import Role
-from roost.common.database import Database
-from roost.common.tokens import Tokens
+from roost.common.db import schema
+from roost.common.db.engine import Database
+from roost.common.http.tokens import Tokens
 from roost.testing import wait_until
 from roost.testing.cloud import write_config
 from tests.rig.servers import end, free_port

@@ -5,13 +5,13 @@ import tempfile
 import uuid
 from pathlib import Path
 
-from roost.agent import overcommit
-from roost.agent.fleet import parse_fleet
-from roost.cli.simulation.replay import NOW, cache_of
+from roost.agent.discovery import overcommit
+from roost.agent.fleet_file import parse_fleet
+from roost.cli.replay.replay import NOW, cache_of
 from roost.common import config, wire
 from roost.common.requests import Request
-from roost.sched import reserving
-from roost.sched.policy import load_policy
+from roost.sched.claims import reserve
+from roost.sched.decision.policy import load_policy
 from roost.testing.cloud import write_config
 
 
@@ -40,7 +40,7 @@ class Ledger:
         """The answer of `select_destinations`. `fields` are those of `Request`."""
         data = {"instances": [new_id() for _ in range(count)], "resources": resources, **fields}
         request = wire.parse(data, Request, "the request")
-        return reserving.select_destinations(self.cache, self.policy, request, new_id(), self.now, self.chance)
+        return reserve.select_destinations(self.cache, self.policy, request, new_id(), self.now, self.chance)
 
     def place(self, resources, **fields):
         """The reserved selection for one instance."""

@@ -5,16 +5,16 @@ import functools
 from roost.common import bus, wire
 from roost.common.clients import AgentClient, SchedulerClient
 from roost.common.context import Context
-from roost.conductor.instances import Instances
-from roost.conductor.nodes import Nodes
-from roost.conductor.operations import Operations
-from roost.conductor.runner import Runner
-from roost.conductor.store import LEASE_S
-from roost.conductor.watcher import Watcher
-from roost.sched import reporting
-from roost.sched.core import Core
-from roost.sched.meters import Meters
-from roost.sched.policy import load_policy
+from roost.conductor.actions.instance_operations import Operations
+from roost.conductor.actions.instances import Instances
+from roost.conductor.actions.nodes import Nodes
+from roost.conductor.engine.ledger_watcher import Watcher
+from roost.conductor.engine.runner import Runner
+from roost.conductor.state.store import LEASE_S
+from roost.sched.claims import reports
+from roost.sched.decision.policy import load_policy
+from roost.sched.loop.metrics import Metrics
+from roost.sched.loop.scheduler import Scheduler as Core
 from roost.sched.rpc.claims import ClaimMethods
 from roost.sched.rpc.groups import GroupMethods
 from roost.sched.rpc.moves import MoveMethods
@@ -28,7 +28,7 @@ def _methods():
     """They are slow to make and keep no state, so all runs share them."""
     core = Core(None, load_policy(configured()))
     kinds = (ClaimMethods, GroupMethods, MoveMethods, NodeMethods)
-    return core, bus.Endpoint(*(kind(core) for kind in kinds)), Meters()
+    return core, bus.Endpoint(*(kind(core) for kind in kinds)), Metrics()
 
 
 class Scheduler:
@@ -38,10 +38,10 @@ class Scheduler:
         self.name = name
         self._chance = chance
         self._store = storage.ledger_store()
-        self._core, self._endpoint, self.meters = _methods()
+        self._core, self._endpoint, self.metrics = _methods()
 
     def dispatch(self, name, context, arguments):
-        self._core.loop, self._core.chance = self, self._chance
+        self._core.loop, self._core.rng = self, self._chance
         return self._endpoint.dispatch(name, {"request_id": "req-cast", **context}, arguments)
 
     def write(self, context, work, instances=0):
@@ -55,11 +55,11 @@ class Scheduler:
             return work(self._store.cache)
 
     def offer_usages(self, usages):
-        self.write(None, lambda cache: [reporting.apply_usage(cache, usage) for usage in usages])
+        self.write(None, lambda cache: [reports.apply_usage(cache, usage) for usage in usages])
 
     def offer_report(self, report):
         now = self._chance.wall_clock(self.name)
-        self.write(None, lambda cache: [reporting.apply_snapshot(cache, report, s, now) for s in report.snapshots])
+        self.write(None, lambda cache: [reports.apply_snapshot(cache, report, s, now) for s in report.snapshots])
 
 
 class Conductor:

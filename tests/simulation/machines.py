@@ -3,9 +3,9 @@
 from contextlib import suppress
 
 from roost.agent.agent import Agent
+from roost.agent.claims.journal import Journal
+from roost.agent.claims.tracker import ResourceTracker, Task
 from roost.agent.drivers.base import Driver, DriverError, Guest
-from roost.agent.journal import Journal
-from roost.agent.tracker import ResourceTracker, Task
 from roost.common import wire
 from roost.common.clients import ConductorClient, SchedulerClient
 from roost.common.errors import Unavailable

@@ -12,7 +12,7 @@ def _context(world):
 
 def use(world, conductor):
     chance = world.chance
-    instances = [each for each in world.storage.instances.values() if not each.buried]
+    instances = [each for each in world.storage.instances.values() if not each.tombstoned]
     if chance.random() < 0.6 * (1 - len(instances) / MAX_INSTANCES) or not instances:
         return _build(world, conductor)
     idle = [each for each in instances if each.home and not each.state.busy]

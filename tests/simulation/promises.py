@@ -8,7 +8,7 @@ from collections import Counter
 from roost.common.claims import Power
 from roost.common.instances import InstanceState, Operation
 from roost.common.requests import GroupPolicy
-from roost.conductor.model import Phase
+from roost.conductor.state.instance import Phase
 from tests.simulation.chance import Violation
 from tests.simulation.machines import disk_of
 
@@ -32,14 +32,14 @@ class Promises:
         """Instances that met one of the stated limits, and so may leave a disk behind."""
 
     def ledger_changed(self, cache):
-        before, self._counted = self._counted, {key: each.claim for key, each in cache.holdings.items()}
+        before, self._counted = self._counted, {key: each.claim for key, each in cache.claims.items()}
         if before == self._counted:
             return
         claims = list(self._counted.values())
         new = [claim for claim in claims if before.get(claim.id) != claim]
         for claim in new:
             self._world.chance.say("ledger: +", claim.id[:6], cache.providers[claim.node].name, claim.pool)
-            if cache.holdings[claim.id].state == "reserved":
+            if cache.claims[claim.id].state == "reserved":
                 self._decided.setdefault(claim.id, []).append(claim)
                 self._check_affinity(cache, claim, before.values(), claims)
         if new:

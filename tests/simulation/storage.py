@@ -10,11 +10,11 @@ import sqlalchemy as sa
 from msgspec.structs import replace
 
 from roost.common.errors import Conflict, Unavailable
-from roost.conductor import events
-from roost.conductor import store as instances
-from roost.conductor.workflows.plan import has_work
-from roost.sched.cache import Cache
+from roost.conductor.state import events
+from roost.conductor.state import store as instances
+from roost.conductor.workflows.dispatch import has_work
 from roost.sched.ledger import store as ledger
+from roost.sched.ledger.cache import Cache
 
 
 @contextmanager

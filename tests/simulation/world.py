@@ -7,8 +7,8 @@ from contextlib import contextmanager, suppress
 from unittest import mock
 
 from roost.agent.drivers.base import Guest
-from roost.agent.drivers.simulated import FACTS
-from roost.agent.fleet import parse_fleet
+from roost.agent.drivers.simulated.driver import FACTS
+from roost.agent.fleet_file import parse_fleet
 from roost.common import bus
 from roost.common.errors import RoostError, Unavailable
 from roost.common.names import derive_id

@@ -10,7 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from roost.cli.api import Api
+from roost.cli.client.conductor import Api
 from roost.common.context import Context
 from roost.common.instances import Sizing
 from roost.testing import Cloud

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from roost.cli.api import Api
+from roost.cli.client.conductor import Api
 from roost.common.context import Context
 from roost.testing import Cloud
 from tests.stored.make import FILES

@@ -8,7 +8,7 @@ from typing import Any
 from roost.agent.drivers.base import DriverError, Guest, import_extra
 from roost.agent.drivers.libvirt import domain as xml
 from roost.common.claims import Claim
-from roost.common.concurrency import is_green
+from roost.common.daemon.concurrency import is_green
 from roost.common.logs import without_passwords
 
 

@@ -16,7 +16,7 @@ from pathlib import Path
 from oslo_config import cfg
 
 from roost.agent.discovery import disk_folder
-from roost.agent.drivers import programs
+from roost.agent.drivers import subprocesses
 from roost.agent.drivers.base import DriverError
 from roost.agent.drivers.libvirt.images import Image, qcow2_size
 from roost.common.claims import Claim
@@ -118,7 +118,7 @@ class Disk:
             draft.unlink(missing_ok=True)
 
     def _qemu_img(self, *arguments: str | Path) -> None:
-        programs.run("qemu-img", *arguments, timeout_s=self._timeout_s)
+        subprocesses.run("qemu-img", *arguments, timeout_s=self._timeout_s)
 
 
 def _make_folders(*folders: Path) -> None:

@@ -21,7 +21,7 @@ _PCI = re.compile(r"([0-9a-f]{4,8}):([0-9a-f]{2}):([0-9a-f]{2})\.([0-7])", re.IG
 register_namespace("roost", NAMESPACE)
 
 
-class Site(Value, frozen=True):
+class HostSettings(Value, frozen=True):
     """What a domain's XML takes from the node that it is on."""
 
     disk: str
@@ -41,7 +41,7 @@ def claim_in(metadata: str) -> Claim | None:
         return None
 
 
-def new_domain(claim: Claim, title: str, virt_type: str, site: Site) -> str:
+def new_domain(claim: Claim, title: str, virt_type: str, site: HostSettings) -> str:
     memory_mb = claim.resources.get(MEMORY_MB, 0)
     count = claim.resources.get(VCPU, 0) + claim.resources.get(PCPU, 0) - len(claim.emulator_cpus)
     count = sum(len(cell.vcpus) for cell in claim.cells) or count
@@ -62,7 +62,7 @@ def new_domain(claim: Claim, title: str, virt_type: str, site: Site) -> str:
     return _placed(domain, name_of(claim), claim, site)
 
 
-def moved_domain(xml: str, name: str, arriving: Claim, site: Site) -> str:
+def moved_domain(xml: str, name: str, arriving: Claim, site: HostSettings) -> str:
     """The same machine as its guest sees it, placed as the claim on the destination says."""
     domain = fromstring(xml)
     for tag in ("name", "metadata", "cputune", "numatune", "memoryBacking"):
@@ -74,7 +74,7 @@ def moved_domain(xml: str, name: str, arriving: Claim, site: Site) -> str:
     return _placed(domain, name, arriving, site)
 
 
-def _placed(domain: Element, name: str, claim: Claim, site: Site) -> str:
+def _placed(domain: Element, name: str, claim: Claim, site: HostSettings) -> str:
     """Adds all that differs from one claim to the next."""
     _add(domain, "name", name)
     _add(_add(domain, "metadata"), f"{{{NAMESPACE}}}claim", msgspec.json.encode(claim).decode())
@@ -115,7 +115,7 @@ def _add_memory(domain: Element, claim: Claim) -> None:
             _add(pages, "page", size=size_kb, unit="KiB", nodeset=number)
 
 
-def _add_devices(devices: Element, claim: Claim, site: Site) -> None:
+def _add_devices(devices: Element, claim: Claim, site: HostSettings) -> None:
     disk = _add(devices, "disk", type="file", device="disk")
     _add(disk, "driver", name="qemu", type="qcow2", discard="unmap")
     _add(disk, "source", file=site.disk)
@@ -133,7 +133,7 @@ def _add_devices(devices: Element, claim: Claim, site: Site) -> None:
         _add(_add(_add(devices, "hostdev", mode="subsystem", type="pci", managed="yes"), "source"), "address", **parts)
 
 
-def _connect(interface: Element, site: Site) -> None:
+def _connect(interface: Element, site: HostSettings) -> None:
     if not (site.bridge or site.network):
         raise DriverError("the guest has a network, and the destination has none")
     for source in interface.findall("source"):

@@ -15,10 +15,10 @@ from roost.agent.drivers import cpus
 from roost.agent.drivers.base import SHUTDOWN_TIMEOUT, Driver, DriverError, Guest
 from roost.agent.drivers.libvirt import domain as xml
 from roost.agent.drivers.libvirt import transfer
-from roost.agent.drivers.libvirt.awaited import Awaited
 from roost.agent.drivers.libvirt.connection import Connection
 from roost.agent.drivers.libvirt.disks import Disk
 from roost.agent.drivers.libvirt.images import find_image
+from roost.agent.drivers.libvirt.incoming import IncomingGuests
 from roost.common import wire
 from roost.common.claims import Claim
 from roost.common.errors import InvalidInput
@@ -56,7 +56,7 @@ class LibvirtDriver(Driver):
     def __init__(self, conf: cfg.ConfigOpts) -> None:
         super().__init__(conf)
         self._libvirt = Connection(conf.libvirt.connection_uri or "qemu:///system")
-        self._awaited = Awaited(conf)
+        self._awaited = IncomingGuests(conf)
         if not shutil.which("qemu-img"):
             raise InvalidInput("the libvirt driver needs the qemu-img command, which is not on the PATH")
 
@@ -220,6 +220,6 @@ class LibvirtDriver(Driver):
             raise DriverError("the guest does not exist")
         return domain
 
-    def _site(self, disk: Disk) -> xml.Site:
+    def _site(self, disk: Disk) -> xml.HostSettings:
         cells, options = this_machine(self.conf, NodeFacts()).facts.cells, self.conf.libvirt
-        return xml.Site(str(disk.path), cpus.shared_cpus(cells), options.network or "", options.bridge or "")
+        return xml.HostSettings(str(disk.path), cpus.shared_cpus(cells), options.network or "", options.bridge or "")

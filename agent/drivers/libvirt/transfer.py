@@ -26,7 +26,7 @@ class Address(Value, frozen=True):
 
     uri: str
     host: str
-    site: xml.Site
+    site: xml.HostSettings
 
 
 def open_inbox(connection: Connection, link: Any, claim: Claim, disk: Disk) -> None:

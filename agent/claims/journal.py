@@ -1,0 +1,115 @@
+"""The agent's journal: a local SQLite file that holds every claim on its nodes."""
+
+import sqlite3
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from roost.agent.state_dir import lock_folder
+from roost.common.errors import Conflict, Unavailable
+from roost.common.orders import Ack
+from roost.common.reports import ClaimStatus
+from roost.common.wire import Value
+
+FORMAT = 1
+
+_SCHEMA = f"""
+    BEGIN;
+    CREATE TABLE identity (id TEXT NOT NULL, stamp REAL NOT NULL);
+    CREATE TABLE epochs (node TEXT PRIMARY KEY, epoch INTEGER NOT NULL);
+    CREATE TABLE claims (id TEXT PRIMARY KEY, body BLOB NOT NULL);
+    CREATE TABLE refused (id TEXT PRIMARY KEY, until REAL NOT NULL);
+    CREATE INDEX refused_until ON refused (until);
+    INSERT INTO identity VALUES ('{{id}}', 0);
+    PRAGMA user_version = {FORMAT};
+    COMMIT;
+"""
+
+
+class JournalEntry(Value, frozen=True):
+    """A claim, and the last order for it."""
+
+    held: ClaimStatus
+    deadline: float = 0
+    serial: int = -1
+    ack: Ack | None = None
+    """How that order ended, once it has."""
+    keep_disks: bool = False
+    """What the drop order said."""
+
+
+class Contents(NamedTuple):
+    id: str
+    stamp: float
+    epochs: dict[str, int]
+    entries: dict[str, JournalEntry]
+
+
+class Journal:
+    """One thread at a time may use it. A write that fails raises `Unavailable`, and changes nothing."""
+
+    def __init__(self, path: Path | None) -> None:
+        """With no path, it lives in memory."""
+        self._path = path
+        self._guard = lock_folder(path.parent, "agent") if path else None
+        try:
+            self._file = sqlite3.connect(path or ":memory:", check_same_thread=False)
+            self._file.execute("PRAGMA journal_mode=WAL")
+            [found] = self._file.execute("PRAGMA user_version").fetchone()
+            if not found:
+                self._file.executescript(_SCHEMA.format(id=uuid.uuid4()))
+        except sqlite3.Error as error:
+            raise self._unreadable(error) from None
+        if found > FORMAT:
+            raise Conflict(f"{path} has format {found}, from a later release: upgrade Roost on this machine")
+
+    def read(self) -> Contents:
+        try:
+            key, stamp = self._file.execute("SELECT id, stamp FROM identity").fetchone()
+            epochs = dict(self._file.execute("SELECT node, epoch FROM epochs"))
+            rows = self._file.execute("SELECT id, body FROM claims ORDER BY rowid")
+            return Contents(key, stamp, epochs, {k: msgspec.json.decode(body, type=JournalEntry) for k, body in rows})
+        except (sqlite3.Error, msgspec.DecodeError) as error:
+            raise self._unreadable(error) from None
+
+    def has_refused(self, claim: str) -> bool:
+        return self._file.execute("SELECT 1 FROM refused WHERE id = ?", (claim,)).fetchone() is not None
+
+    def write(
+        self,
+        *,
+        entries: Mapping[str, JournalEntry | None] = {},
+        refused: Mapping[str, float] = {},
+        epochs: Mapping[str, int] = {},
+        stamp: float | None = None,
+        durable: bool = True,
+    ) -> None:
+        """`refused` has the stamp until which to keep each id. What is not `durable` may be lost in a power cut."""
+        kept = [(key, msgspec.json.encode(entry)) for key, entry in entries.items() if entry]
+        try:
+            self._file.execute(f"PRAGMA synchronous={'FULL' if durable else 'NORMAL'}")
+            with self._file as file:
+                file.executemany("REPLACE INTO claims VALUES (?, ?)", kept)
+                file.executemany("DELETE FROM claims WHERE id = ?", [(k,) for k, e in entries.items() if not e])
+                file.executemany(
+                    "INSERT INTO refused VALUES (?, ?) ON CONFLICT DO UPDATE SET until = max(until, excluded.until)",
+                    refused.items(),
+                )
+                file.executemany("REPLACE INTO epochs VALUES (?, ?)", epochs.items())
+                if stamp is not None:
+                    file.execute("UPDATE identity SET stamp = ?", (stamp,))
+                    file.execute("DELETE FROM refused WHERE until < ?", (stamp,))
+        except sqlite3.Error as error:
+            raise Unavailable(f"cannot write the journal {self._path}: {error}") from None
+
+    def close(self) -> None:
+        self._file.close()
+        if self._guard:
+            self._guard.close()
+
+    def _unreadable(self, error: Exception) -> Conflict:
+        advice = "If it is damaged, move it away: the agent rebuilds it from the guests"
+        return Conflict(f"cannot read the journal {self._path}: {error}. {advice}")

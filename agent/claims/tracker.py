@@ -1,0 +1,303 @@
+"""The ResourceTracker: the owner of what is claimed on an agent's nodes.
+
+Orders come in, and either an answer or a task for the driver goes out. It has no threads and no clock of its
+own, and its only I/O is the journal, which has every change before anything else can see it. One thread at
+a time may use it.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from roost.agent.claims import admission
+from roost.agent.claims.journal import Journal, JournalEntry
+from roost.agent.drivers.base import Guest
+from roost.common.claims import Claim, ClaimState, Power
+from roost.common.orders import Ack, Order, Outcome, Verb
+from roost.common.reports import ClaimStatus, Grant, Snapshot, Usage
+from roost.common.resources import NodeSpec
+
+REMEMBER_S = 600.0
+"""How long past its deadline a refused or dropped id is kept. After that, the deadline alone refuses it."""
+
+
+class Task(NamedTuple):
+    """Work for the driver. Until it is finished, its claim gets no other."""
+
+    order: Order
+    claim: Claim
+
+
+@dataclass(slots=True)
+class ServedNode:
+    spec: NodeSpec
+    epoch: int
+    returning: bool
+    """It takes no orders but the drops that it fetches. Any other may date from before it was fenced."""
+    withdrawn: set[tuple[str, str]] = field(default_factory=set)
+
+
+class ResourceTracker:
+    def __init__(self, journal: Journal, clock: Callable[[], float], checks: Sequence[admission.Check] = ()) -> None:
+        """`checks` may object to a claim that the node has room for."""
+        self._checks = checks
+        self._journal = journal
+        self.journal_id, stamp, self.epochs, self._entries = journal.read()
+        self._clock = clock
+        self._offset = stamp - clock()
+        self.nodes: dict[str, ServedNode] = {}
+        self._on_node: dict[str, dict[str, JournalEntry]] = {}
+        for key, entry in self._entries.items():
+            self._on_node.setdefault(entry.held.claim.node, {})[key] = entry
+        self._seq = 0
+        self._busy: set[str] = set()
+        self._disturbed: set[str] = set()
+        """Claims that have changed since the driver was last asked for its guests."""
+        self._agreed: dict[str, Sequence[Guest]] = {}
+        """For each node, guests with which its entries are known to agree, so that the same again cost nothing."""
+        self._before: dict[str, JournalEntry | None] = {}
+        self._refused: dict[str, float] = {}
+        self._news: dict[str, tuple[str, str]] = {}
+        self._outbox: dict[str, Usage] = {}
+
+    @property
+    def stamp(self) -> float:
+        """The agent's running time. It never falls below a stamp that a snapshot has carried."""
+        return self._clock() + self._offset
+
+    def held_on(self, node: str) -> tuple[ClaimStatus, ...]:
+        return tuple(entry.held for entry in self._on_node.get(node, {}).values())
+
+    def count_on(self, node: str) -> int:
+        return len(self._on_node.get(node, ()))
+
+    def adopt(self, granted: Sequence[tuple[NodeSpec, Grant]], guests: Mapping[str, Sequence[Guest]]) -> list[Task]:
+        """Begin to serve nodes, given their guests by node. Returns the drops that were left unfinished."""
+        with self._writing(epochs={grant.node: grant.epoch for _, grant in granted}):
+            for spec, grant in granted:
+                self._reconcile(spec.id, guests.get(spec.id, ()), stale=grant.journal not in ("", self.journal_id))
+            self._news.clear()  # the first snapshot says it all
+        tasks = []
+        for spec, grant in granted:
+            self.epochs[spec.id] = grant.epoch
+            self.nodes[spec.id] = ServedNode(spec, grant.epoch, grant.returning)
+            for key, entry in self._on_node.get(spec.id, {}).items():
+                if entry.held.state is ClaimState.DROPPING and key not in self._busy and not grant.returning:
+                    self._busy.add(key)
+                    tasks.append(Task(Order(Verb.DROP, key, spec.id, keep_disks=entry.keep_disks), entry.held.claim))
+        return tasks
+
+    def describe(self, spec: NodeSpec) -> bool:
+        """Take a served node's new description. True if it differs."""
+        node = self.nodes[spec.id]
+        if node.spec is spec or node.spec == spec:
+            return False
+        node.withdrawn |= admission.capacities(node.spec).keys() - admission.capacities(spec).keys()
+        node.spec = spec
+        return True
+
+    def begin_observing(self) -> None:
+        """Call before asking the driver for its guests, so that a slow answer cannot undo newer facts."""
+        self._disturbed = set(self._busy)
+
+    def observe(self, guests: Mapping[str, Sequence[Guest]]) -> None:
+        with self._writing(durable=False):
+            for node in [key for key in self.nodes if key in self._on_node or key in guests]:
+                self._reconcile(node, guests.get(node, ()), stale=False)
+
+    def accept(self, orders: Sequence[Order]) -> list[Ack | Task]:
+        """One commit serves them all. If it fails, none of them has been accepted."""
+        started: set[str] = set()
+        with self._writing():
+            results = [self._accept(order, started) for order in orders]
+        self._busy |= started
+        return results
+
+    def finish(self, task: Task, ack: Ack) -> Ack:
+        """Record what the driver did. Losing this record is harmless, unless the claim has ended.
+
+        A claim that came back after a power cut would be dropped again, and take the disk of the instance's next.
+        """
+        order, key = task.order, task.claim.id
+        self._busy.discard(key)
+        entry = self._entries[key]
+        with self._writing(durable=order.verb is Verb.DROP):
+            if order.verb is not Verb.DROP:
+                power = _power_after(order, entry.held.power) if ack.outcome is Outcome.DONE else entry.held.power
+                ack = replace(ack, power=power, epoch=self.epochs.get(order.node, 0), seq=self._seq + 1)
+                self._set(key, replace(entry, held=replace(entry.held, power=power), ack=ack))
+                self._news[key] = order.node, order.request_id
+            elif ack.outcome is Outcome.DONE:
+                self._set(key, None)
+                self._refuse(order, entry.deadline)
+        return ack
+
+    def snapshots(self, nodes: Iterable[str]) -> tuple[float, list[Snapshot]]:
+        stamp = self.stamp
+        self._journal.write(stamp=stamp)
+        self._seq += 1
+        served = [node for node in map(self.nodes.get, nodes) if node and not node.returning]
+        return stamp, [Snapshot(node.spec, node.epoch, self._seq, self.held_on(node.spec.id)) for node in served]
+
+    def take_usages(self, limit: int) -> list[Usage]:
+        """The casts that are due; for each claim, only the newest."""
+        return [self._outbox.pop(key) for key in list(islice(self._outbox, limit))]
+
+    def return_usages(self, usages: Iterable[Usage]) -> None:
+        """Keep casts that could not be sent."""
+        for usage in usages:
+            self._outbox.setdefault(usage.claim, usage)
+
+    def _accept(self, order: Order, started: set[str]) -> Ack | Task:
+        key, node = order.claim, self.nodes.get(order.node)
+        if node is None or (node.returning and not order.fetched):
+            return Ack(Outcome.PENDING, "the agent does not serve this node at present")
+        entry = self._entries.get(key)
+        if entry is None:
+            reason = "" if order.verb is Verb.DROP else self._objection(node, order)
+            if reason is not None or order.decision is None:
+                self._refuse(order, order.deadline)
+                stale = order.epoch != node.epoch or self.stamp > order.deadline
+                return Ack(Outcome.REFUSED, reason, stale=stale) if reason else Ack(Outcome.DONE)
+            entry = JournalEntry(ClaimStatus(order.decision), order.deadline)
+        if entry.held.claim.node != order.node:
+            return Ack(Outcome.DONE if order.verb is Verb.DROP else Outcome.REFUSED, "the claim is on another node")
+        if order.verb is Verb.DROP:
+            entry = _dropping(entry, order)
+            order = replace(order, keep_disks=entry.keep_disks)
+            self._set(key, entry)
+            self._news[key] = order.node, order.request_id
+        elif entry.held.state is ClaimState.DROPPING or order.serial < entry.serial:
+            return Ack(Outcome.FAILED, "a later order has overtaken this one", entry.held.power)
+        elif order.serial == entry.serial and entry.ack:
+            return entry.ack
+        elif key in self._entries and _may_be_outdated(order, entry, node.epoch):
+            return Ack(Outcome.PENDING, epoch=node.epoch)
+        if key in self._busy or key in started:
+            return Ack(Outcome.PENDING)
+        if order.verb is not Verb.DROP:
+            self._set(key, replace(entry, serial=order.serial, ack=None))
+        started.add(key)
+        return Task(order, entry.held.claim)
+
+    def _objection(self, node: ServedNode, order: Order) -> str | None:
+        claim = order.decision
+        if order.verb not in (Verb.BUILD, Verb.RECEIVE):
+            return "the agent does not hold the claim"
+        if claim is None or order.guest is None or (claim.id, claim.node) != (order.claim, order.node):
+            return "the order does not carry its own claim and guest"
+        if claim.id in self._refused or self._journal.has_refused(claim.id):
+            return "the claim was refused or dropped before"
+        if order.epoch != node.epoch:
+            return f"the reservation is of epoch {order.epoch}, and the node is in epoch {node.epoch}"
+        if self.stamp > order.deadline:
+            return "the reservation is past its deadline"
+        held = [entry.held.claim for entry in self._on_node.get(order.node, {}).values()]
+        reasons = (check(node.spec, held, claim) for check in self._checks)
+        return admission.objection(node.spec, node.withdrawn, held, claim) or next(filter(None, reasons), None)
+
+    def _refuse(self, order: Order, deadline: float) -> None:
+        self._refused[order.claim] = max(deadline, order.deadline, self.stamp) + REMEMBER_S
+        self._news[order.claim] = order.node, order.request_id
+
+    def _reconcile(self, node: str, guests: Sequence[Guest], *, stale: bool) -> None:
+        """Guests add to the journal. A missing guest frees nothing, unless another journal has served the node."""
+        if not stale and self._agreed.get(node) == guests:
+            return
+        found = {guest.claim.id: guest for guest in guests}
+        entries = self._on_node.get(node, {})
+        if found.keys() <= entries.keys():
+            self._agreed[node] = guests
+        for key in [*entries, *(key for key in found if key not in self._entries)]:
+            if key in self._disturbed or key in self._busy:
+                self._agreed.pop(node, None)
+                continue
+            entry, guest = entries.get(key), found.get(key)
+            if guest and guest.awaited:
+                # One that has been seen and is awaited again came and went.
+                came = entry is not None and entry.held.power is not Power.NONE
+                held = ClaimStatus(guest.claim) if entry is None else replace(entry.held, power=Power.MISSING)
+                if entry is None or (came and held != entry.held):
+                    self._set(key, replace(entry or JournalEntry(held), held=held))
+                    self._news[key] = node, ""
+                continue
+            if guest:
+                power = Power.RUNNING if guest.running else Power.STOPPED
+                entry = entry or JournalEntry(ClaimStatus(guest.claim))
+            elif entry is None or stale:
+                self._set(key, None)
+                continue
+            else:
+                power = Power.NONE if entry.held.power is Power.NONE else Power.MISSING
+            if power is not entry.held.power:
+                self._set(key, replace(entry, held=replace(entry.held, power=power)))
+                self._news[key] = node, ""
+
+    def _set(self, key: str, entry: JournalEntry | None) -> None:
+        old = self._entries.pop(key, None)
+        self._before.setdefault(key, old)
+        self._disturbed.add(key)
+        if old:
+            self._agreed.pop(old.held.claim.node, None)
+            del self._on_node[old.held.claim.node][key]
+        if entry:
+            self._agreed.pop(entry.held.claim.node, None)
+            self._entries[key] = self._on_node.setdefault(entry.held.claim.node, {})[key] = entry
+
+    @contextmanager
+    def _writing(self, *, durable: bool = True, epochs: Mapping[str, int] = {}) -> Iterator[None]:
+        """Changes made within are journalled and then announced, or else taken back."""
+        try:
+            yield
+            if self._before or self._refused or epochs:
+                entries = {key: self._entries.get(key) for key in self._before}
+                self._journal.write(entries=entries, refused=self._refused, epochs=epochs, durable=durable)
+        except Exception:
+            for key, old in list(self._before.items()):
+                self._set(key, old)
+            raise
+        else:
+            self._announce()
+        finally:
+            self._before, self._refused, self._news = {}, {}, {}
+
+    def _announce(self) -> None:
+        for key, (node, request_id) in self._news.items():
+            if served := self.nodes.get(node):
+                self._seq += 1
+                entry = self._entries.get(key)
+                self._outbox[key] = Usage(node, served.epoch, self._seq, key, entry.held if entry else None, request_id)
+
+
+def _dropping(entry: JournalEntry, order: Order) -> JournalEntry:
+    """The newest drop order says what becomes of the disks."""
+    if entry.held.state is ClaimState.DROPPING and order.serial < entry.serial:
+        return entry
+    held = replace(entry.held, state=ClaimState.DROPPING)
+    return replace(entry, held=held, serial=order.serial, keep_disks=order.keep_disks)
+
+
+def _may_be_outdated(order: Order, entry: JournalEntry, epoch: int) -> bool:
+    """An order from an earlier epoch may have been given up at a fence, or overtaken in a journal that is lost.
+
+    One that makes a claim is given up only by a drop, and does nothing to a guest that runs.
+    """
+    if order.epoch in (0, epoch):
+        return False
+    if order.verb in (Verb.BUILD, Verb.RECEIVE):
+        return entry.serial < 0 and entry.held.power is not Power.RUNNING
+    return True
+
+
+def _power_after(order: Order, before: Power) -> Power:
+    if order.verb is Verb.BUILD and order.guest and order.guest.stopped:
+        return Power.STOPPED
+    if order.verb in (Verb.BUILD, Verb.START):
+        return Power.RUNNING
+    if order.verb is Verb.STOP:
+        return Power.STOPPED
+    return Power.NONE if order.verb is Verb.SEND and order.live else before

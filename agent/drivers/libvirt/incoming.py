@@ -1,0 +1,30 @@
+"""The claims whose guests are on their way here. Until a guest has a domain, nothing else stores its claim."""
+
+from contextlib import suppress
+
+import msgspec
+from oslo_config import cfg
+
+from roost.agent.state_dir import state_folder
+from roost.common.claims import Claim
+
+
+class IncomingGuests:
+    def __init__(self, conf: cfg.ConfigOpts) -> None:
+        self._folder = state_folder(conf) / "awaited"
+
+    def add(self, claim: Claim) -> None:
+        self._folder.mkdir(exist_ok=True)
+        draft = self._folder / f"{claim.id}.new"
+        draft.write_bytes(msgspec.json.encode(claim))
+        draft.rename(draft.with_suffix(".json"))
+
+    def remove(self, claim: Claim) -> None:
+        (self._folder / f"{claim.id}.json").unlink(missing_ok=True)
+
+    def claims(self) -> list[Claim]:
+        found = []
+        for path in self._folder.glob("*.json"):
+            with suppress(FileNotFoundError, msgspec.DecodeError):  # it has just arrived, or a power cut tore it
+                found.append(msgspec.json.decode(path.read_bytes(), type=Claim))
+        return found

@@ -1,5 +1,0 @@
-"""Fleet files: simulated nodes, and the pools and aggregates that they seed."""
-
-from roost.agent.fleet.reading import Fleet, parse_fleet, read_fleet
-
-__all__ = ["Fleet", "parse_fleet", "read_fleet"]

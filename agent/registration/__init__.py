@@ -1,0 +1,1 @@
+"""Registering nodes with the scheduler, and standing by for other agents."""

@@ -1,0 +1,98 @@
+"""The command's client for the conductor's HTTP API."""
+
+import http.client
+import json
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from roost.cli.client.endpoint import ApiEndpoint
+from roost.cli.client.waiting import WaitLine, is_settled
+from roost.cli.output import Row
+from roost.common.chunks import chunks
+from roost.common.errors import InvalidInput, Unavailable, by_code
+
+PAGE = 1000
+
+
+class Api:
+    """By default it uses `ROOST_URL` and `ROOST_TOKEN`. A failure is raised as the conductor's own error."""
+
+    def __init__(self, url: str | None = None, token: str | None = None) -> None:
+        url, token = url or os.environ.get("ROOST_URL", ""), token or os.environ.get("ROOST_TOKEN", "")
+        if not url.strip() or not token.strip():
+            raise InvalidInput("set ROOST_URL and ROOST_TOKEN; after `roost up --state-dir DIR`, run `. DIR/env`")
+        self._remote = ApiEndpoint(url, "ROOST_URL", token, "ROOST_TOKEN")
+
+    def get(self, *path: str, **query: object) -> Any:
+        return self.request("GET", path, query=query)
+
+    def post(self, *path: str, body: object = None) -> Any:
+        return self.request("POST", path, body)
+
+    def delete(self, *path: str) -> Any:
+        return self.request("DELETE", path)
+
+    def get_all(self, *path: str) -> list[Any]:
+        return list(self.each(*path))
+
+    def each(self, *path: str) -> Iterator[Any]:
+        """The rows of a listing, fetched a page at a time."""
+        yield from (page := self.get(*path))
+        while len(page) == PAGE:
+            yield from (page := self.get(*path, marker=page[-1]["id"]))
+
+    def look_up(self, ids: Sequence[str]) -> list[Any]:
+        """Those of the instances that exist."""
+        return [row for some in chunks(ids) for row in self.post("instance-lookups", body={"instances": some})]
+
+    def await_instances(self, ids: Sequence[str], settled: Callable[[Row], bool] = is_settled) -> list[Row]:
+        """Wait until each instance is settled or gone, and return those that are left."""
+        latest: dict[str, Row] = {}
+        waiting, pause_s = list(ids), min(0.02 + len(ids) / 1000, 1.0)  # a look costs the conductor more for more
+        line = WaitLine(len(ids))
+        try:
+            while waiting:
+                found = self.look_up(waiting)
+                line.clear()  # `settled` may print.
+                latest |= {row["id"]: row for row in found if settled(row)}
+                busy = [row for row in found if row["id"] not in latest]
+                if waiting := [row["id"] for row in busy]:
+                    line.show(busy)
+                    time.sleep(pause_s)
+                    pause_s = min(pause_s * 1.5, 1.0)
+        finally:
+            line.clear()
+        return [latest[key] for key in ids if key in latest]
+
+    def request(
+        self, verb: str, path: Sequence[str], body: object = None, query: dict[str, object] | None = None
+    ) -> Any:
+        if not all(path) or any("/" in part for part in path):
+            raise InvalidInput("a name cannot be empty or have a slash; an id works in place of a name")
+        target = f"{self._remote.prefix}/v1/" + "/".join(quote(part, safe="", errors="replace") for part in path)
+        headers = {"X-Auth-Token": self._remote.token, "Content-Type": "application/json"}
+        connection = self._remote.connect()
+        try:
+            data = None if body is None else json.dumps(body)
+            connection.request(verb, f"{target}?{urlencode(query)}" if query else target, data, headers)
+            response = connection.getresponse()
+            text = response.read()
+        except (OSError, http.client.HTTPException) as error:
+            advice = "check ROOST_URL, and that `roost up` or roost-conductor is running"
+            raise Unavailable(f"cannot reach the conductor at {self._remote.url}: {error}", advice=advice) from None
+        finally:
+            connection.close()
+        try:
+            answer = json.loads(text) if text else None
+            if response.status < 300:
+                return answer
+            details = dict(answer["error"])  # type: ignore[index]
+            # Someone who typed a command knows of no body and no URL.
+            message = str(details.pop("message")).removeprefix("the body: ").removeprefix("the URL: ")
+            failure = by_code(details.pop("code"))(message, **details)
+        except (ValueError, KeyError, TypeError):
+            raise Unavailable(f"{self._remote.url} is not a Roost conductor: it answers {response.status}") from None
+        raise failure

@@ -1,0 +1,1 @@
+"""Writes a running cloud out as a fleet file or a trace."""

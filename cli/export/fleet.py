@@ -1,0 +1,116 @@
+"""Writes a cloud's nodes, pools and aggregates as a fleet file."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import yaml
+
+from roost.agent.fleet_file import parse_fleet
+from roost.cli.output import natural
+from roost.common import wire
+from roost.common.errors import InvalidInput
+from roost.common.resources import Cell, Inventory, NodeSpec, PoolSpec, Seeds
+
+Entry = dict[str, Any]
+
+_DEVICES_IN_ENTRY = 1024
+
+
+def fleet_text(nodes: Sequence[NodeSpec], seeds: Seeds, warn: Callable[[str], None]) -> str:
+    """Nodes that are alike become one entry with a count. `warn` hears of what the file cannot say exactly."""
+    alike: dict[str, list[NodeSpec]] = {}
+    for node in sorted(nodes, key=lambda node: natural(node.name)):
+        alike.setdefault(json.dumps(_entry(node, _numa(node.facts.cells)), sort_keys=True), []).append(node)
+    fleet = {
+        "nodes": [_readable_entry(group, warn) for group in alike.values()],
+        "pools": [{"name": pool.name, **_offer(pool)} for pool in sorted(seeds.pools, key=lambda pool: pool.name)],
+        "aggregates": wire.plain(sorted(seeds.aggregates, key=lambda aggregate: aggregate.name)),
+    }
+    return yaml.safe_dump(fleet, sort_keys=False, default_flow_style=None, width=120)
+
+
+def _readable_entry(group: Sequence[NodeSpec], warn: Callable[[str], None]) -> Entry:
+    """A fleet file has only cells that are all alike, so an uneven machine gets the nearest layout that it has."""
+    node, exact = group[0], _numa(group[0].facts.cells)
+    naming = {"name": _name([each.name for each in group]), "count": len(group)}
+    for numa in (exact, exact | {"threads": 1}, exact | {"threads": 1, "cells": 1, "sockets": 1}) if exact else ():
+        entry = naming | _entry(node, numa)
+        try:
+            parse_fleet({"nodes": [entry]})
+        except InvalidInput:
+            continue
+        sizes = {(len(cell.shared_cpus), len(cell.dedicated_cpus)) for cell in node.facts.cells}
+        if numa != exact or len(sizes) > 1:
+            warn(f"{node.name} has uneven NUMA cells; the file has cells: {numa['cells']}, threads: {numa['threads']}")
+        return entry
+    if exact:
+        warn(f"{node.name} has NUMA cells that a fleet file cannot describe; they are left out")
+    return naming | _entry(node, {})
+
+
+def _name(names: Sequence[str]) -> str:
+    pattern = re.sub(r"1(?=[^0-9]*$)", "{n}", names[0])
+    if len(names) == 1:
+        return names[0]
+    if all(name == pattern.replace("{n}", str(number)) for number, name in enumerate(names, 1)):
+        return pattern
+    return f"like-{names[0][:200]}-{{n}}"
+
+
+def _entry(node: NodeSpec, numa: Entry) -> Entry:
+    facts = node.facts
+    rest = {
+        "numa": numa,
+        "devices": list(_devices(node, with_cells=numa.get("cells") == len(facts.cells))),
+        "kinds": [str(kind) for kind in facts.kinds],
+        "capabilities": {key: value for key, value in facts.capabilities.items() if not isinstance(value, tuple)},
+    }
+    return _offer(node) | {key: value for key, value in rest.items() if value}
+
+
+def _offer(offer: NodeSpec | PoolSpec) -> Entry:
+    lists = {"traits": list(offer.traits), "aggregates": list(offer.aggregates)}
+    return {"resources": _resources(offer.inventories)} | {key: value for key, value in lists.items() if value}
+
+
+def _resources(inventories: Mapping[str, Inventory]) -> Entry:
+    """The ratio is always stated, or a configuration that sets one would change the node."""
+    resources = {}
+    for name, inventory in sorted(inventories.items()):
+        resources[name] = wire.plain(inventory) | {"allocation_ratio": inventory.allocation_ratio}
+        resources[name].pop("writer", None)
+    return resources
+
+
+def _numa(cells: Sequence[Cell]) -> Entry:
+    if not cells:
+        return {}
+    pages = sum((Counter(cell.huge_pages) for cell in cells), Counter[int]())
+    numa = {
+        "cells": len(cells),
+        "threads": max((len(core) for cell in cells for core in cell.cores), default=1),
+        "sockets": len({cell.socket for cell in cells}),
+    }
+    return numa | {"huge_pages": {f"{size_kb}KB": count for size_kb, count in pages.items()}} if pages else numa
+
+
+def _devices(node: NodeSpec, *, with_cells: bool) -> Iterator[Entry]:
+    places = {cell.id: index for index, cell in enumerate(node.facts.cells)} if with_cells else {}
+    kinds = Counter[str]()
+    for device in node.devices:
+        entry: Entry = {"resources": _resources(device.inventories)}
+        if device.traits:
+            entry["traits"] = device.traits
+        if device.cell in places:
+            entry["cell"] = places[device.cell]
+        kinds[json.dumps(entry)] += 1
+    batches = [
+        (text, min(_DEVICES_IN_ENTRY, count - start))
+        for text, count in sorted(kinds.items())
+        for start in range(0, count, _DEVICES_IN_ENTRY)
+    ]
+    for number, (text, count) in enumerate(batches, 1):
+        yield {"name": f"device{number}-", "count": count, **json.loads(text)}

@@ -1,0 +1,1 @@
+"""Commands that run services, or open the database, in their own process."""

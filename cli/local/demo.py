@@ -1,0 +1,74 @@
+"""`roost demo`: a cloud that lives for a few seconds, driven by the commands that a user would type."""
+
+import contextlib
+import io
+import os
+import shlex
+import sys
+import tempfile
+from importlib.resources import files
+from pathlib import Path
+
+from roost.agent.service import AgentService
+from roost.cli.local.cloud import Embedded, configure
+from roost.cli.main import main
+from roost.common.errors import Unavailable
+
+_WORKLOAD = (
+    "instance create web --kind vm --vcpus 4 --ram 8G --disk 40 --count 4 --group apart",
+    "instance create router --kind vm --vcpus 4 --ram 8G --property hw:cpu_policy=dedicated",
+    "instance create cache --kind container --vcpus 2 --ram 2G --count 3",
+    "instance create train --kind vm --vcpus 8 --ram 32G --resource PGPU=1 --property trait:CUSTOM_A100=required",
+    "instance create db --kind baremetal --resource CUSTOM_BAREMETAL_LARGE=1",
+    "instance create here --vcpus 1 --ram 128 --force-node this-machine",
+)
+_TOO_BIG = "instance create huge --kind vm --vcpus 16 --ram 256.5G --wait"
+
+
+def run_demo() -> int:
+    with tempfile.TemporaryDirectory(prefix="roost-demo-") as folder:
+        cloud = Embedded(configure(folder, _fleet()))
+        here = configure(Path(folder, "this-machine"), None)
+        here.set_override("host", "this-machine")
+        machine = AgentService(here, cloud.bus)
+        cloud.start()
+        machine.start()
+        try:
+            if not machine.reported.wait(10):
+                raise Unavailable("this machine's agent did not report")
+            cloud.scheduler.core.loop.wait_for_reports()
+            os.environ.update(ROOST_URL=cloud.conductor.http.url, ROOST_TOKEN=cloud.token)
+            return _tour()
+        finally:
+            machine.stop()
+            cloud.stop()
+
+
+def _fleet() -> str:
+    return str(files("roost.etc") / "fleet.yaml")
+
+
+def _tour() -> int:
+    print("Scheduler, conductor and agents are up, on a sample fleet and this machine. Guests are simulated.")
+    print("\nA mixed workload: VMs that keep apart, pinned CPUs, containers, a GPU and bare metal.\n")
+    statuses = [_run("group create apart --policy anti-affinity", quiet=True)]
+    statuses += [_run(f"{command} --wait", quiet=True) for command in _WORKLOAD]
+    print("\nWhere it went:\n")
+    statuses.append(_run("instance list"))
+    print()
+    statuses.append(_run("node list"))
+    print("\nA refusal says how many nodes each rule left, and which came nearest:\n")
+    refused = _run(_TOO_BIG, quiet=True) == 1
+    print("\nLedger, journals, guests and instances can be compared at any time:\n")
+    statuses.append(_run("audit"))
+    print(f"\nFor a cloud that stays:\n  {shlex.join([sys.argv[0], 'up', '--state-dir', 'DIR', '--fleet', _fleet()])}")
+    return 0 if refused and not any(statuses) else 1
+
+
+def _run(command: str, *, quiet: bool = False) -> int:
+    print(f"$ roost {command}", flush=True)
+    with (
+        contextlib.redirect_stderr(sys.stdout),
+        contextlib.redirect_stdout(io.StringIO() if quiet else sys.stdout),
+    ):
+        return main(shlex.split(command))

@@ -1,0 +1,1 @@
+"""Declaring commands, and parsing the command line."""

@@ -1,0 +1,204 @@
+"""Makes the target's copy of each of the source's providers equal to it, consumers included.
+
+Only what differs is written, so a second run takes up where the first stopped, and brings in what has changed.
+The target's other providers are left alone. A write that is refused is noted, and the rest go on.
+"""
+
+import contextlib
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from roost.cli.output import as_text
+from roost.cli.placement.client import PlacementClient
+from roost.cli.placement.progress import stage
+from roost.cli.placement.read import (
+    Content,
+    Figures,
+    RemoteConsumer,
+    RemoteProvider,
+    read_consumer,
+    read_content,
+    read_usage,
+)
+from roost.common.chunks import chunks
+from roost.common.errors import Conflict, NotFound
+from roost.common.wire import MAX_AMOUNT
+
+_BATCH = 100
+_ATTEMPTS = 3
+
+
+class CopyResult(Struct):
+    providers: int = 0
+    consumers: int = 0
+    written: int = 0
+    """Consumers that the target lacked, or had otherwise."""
+    removed: int = 0
+    problems: list[str] = []
+
+
+class _Generation(Struct):
+    generation: int
+
+
+class PlacementCopy:
+    def __init__(self, source: PlacementClient, target: PlacementClient) -> None:
+        self._source, self._target = source, target
+        self._outcome = CopyResult()
+
+    def run(self) -> CopyResult:
+        self._source.negotiate()
+        self._target.negotiate()
+        wanted = read_content(self._source)
+        self._outcome.providers, self._outcome.consumers = len(wanted.providers), len(wanted.consumers)
+        present = read_content(self._target, like=wanted)
+        stage("writing resource classes and traits", self._write_name, sorted(wanted.custom - present.custom))
+        for depth, level in enumerate(_levels(wanted.providers), 1):
+            title = f"matching providers of level {depth}"
+            stage(title, lambda each: self._write_provider(each, present.providers.get(each.uuid)), level)
+        self._write_usage(wanted, present)
+        stage("comparing usages", self._verify, wanted.providers.values())
+        return self._outcome
+
+    @contextlib.contextmanager
+    def _noting(self, subject: str) -> Iterator[None]:
+        try:
+            yield
+        except (Conflict, NotFound) as error:
+            self._outcome.problems.append(f"{subject}: {error.message}")
+
+    def _write_name(self, path: str) -> None:
+        with self._noting(path.rpartition("/")[2]):
+            self._target.send("PUT", path)
+
+    def _write_provider(self, provider: RemoteProvider, old: RemoteProvider | None) -> None:
+        place = {"name": provider.name, "parent_provider_uuid": provider.parent_provider_uuid}
+        with self._noting(provider.name):
+            if old is None:
+                self._target.send("POST", "/resource_providers", {"uuid": provider.uuid, **place})
+            elif (old.name, old.parent_provider_uuid) != tuple(place.values()):
+                self._target.send("PUT", provider.path, place)
+            for part in ("traits", "aggregates"):
+                if getattr(provider, part) != getattr(old, part, frozenset()):
+                    self._write_part(provider, part, sorted(getattr(provider, part)))
+
+    def _write_part(self, provider: RemoteProvider, part: str, value: object) -> None:
+        """The target may be in use, and each allocation moves a provider's generation on."""
+        for left in reversed(range(_ATTEMPTS)):
+            generation = self._target.get(provider.path, _Generation).generation
+            with contextlib.suppress(Conflict) if left else contextlib.nullcontext():
+                self._target.send(
+                    "PUT", f"{provider.path}/{part}", {part: value, "resource_provider_generation": generation}
+                )
+                return
+
+    def _write_usage(self, wanted: Content, present: Content) -> None:
+        """Inventories are wide enough for old and new consumers while those are written, and exact afterwards."""
+        stale = sorted(present.consumers.keys() - wanted.consumers.keys())
+        self._outcome.removed = sum(stage("removing consumers", self._remove_consumer, stale))
+        kept = {key: consumer for key, consumer in present.consumers.items() if key in wanted.consumers}
+        changed = {key: each for key, each in wanted.consumers.items() if not _is_copy(kept.get(key), each)}
+        before = {key: provider.inventories for key, provider in present.providers.items()}
+        exact = {key: provider.inventories for key, provider in wanted.providers.items()}
+        wide = _widened({key: before.get(key, {}) | exact[key] for key in exact}, kept, changed)
+
+        def write_inventories(title: str, old: Mapping[str, Any], new: Mapping[str, Any]) -> None:
+            def write(key: str) -> None:
+                with self._noting(wanted.providers[key].name):
+                    self._write_part(wanted.providers[key], "inventories", new[key])
+
+            stage(title, write, [key for key in new if new[key] != old.get(key, {})])
+
+        write_inventories("writing inventories", before, wide)
+        bodies = [
+            (key, replace(each, consumer_generation=kept[key].consumer_generation if key in kept else None))
+            for key, each in changed.items()
+        ]
+        batches = [
+            batch
+            for typed in (True, False)
+            for batch in chunks([body for body in bodies if self._is_typed(body[1]) is typed], _BATCH)
+        ]
+        try:
+            # One at a time, because Placement's writers conflict with each other on a shared provider.
+            self._outcome.written = sum(stage("writing batches of consumers", self._write_consumers, batches, 1))
+        finally:
+            write_inventories("narrowing inventories", wide, exact)
+
+    def _is_typed(self, consumer: RemoteConsumer) -> bool:
+        return consumer.consumer_type != "unknown" and self._target.version >= 38
+
+    def _remove_consumer(self, key: str) -> bool:
+        with self._noting(f"consumer {key}"):
+            self._target.send("DELETE", f"/allocations/{key}")
+            return True
+        return False
+
+    def _write_consumers(self, batch: Sequence[tuple[str, RemoteConsumer]]) -> int:
+        """Returns how many were written. If the batch is refused, each is tried alone."""
+        with contextlib.suppress(Conflict):
+            self._post(dict(batch))
+            return len(batch)
+        written = 0
+        for key, consumer in batch:
+            with self._noting(f"consumer {key}"):
+                generation = read_consumer(self._target, key).consumer_generation
+                self._post({key: replace(consumer, consumer_generation=generation)})
+                written += 1
+        return written
+
+    def _post(self, consumers: Mapping[str, RemoteConsumer]) -> None:
+        """Only microversions before 1.38 can write a consumer that has no type."""
+        typed = all(map(self._is_typed, consumers.values()))
+        fields = [field for field in RemoteConsumer.__struct_fields__ if typed or field != "consumer_type"]
+        body = {key: {field: getattr(each, field) for field in fields} for key, each in consumers.items()}
+        self._target.send("POST", "/allocations", body, None if typed else min(self._target.version, 37))
+
+    def _verify(self, provider: RemoteProvider) -> None:
+        here, there = read_usage(self._source, provider), read_usage(self._target, provider)
+        if here != there:
+            said = ["no such provider" if each is None else as_text(each) or "nothing" for each in (here, there)]
+            self._outcome.problems.append(
+                f"{provider.name}: usage differs: {said[0]} at {self._source.url}, {said[1]} at {self._target.url}"
+            )
+
+
+def _levels(providers: Mapping[str, RemoteProvider]) -> Iterator[list[RemoteProvider]]:
+    """Roots, then their children, and so on."""
+    parents: set[str | None] = {None}
+    while level := [provider for provider in providers.values() if provider.parent_provider_uuid in parents]:
+        yield level
+        parents = {provider.uuid for provider in level}
+
+
+def _is_copy(copy: RemoteConsumer | None, original: RemoteConsumer) -> bool:
+    if copy is None:
+        return False
+    kind = copy.consumer_type if original.consumer_type == "unknown" else original.consumer_type
+    return copy == replace(original, consumer_generation=copy.consumer_generation, consumer_type=kind)
+
+
+def _widened(
+    inventories: dict[str, dict[str, Figures]],
+    kept: Mapping[str, RemoteConsumer],
+    changed: Mapping[str, RemoteConsumer],
+) -> dict[str, dict[str, Figures]]:
+    """A real cloud has providers past capacity, and allocations from before a change of units."""
+    peak: Counter[tuple[str, str]] = Counter()
+    for consumer in (*kept.values(), *changed.values()):
+        for key, share in consumer.allocations.items():
+            peak.update({(key, name): amount for name, amount in share.resources.items()})
+    for key, share in (item for consumer in changed.values() for item in consumer.allocations.items()):
+        for name, amount in share.resources.items():
+            if figures := inventories.get(key, {}).get(name):
+                if not figures.min_unit <= amount <= figures.max_unit or amount % figures.step_size:
+                    figures = replace(figures, min_unit=1, max_unit=MAX_AMOUNT, step_size=1)
+                if (need := peak[key, name]) > (figures.total - figures.reserved) * figures.allocation_ratio:
+                    ratio = float(1 + need // MAX_AMOUNT)
+                    figures = replace(figures, total=min(need, MAX_AMOUNT), reserved=0, allocation_ratio=ratio)
+                inventories[key][name] = figures
+    return inventories

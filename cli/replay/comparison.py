@@ -1,0 +1,69 @@
+"""Replays one trace under several configurations."""
+
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from oslo_config import cfg
+from tqdm import tqdm
+
+from roost.agent.discovery import overcommit
+from roost.agent.fleet_file import Fleet
+from roost.cli.output import printable, warn
+from roost.cli.replay.replay import Replay, Result, Sample
+from roost.cli.replay.trace import Arrival
+from roost.common import config, wire
+from roost.common.errors import InvalidInput
+from roost.common.files.text import read_text
+from roost.common.instances import Flavor
+from roost.common.shape import parse_shape
+from roost.sched.decision.policy import load_policy
+
+BASELINE = "(baseline)"
+
+
+class Run(NamedTuple):
+    name: str
+    result: Result
+    samples: Sequence[Sample]
+
+
+def load_configurations(base: Sequence[str], others: Sequence[str]) -> dict[str, cfg.ConfigOpts]:
+    """The files of `base`, then each of `others` laid over them. A fault in any shows before a replay starts."""
+    found = {BASELINE: _load(base)}
+    for path in others:
+        try:
+            found[path] = _load([*base, path])
+        except InvalidInput as error:
+            raise InvalidInput(f"--compare {path}: {error.message}") from None
+    return found
+
+
+def read_flavors(path: str) -> list[Flavor]:
+    """What `roost flavor list -f json` prints."""
+    flavors = wire.decode(read_text(path), list[Flavor], path)
+    for flavor in flavors:
+        try:
+            parse_shape(flavor.resources, flavor.extra_specs)
+        except InvalidInput as error:
+            raise InvalidInput(f"{path}, flavor {flavor.name}: {error.message}") from None
+    return flavors
+
+
+def compare(
+    fleet: Fleet, arrivals: Sequence[Arrival], confs: Mapping[str, cfg.ConfigOpts], flavors: Sequence[Flavor] = ()
+) -> Iterator[Run]:
+    """It shows its progress if standard error is a terminal."""
+    for name, conf in confs.items():
+        replay = Replay(fleet, conf, flavors)
+        with tqdm(arrivals, printable(name), leave=False, unit=" arrivals", disable=not sys.stderr.isatty()) as shown:
+            result = replay.run(shown)
+        yield Run(name, result, replay.samples)
+
+
+def _load(paths: Sequence[str]) -> cfg.ConfigOpts:
+    conf = config.load([f"--config-file={path}" for path in paths], [overcommit.OPTIONS])
+    load_policy(conf)
+    for warning in config.warnings(conf):
+        warn(warning)
+    return conf

@@ -1,0 +1,1 @@
+"""Running as a daemon. This file must import nothing, because `concurrency` runs before any other import."""

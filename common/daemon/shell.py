@@ -1,0 +1,174 @@
+"""The shell of every daemon: logging, signals, reload, shutdown, and systemd's notify socket."""
+
+import contextlib
+import logging
+import os
+import signal
+import socket
+import sys
+import time
+from collections.abc import Callable, Iterable
+from typing import NoReturn, Protocol, TypeVar
+
+from oslo_config import cfg
+from oslo_log import formatters, log
+
+from roost.common import config
+from roost.common.bus import Bus
+from roost.common.daemon.systemd import Watchdog, notify
+from roost.common.daemon.threads import spawn
+from roost.common.errors import InvalidInput, RoostError, Unavailable
+from roost.common.logs import event
+from roost.common.messaging import OsloBus
+from roost.common.options import Options
+from roost.common.plugins import FAULTS
+
+LOG = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+VALIDATE = "--validate-config"
+DRAIN_S = 25.0
+"""How long work in hand may take after SIGTERM. What is left is durable, and resumes at the next start."""
+
+_LINE = "%(asctime)s.%(msecs)03d %(levelname)s %(name)s %(message)s"
+_QUIET_LIBRARIES = ["alembic=WARN", "eventlet.wsgi=WARN", "amqp=ERROR", "oslo.messaging._drivers.amqpdriver=ERROR"]
+
+
+class Service(Protocol):
+    """The constructor checks the configuration and touches nothing."""
+
+    def start(self) -> None:
+        """Return once serving. Waits for a broker or database that is down."""
+
+    def reload(self, conf: cfg.ConfigOpts) -> None:
+        """Take up what can change while running, or raise and change nothing."""
+
+    def stop(self) -> None:
+        """Finish the work in hand."""
+
+
+def run(name: str, options: Iterable[Options], create: Callable[[cfg.ConfigOpts, Bus], Service]) -> NoReturn:
+    """Run a service as this process, configured by its command line.
+
+    With `--validate-config` it only checks the configuration.
+    """
+    arguments = [argument for argument in sys.argv[1:] if argument != VALIDATE]
+    if {"-h", "--help"} & set(arguments):
+        print(f"{name} {VALIDATE} checks the configuration and exits.\n")
+
+    def load() -> cfg.ConfigOpts:
+        return config.load(arguments, options, search=True)
+
+    try:
+        conf = load()
+        set_up_logging(conf, name)
+        service = create(conf, OsloBus(conf))
+        config.log_warnings(conf)
+    except RoostError as error:
+        print(f"{name}: {error.message}", file=sys.stderr)
+        raise SystemExit(exit_status(error)) from None
+    if VALIDATE in sys.argv:
+        print(f"{name}: the configuration is valid")
+        leave(0)
+    leave(supervise(name, service, load))
+
+
+def set_up_logging(conf: cfg.ConfigOpts, name: str) -> None:
+    conf.set_default("use_stderr", not (conf.log_file or conf.log_dir or conf.use_journal or conf.use_syslog))
+    conf.set_default("default_log_levels", [*log.get_default_log_levels(), *_QUIET_LIBRARIES])
+    conf.set_default("logging_default_format_string", _LINE)
+    try:
+        log.setup(conf, name, fix_eventlet=False)
+    except (OSError, ValueError, cfg.Error, log.LogConfigError) as error:
+        raise InvalidInput(f"cannot set up logging: {error}") from None
+    # oslo.log's formatter costs more than a decision, and appends any exception in hand, unescaped.
+    for handler in logging.getLogger().handlers:
+        if type(handler.formatter) is formatters.ContextFormatter and conf.logging_default_format_string == _LINE:
+            handler.setFormatter(logging.Formatter(_LINE, conf.log_date_format))
+
+
+def supervise(
+    name: str,
+    service: Service,
+    load: Callable[[], cfg.ConfigOpts],
+    on_ready: Callable[[], None] = lambda: None,
+) -> int:
+    """Start the service, reload it on SIGHUP, and drain it on SIGTERM or SIGINT. Returns the exit status."""
+    signals: list[int] = []
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda received, _: signals.append(received))
+    failures: list[int] = []
+    woken, waker = socket.socketpair()
+    waker.setblocking(False)
+    signal.set_wakeup_fd(waker.fileno(), warn_on_full_buffer=False)
+
+    def start() -> None:
+        try:
+            service.start()
+            on_ready()
+        except RoostError as error:
+            event(LOG, f"{name} cannot start", logging.CRITICAL, cause=error.message)
+            failures.append(exit_status(error))
+        except FAULTS:
+            LOG.exception("%s cannot start", name)
+            failures.append(1)
+        else:
+            LOG.info("%s is ready", name)
+            notify("READY=1")
+
+    starter, watchdog = spawn(start), Watchdog()
+    while not failures and not {signal.SIGTERM, signal.SIGINT}.intersection(signals):
+        if signal.SIGHUP in signals and not starter.is_alive():
+            signals.remove(signal.SIGHUP)
+            _reload(name, service, load)
+        watchdog.tend()
+        woken.settimeout(0.1 if starter.is_alive() or signals or failures else watchdog.pause_s)
+        with contextlib.suppress(TimeoutError):
+            woken.recv(1024)
+    signal.set_wakeup_fd(-1)
+    woken.close()
+    waker.close()
+    if failures:
+        return failures[0]
+    notify("STOPPING=1")
+    if not starter.is_alive():
+        spawn(service.stop).join(DRAIN_S)
+    LOG.info("%s has stopped", name)
+    return 0
+
+
+def leave(status: int) -> NoReturn:
+    """End the process without waiting for library threads, which block while the broker is down."""
+    logging.shutdown()
+    sys.stdout.flush()
+    os._exit(status)
+
+
+def exit_status(error: RoostError) -> int:
+    return 2 if isinstance(error, InvalidInput) else 1
+
+
+def when_available(work: Callable[[], T], pause_s: float = 1.0) -> T:
+    """Do start-up work, waiting for a service that is down. Its `Outage` has logged why."""
+    while True:
+        try:
+            return work()
+        except Unavailable:
+            time.sleep(pause_s)
+
+
+def _reload(name: str, service: Service, load: Callable[[], cfg.ConfigOpts]) -> None:
+    notify("RELOADING=1")
+    try:
+        conf = load()
+        service.reload(conf)
+        config.log_warnings(conf)
+    except RoostError as error:
+        event(LOG, f"{name} keeps its old configuration", logging.ERROR, cause=error.message)
+    except FAULTS:
+        LOG.exception("%s keeps its old configuration", name)
+    else:
+        logging.getLogger().setLevel(logging.DEBUG if conf.debug else logging.INFO)
+        LOG.info("%s has reloaded its configuration", name)
+    notify("READY=1")

@@ -1,0 +1,1 @@
+"""The shared SQL database: connections, transactions and the schema."""

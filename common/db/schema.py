@@ -1,0 +1,44 @@
+"""The version of the shared database's schema. A version is the number in its migration's file name."""
+
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from roost.common.db.engine import Database
+from roost.common.errors import Conflict
+
+_MIGRATIONS = Path(__file__).with_name("migrations")
+
+
+def sync(database: Database) -> str | None:
+    """Create or upgrade the schema, and return its version."""
+    # Imported here, because it would slow every daemon's start-up.
+    from alembic import command
+    from alembic.config import Config
+
+    versions(database)
+    config = Config()
+    config.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
+    with database.transaction() as connection:
+        config.attributes["connection"] = connection
+        command.upgrade(config, "head")
+    return versions(database)[0]
+
+
+def versions(database: Database) -> tuple[str | None, str]:
+    """The schema that is there, and the one that this code needs. Raises `Conflict` for an unknown one."""
+    known = sorted(path.name[1:5] for path in _MIGRATIONS.glob("versions/v*.py"))
+    with database.reading() as connection:
+        stamped = sa.inspect(connection).has_table("alembic_version")
+        found = connection.scalar(sa.text("SELECT version_num FROM alembic_version")) if stamped else None
+    if found is not None and found not in known:
+        raise Conflict(f"the database has schema {found}, from a later release: upgrade Roost on this machine")
+    return found, known[-1]
+
+
+def check(database: Database) -> None:
+    """Raise `Conflict`, saying what to run, unless the schema is the one that this code expects."""
+    found, wanted = versions(database)
+    if found != wanted:
+        has = f"has schema {found}" if found else "has no schema"
+        raise Conflict(f"the database {has}, and this release needs {wanted}: run `roost db sync`")

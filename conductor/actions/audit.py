@@ -1,0 +1,141 @@
+"""Compares the ledger, the agents' journals and guests, and the instances."""
+
+import contextlib
+import logging
+import time
+from collections.abc import Callable, Iterator, Sequence
+
+from msgspec.structs import replace
+
+from roost.common.chunks import chunks
+from roost.common.claims import ClaimState, Power
+from roost.common.clients import PAGE, AgentClient, SchedulerClient
+from roost.common.context import Context, Role
+from roost.common.errors import Conflict, NotFound, RoostError, Unavailable, quoted
+from roost.common.instances import AuditResult, Difference
+from roost.common.logs import event
+from roost.common.orders import Order, Outcome, Verb
+from roost.common.resources import Writer
+from roost.common.views import ClaimView, JournalView, NodeState, NodeView
+from roost.conductor.state.instance import Instance
+from roost.conductor.state.store import InstanceStore
+
+LOG = logging.getLogger(__name__)
+
+SETTLE_S = (0.2, 1.0)
+"""The three cannot be read at one instant, so a difference counts only if it outlasts these pauses."""
+NODES_PER_MESSAGE = 200
+
+
+class Auditor:
+    def __init__(self, store: InstanceStore, scheduler: SchedulerClient, agent: Callable[[str], AgentClient]) -> None:
+        self._store = store
+        self._scheduler = scheduler
+        self._agent = agent
+
+    def audit(self, context: Context) -> AuditResult:
+        context.require(Role.ADMIN)
+        result = self.compare(context)
+        for pause in SETTLE_S:
+            if not any(difference.kind != "agent-unreachable" for difference in result.differences):
+                break
+            time.sleep(pause)
+            before, result = set(result.differences), self.compare(context)
+            result.differences[:] = [difference for difference in result.differences if difference in before]
+        return result
+
+    def fix(self, context: Context) -> AuditResult:
+        """Each copy is mended from its owner: journals from guests, and the ledger from journals."""
+        context.require(Role.ADMIN)
+        if not self.compare(context).differences:
+            return self.audit(context)
+        agents = {node.agent for node in self._nodes(context) if node.agent and node.state is not NodeState.DOWN}
+        for agent in sorted(agents):
+            with contextlib.suppress(Unavailable):  # the audit below lists it
+                self._agent(agent).call(context, "report_now", type(None))
+        return self.audit(context)
+
+    def destroy_stray(self, context: Context, claim: str) -> None:
+        """The operator's explicit order for a guest that the database does not know, as after a restore."""
+        context.require(Role.ADMIN)
+        where = self._scheduler.find_selections(context, [claim]).get(claim)
+        if where is None or where.decision is None:
+            raise NotFound(f"the ledger has no claim {claim}")
+        owners = self._store.get([where.decision.instance])
+        if any(claim in owner.claim_ids for owner in owners):
+            raise Conflict(f"the claim belongs to the instance {quoted(owners[0].name)}: delete that instead")
+        agent, request_id = self._agent(where.agent), context.request_id or ""
+        # After a restore, the ledger may count it under another id than its journal does.
+        held = (each.claim for each in agent.get_holdings(context, [where.node]).held)
+        key = next((each.id for each in held if replace(each, id=claim) == where.decision), claim)
+        event(LOG, "destroying a stray", request=request_id, claim=key, node=where.node_name, by=context.user_id)
+        # Disks belong to the instance, so they stay if that still exists.
+        order = Order(Verb.DROP, key, where.node, 0, request_id, deadline=where.deadline, keep_disks=bool(owners))
+        [ack] = agent.execute_orders(context, [order])
+        if ack.outcome is not Outcome.DONE and ack.reason:
+            raise Conflict(f"cannot destroy it yet: {ack.reason}")
+
+    def compare(self, context: Context) -> AuditResult:
+        """One pass, which also finds what is merely on its way."""
+        instances = list(self._store.everything())
+        by_agent: dict[str, dict[str, NodeView]] = {}
+        for node in self._nodes(context):
+            if node.agent:
+                by_agent.setdefault(node.agent, {})[node.id] = node
+        ledger: dict[str, ClaimView] = {}
+        differences: list[Difference] = []
+        for agent, nodes in by_agent.items():
+            reachable = True
+            for keys in chunks(list(nodes), NODES_PER_MESSAGE):
+                claims = {v.claim.id: v for v in self._scheduler.get_claims(context, keys) if v.writer is Writer.AGENT}
+                ledger |= claims
+                try:
+                    if reachable:
+                        differences += _with_journal(claims, self._agent(agent).get_holdings(context, keys), nodes)
+                except RoostError as error:
+                    reachable = False
+                    differences.append(Difference("agent-unreachable", None, nodes[keys[0]].name, error.message))
+        differences += _with_instances(ledger, instances)
+        return AuditResult(sum(map(len, by_agent.values())), len(ledger), len(instances), differences)
+
+    def _nodes(self, context: Context) -> Iterator[NodeView]:
+        page = self._scheduler.get_nodes(context)
+        yield from page
+        while len(page) == PAGE:
+            page = self._scheduler.get_nodes(context, page[-1].id)
+            yield from page
+
+
+def _with_journal(
+    ledger: dict[str, ClaimView], holdings: JournalView, nodes: dict[str, NodeView]
+) -> Iterator[Difference]:
+    journal = {held.claim.id: held for held in holdings.held}
+    for key, view in ledger.items():
+        held = journal.get(key)
+        if held is None:
+            kind = "unclaimed-reservation" if view.state is ClaimState.RESERVED else "not-in-journal"
+            yield Difference(kind, key, view.node_name, f"the ledger has it as {view.state}; the journal lacks it")
+        elif (held.claim, held.state) != (view.claim, view.state):
+            detail = f"ledger: {view.claim.resources} {view.state}; journal: {held.claim.resources} {held.state}"
+            yield Difference("ledger-differs", key, view.node_name, detail)
+    for key, held in journal.items():
+        name = nodes[held.claim.node].name
+        if key not in ledger:
+            yield Difference("not-in-ledger", key, name, "the journal holds it; the ledger does not count it")
+        if key not in holdings.guests and held.power is not Power.NONE:
+            yield Difference("guest-missing", key, name, f"the driver has no guest of instance {held.claim.instance}")
+    for key in holdings.guests.keys() - journal.keys():
+        yield Difference("guest-unclaimed", key, None, "the driver has a guest; the journal lacks its claim")
+
+
+def _with_instances(ledger: dict[str, ClaimView], instances: Sequence[Instance]) -> Iterator[Difference]:
+    owned = set()
+    for instance in instances:
+        owned |= instance.claim_ids
+        if instance.home and instance.home.claim not in ledger:
+            detail = f"instance {instance.name} lives in it; the ledger lacks it"
+            yield Difference("instance-without-claim", instance.home.claim, instance.home.node_name, detail)
+    for key, view in ledger.items():
+        if key not in owned:
+            detail = f"no instance has it; it is {view.state} for {view.claim.instance}"
+            yield Difference("claim-without-instance", key, view.node_name, detail)

@@ -1,0 +1,166 @@
+"""Stopping, starting, resizing and migrating an instance. What cannot work is refused before anything is held."""
+
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from roost.common import bus
+from roost.common.claims import Power
+from roost.common.clients import SchedulerClient
+from roost.common.context import Context, Role
+from roost.common.errors import Conflict, InvalidInput, quoted
+from roost.common.instances import InstanceState, InstanceView, Operation, Placing, Sizing
+from roost.common.names import DISK_GB
+from roost.common.resources import Feature, Kind
+from roost.common.shape import parse_shape
+from roost.common.views import NodeDetail, NodeState
+from roost.common.wire import Name
+from roost.conductor.actions.instances import Instances
+from roost.conductor.state.instance import Instance, MoveState
+from roost.conductor.workflows import move, transitions
+from roost.conductor.workflows.move_request import FEATURES
+
+_CONFIRMED = (Operation.CONFIRM, Operation.MIGRATE, Operation.LIVE_MIGRATE, Operation.EVACUATE)
+
+
+class Operations:
+    """Each returns once the operation is stored. Sent again under the same request id, it begins no other."""
+
+    def __init__(self, instances: Instances, scheduler: SchedulerClient) -> None:
+        self._instances = instances
+        self._scheduler = scheduler
+
+    @bus.method
+    def stop_instance(self, context: Context, instance: Name) -> InstanceView:
+        return self._switch(context, instance, Operation.STOP, InstanceState.STOPPING)
+
+    @bus.method
+    def start_instance(self, context: Context, instance: Name) -> InstanceView:
+        return self._switch(context, instance, Operation.START, InstanceState.STARTING)
+
+    @bus.method
+    def resize_instance(self, context: Context, instance: Name, request: Sizing) -> InstanceView:
+        def begin(found: Instance) -> Instance:
+            node = self._ready(context, found, Operation.RESIZE)
+            move_state = replace(
+                move_state_of(found, node, self._resized(context, found, request)),
+                in_place=True,
+                may_leave=Feature.MIGRATE in node.facts.features,
+            )
+            return move.begin(found, Operation.RESIZE, move_state, context.request_id or "")
+
+        return self._change(context, instance, Operation.RESIZE, begin)
+
+    @bus.method
+    def migrate_instance(
+        self, context: Context, instance: Name, live: bool = False, node: Name | None = None
+    ) -> InstanceView:
+        operation = Operation.LIVE_MIGRATE if live else Operation.MIGRATE
+        target = self._scheduler.get_node(context, node) if node else None
+
+        def begin(found: Instance) -> Instance:
+            source = self._ready(context, found, operation)
+            if target and target.id == source.id:
+                raise Conflict(f"{quoted(found.name)} is on {source.name} already")
+            move_state = move_state_of(found, source, found.placing, (target.id,) if target else ())
+            return move.begin(found, operation, move_state, context.request_id or "")
+
+        return self._change(context, instance, operation, begin)
+
+    @bus.method
+    def confirm_move(self, context: Context, instance: Name) -> InstanceView:
+        """A move that needs no confirming, or has had it, may be confirmed all the same."""
+
+        def begin(found: Instance) -> Instance:
+            if found.operation in _CONFIRMED and not found.state.busy and not found.failed:
+                return found
+            return move.confirm(_verifying(found, Operation.CONFIRM), context.request_id or "")
+
+        return self._change(context, instance, Operation.CONFIRM, begin)
+
+    @bus.method
+    def revert_move(self, context: Context, instance: Name) -> InstanceView:
+        def begin(found: Instance) -> Instance:
+            return move.revert(_verifying(found, Operation.REVERT), context.request_id or "")
+
+        return self._change(context, instance, Operation.REVERT, begin)
+
+    def _switch(self, context: Context, instance: str, operation: Operation, state: InstanceState) -> InstanceView:
+        def begin(found: Instance) -> Instance:
+            self._ready(context, found, operation)
+            return transitions.begin_operation(found, operation, state, context.request_id or "")
+
+        return self._change(context, instance, operation, begin)
+
+    def _change(
+        self, context: Context, instance: str, operation: Operation, begin: Callable[[Instance], Instance]
+    ) -> InstanceView:
+        def unless_repeated(found: Instance) -> Instance:
+            return found if (found.request_id, found.operation) == (context.request_id, operation) else begin(found)
+
+        return self._instances.change(context, instance, unless_repeated)
+
+    def _ready(self, context: Context, instance: Instance, operation: Operation) -> NodeDetail:
+        """The node that it lives on, if the operation may begin there."""
+        if not (why := obstacle(instance, operation)):
+            assert instance.home
+            node = self._scheduler.get_node(replace(context, role=Role.ADMIN), instance.home.node)
+            if not (why := node_obstacle(node, operation)):
+                return node
+        raise Conflict(f"cannot {operation} {quoted(instance.name)}: {why}")
+
+    def _resized(self, context: Context, instance: Instance, asked: Sizing) -> Placing:
+        """A flavor replaces the whole shape. Without one, what is not mentioned stays."""
+        old = instance.placing
+        kept = Sizing() if asked.flavor else old
+        wanted = Placing(
+            flavor=asked.flavor,
+            resources=kept.resources | asked.resources,
+            extra_specs=kept.extra_specs | asked.extra_specs,
+            image_properties=old.image_properties,
+        )
+        new, _ = self._instances.resolve(context, wanted)
+        if (new.resources, new.extra_specs) == (old.resources, old.extra_specs):
+            raise Conflict(f"{quoted(instance.name)} has that shape already")
+        before, after = _disk_gb(old), _disk_gb(new)
+        if after < before:
+            raise InvalidInput(f"a disk cannot shrink: {quoted(instance.name)} has {before} GB, and {after} are asked")
+        return replace(old, flavor=new.flavor, resources=new.resources, extra_specs=new.extra_specs)
+
+
+def obstacle(instance: Instance, operation: Operation) -> str | None:
+    """What about the instance keeps the operation from beginning."""
+    if instance.state.busy:
+        return f"it is {instance.state} ({instance.operation}, {instance.request_id})"
+    if instance.state is InstanceState.VERIFY:
+        return "its resize must first be confirmed or reverted"
+    if instance.home is None or (instance.state is InstanceState.ERROR and operation is not Operation.EVACUATE):
+        return f"it is in error: {instance.reason}"
+    if operation is Operation.LIVE_MIGRATE and instance.power is not Power.RUNNING:
+        return "it is stopped, so it can only move cold"
+    return None
+
+
+def node_obstacle(node: NodeDetail, operation: Operation) -> str | None:
+    if FEATURES[operation] not in node.facts.features:
+        return f"the {node.driver} driver of {node.name} cannot {operation}"
+    if node.state in (NodeState.DOWN, NodeState.FENCED) and operation is not Operation.EVACUATE:
+        return f"{node.name} {node.reason}"
+    return None
+
+
+def move_state_of(instance: Instance, source: NodeDetail, placing: Placing, force: tuple[str, ...] = ()) -> MoveState:
+    """The nodes that were forced or avoided at its creation bind it no longer; its zone, group and kind do."""
+    kinds = source.facts.kinds
+    kind = placing.kind or (kinds[0] if kinds and Kind.VM not in kinds else Kind.VM)
+    return MoveState(replace(placing, force=force, avoid=()), kind, running=instance.power is not Power.STOPPED)
+
+
+def _disk_gb(placing: Placing) -> int:
+    return parse_shape(placing.resources, placing.extra_specs, placing.image_properties).totals.get(DISK_GB, 0)
+
+
+def _verifying(instance: Instance, operation: Operation) -> Instance:
+    if instance.state is not InstanceState.VERIFY:
+        raise Conflict(f"cannot {operation} {quoted(instance.name)}: it is {instance.state}, and no resize awaits that")
+    return instance

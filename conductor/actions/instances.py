@@ -1,0 +1,154 @@
+"""What users can do with instances, by RPC and by HTTP alike. A request is stored before it is acknowledged."""
+
+import uuid
+from collections.abc import Callable, Sequence
+from typing import Annotated
+
+from msgspec import Meta
+from msgspec.structs import asdict, replace
+
+from roost.common import bus, wire
+from roost.common.clients import PAGE, Limit, SchedulerClient
+from roost.common.context import Context, Role
+from roost.common.errors import Busy, Conflict, InvalidInput, NotFound, TooLarge, quoted
+from roost.common.instances import Build, Flavor, InstanceState, InstanceView, Placing
+from roost.common.names import derive_id
+from roost.common.requests import MAX_KEYS, Group
+from roost.common.shape import parse_shape
+from roost.common.wire import Name, Text, Uuid
+from roost.conductor.state.flavors import Flavors
+from roost.conductor.state.instance import Instance, view_of
+from roost.conductor.state.store import InstanceStore
+from roost.conductor.workflows import delete
+from roost.conductor.workflows.attempts import with_attempt
+
+SWAP_ATTEMPTS = 20
+
+Names = Annotated[list[Name], Meta(max_length=PAGE)]
+
+
+class Instances:
+    """`push` is told of each instance that has new work."""
+
+    def __init__(
+        self,
+        store: InstanceStore,
+        flavors: Flavors,
+        scheduler: SchedulerClient,
+        push: Callable[[Sequence[Instance]], None],
+        new_seed: Callable[[], str] = lambda: str(uuid.uuid4()),
+    ) -> None:
+        self._store = store
+        self._flavors = flavors
+        self._scheduler = scheduler
+        self._push = push
+        self._new_seed = new_seed
+
+    @bus.method
+    def build_instances(self, context: Context, request: Build) -> list[InstanceView]:
+        context.require(Role.MEMBER)
+        placing, group = self.resolve(context, request)
+        names = [f"{request.name}-{n}" for n in range(1, request.count + 1)] if request.count > 1 else [request.name]
+        if len(names[-1]) > 255:
+            raise InvalidInput("with its number, the name is over 255 characters")
+        request_id, seed = context.request_id or "", self._new_seed()
+        first = Instance(
+            "",
+            "",
+            context.project,
+            context.user_id or "",
+            request_id,
+            placing,
+            InstanceState.SCHEDULING,
+            group,
+            seed=seed,
+            batch=seed if request.count > 1 else None,
+        )
+        instances = [
+            with_attempt(replace(first, id=derive_id("instance", context.project, request_id, name), name=name))
+            for name in names
+        ]
+        stored = self._store.add(instances)
+        self._push(stored)
+        order = {name: index for index, name in enumerate(names)}
+        return [view_of(instance) for instance in sorted(stored, key=lambda each: order[each.name])]
+
+    @bus.method
+    def get_instances(
+        self, context: Context, instances: Names | None = None, marker: Text = "", limit: Limit = PAGE
+    ) -> list[InstanceView]:
+        if instances is None:
+            return [view_of(instance) for instance in self._store.page(context.scope, marker, limit)]
+        return [view_of(instance) for instance in self._matching(context, instances)]
+
+    @bus.method
+    def delete_instance(self, context: Context, instance: Name) -> InstanceView:
+        return self.change(context, instance, lambda found: delete.begin(found, context.request_id or ""))
+
+    def resolve(self, context: Context, asked: Placing) -> tuple[Placing, Group | None]:
+        """Check a request, fill in its flavor, and look up its group."""
+        if asked.avoid or asked.force:
+            context.require(Role.ADMIN)
+        _check_hints(asked)
+        placing = Placing(**{key: value for key, value in asdict(asked).items() if key in Placing.__struct_fields__})
+        try:
+            if placing.flavor:
+                placing = _on_top_of(self._flavors.get(placing.flavor), placing)
+            _check_shape(placing)
+            return placing, self._scheduler.get_group(context, placing.group) if placing.group else None
+        except NotFound as error:
+            raise InvalidInput(error.message) from None
+
+    def find(self, context: Context, name_or_id: str) -> Instance:
+        """An admin sees all projects, and its own first."""
+        found = self._matching(context, [name_or_id])
+        found = [each for each in found if each.id == name_or_id or each.project == context.project] or found
+        if not found:
+            raise NotFound(f"there is no instance {quoted(name_or_id)}")
+        if len(found) > 1:
+            raise Conflict(f"{len(found)} instances are named {quoted(name_or_id)}: give an id")
+        return found[0]
+
+    def change(self, context: Context, name_or_id: str, begin: Callable[[Instance], Instance]) -> InstanceView:
+        """Begin an operation. If the instance changes meanwhile, `begin` judges it again."""
+        context.require(Role.MEMBER)
+        for _ in range(SWAP_ATTEMPTS):
+            old = self.find(context, name_or_id)
+            if (new := begin(old)) == old:
+                return view_of(old)
+            for _, stored in self._store.swap([(old, new)]):
+                assert stored
+                self._push([stored])
+                return view_of(stored)
+        raise Busy(f"{quoted(name_or_id)} keeps changing; try again")
+
+    def _matching(self, context: Context, names_or_ids: Sequence[str]) -> list[Instance]:
+        found = {each.id: each for each in self._store.get(names_or_ids) if context.scope in (None, each.project)}
+        names = [name for name in names_or_ids if name not in found]
+        named = [each for each in self._store.named(names, context.scope) if each.id not in found]
+        return [each for each in (*found.values(), *named) if not each.tombstoned]
+
+
+def _on_top_of(flavor: Flavor, placing: Placing) -> Placing:
+    resources, extra_specs = flavor.resources | placing.resources, flavor.extra_specs | placing.extra_specs
+    return replace(placing, resources=resources, extra_specs=extra_specs)
+
+
+def _check_hints(placing: Placing) -> None:
+    """These would be passed over in silence."""
+    if "group" in placing.hints and not placing.group:
+        raise InvalidInput("a hint joins no server group: give it as the group, with --group")
+    for key in ("same_host", "different_host"):
+        for word in filter(None, map(str.strip, ",".join(placing.hints.get(key, ())).split(","))):
+            try:
+                wire.parse(word.lower(), Uuid, key)
+            except InvalidInput:
+                raise InvalidInput(f"the hint {key} takes the ids of instances, not {quoted(word)}") from None
+
+
+def _check_shape(placing: Placing) -> None:
+    """Merging may take a shape past limits that each part kept to. Once stored, it could not be read again."""
+    for name, keys in (("resources", placing.resources), ("extra_specs", placing.extra_specs)):
+        if len(keys) > MAX_KEYS:
+            raise TooLarge(f"a shape may have at most {MAX_KEYS} {name}, with those of its flavor or its former shape")
+    parse_shape(placing.resources, placing.extra_specs, placing.image_properties)

@@ -1,0 +1,1 @@
+"""Background work: running workflows, and keeping in step with the ledger."""

@@ -1,0 +1,172 @@
+"""The threads that drive instances through their workflows.
+
+Each lane (one agent, one request to the scheduler) has a thread while it has work, so a dead agent holds up
+only its own instances, and whatever piles up during one call goes out together in the next. An instance
+that makes no progress is tried again after a pause that grows with how long it has been stuck. Long pauses
+are spent in the database, where a sweep by any conductor finds them, along with a dead conductor's work.
+"""
+
+import contextlib
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Iterable, Sequence
+from functools import partial
+
+from roost.common.daemon.systemd import ThreadMonitor
+from roost.common.daemon.threads import spawn
+from roost.common.errors import Unavailable
+from roost.conductor.engine.runner import Runner, Work
+from roost.conductor.state.instance import Instance
+from roost.conductor.state.store import LEASE_S
+
+LOG = logging.getLogger(__name__)
+
+MAX_IN_HAND = 20_000
+MAX_THREADS = 200
+MAX_SELECT_THREADS = 32
+STEPS_PER_MESSAGE = 250
+SWEEP_S = 1.0
+MIN_PAUSE_S = 0.02
+MAX_PAUSE_S = 5.0
+
+Lane = tuple[str, str]
+
+
+class Engine:
+    def __init__(self, runner: Runner) -> None:
+        self._runner = runner
+        self._store = runner.store
+        self._changed = threading.Condition()
+        self._in_hand: set[str] = set()
+        self._overtaken: set[str] = set()
+        """Instances that were pushed while in hand, so that the copy in hand may be the older."""
+        self._lanes: dict[Lane, list[Work]] = {}
+        self._running: set[Lane] = set()
+        self._selecting = 0
+        self._idle_selects: deque[Lane] = deque()
+        self._idle_others: deque[Lane] = deque()
+        """These two have the lanes with work and no thread, oldest first."""
+        self._paused: dict[str, float] = {}
+        self._stopping = False
+        self._monitor = ThreadMonitor("the sweep for unfinished work")
+
+    @property
+    def in_hand(self) -> int:
+        return len(self._in_hand)
+
+    def start(self) -> None:
+        self._sweeper = spawn(self._sweep)
+
+    def stop(self) -> None:
+        """Wait for the steps in hand. All else is in the database."""
+        with self._changed:
+            self._stopping = True
+            self._changed.notify_all()
+            self._changed.wait_for(lambda: not self._running)
+        self._sweeper.join()
+        self._monitor.rest()
+
+    def push(self, instances: Sequence[Instance]) -> None:
+        """Take up the work of instances that have been stored. A batch must come whole."""
+        with self._changed:
+            self._overtaken.update(each.id for each in instances if each.id in self._in_hand)
+            if len(self._in_hand) < MAX_IN_HAND:
+                busy = {each.batch for each in instances if each.batch and each.id in self._in_hand}
+                self._queue([each for each in instances if each.id not in self._in_hand and each.batch not in busy])
+
+    def _queue(self, instances: Iterable[Instance]) -> None:
+        for instance in instances:
+            if work := self._plan(instance):
+                self._in_hand.add(instance.id)
+                if (lane := work.lane) not in self._lanes and lane not in self._running:
+                    self._await_thread(lane)
+                self._lanes.setdefault(lane, []).append(work)
+        while not self._stopping and len(self._running) < MAX_THREADS:
+            if self._idle_selects and self._selecting < MAX_SELECT_THREADS:
+                lane = self._idle_selects.popleft()
+                self._selecting += 1
+            elif self._idle_others:
+                lane = self._idle_others.popleft()
+            else:
+                break
+            self._running.add(lane)
+            spawn(partial(self._work, lane))
+
+    def _await_thread(self, lane: Lane) -> None:
+        (self._idle_selects if lane[0] == "select" else self._idle_others).append(lane)
+
+    def _plan(self, instance: Instance) -> Work | None:
+        try:
+            return self._runner.plan(instance)
+        except Exception:
+            LOG.exception("a step could not be planned request=%s", instance.request_id)
+            return None
+
+    def _work(self, lane: Lane) -> None:
+        with self._changed:
+            taken = self._lanes.pop(lane)
+            if lane[0] != "select" and len(taken) > STEPS_PER_MESSAGE:
+                taken, self._lanes[lane] = taken[:STEPS_PER_MESSAGE], taken[STEPS_PER_MESSAGE:]
+        stored = {}
+        try:
+            stored = {old.id: new for old, new in self._runner.run(taken)}
+        except Unavailable:
+            pass  # the outage has been logged
+        except Exception:
+            LOG.exception("a step failed request=%s", taken[0].instance.request_id)
+        now = time.time()
+        with self._changed:
+            self._running.discard(lane)
+            self._selecting -= lane[0] == "select"
+            if lane in self._lanes:
+                self._await_thread(lane)
+            for instance, _ in taken:
+                if instance.id in stored:
+                    self._in_hand.discard(instance.id)
+                else:
+                    pause = min(max((now - instance.changed_at) / 2, MIN_PAUSE_S), MAX_PAUSE_S)
+                    self._paused[instance.id] = time.monotonic() + pause
+            self._queue(filter(None, stored.values()))
+            for key in self._overtaken.intersection(stored) - self._in_hand:
+                self._in_hand.add(key)
+                self._paused[key] = 0
+            if self._paused or self._stopping:
+                self._changed.notify_all()
+
+    def _sweep(self) -> None:
+        # Work that is leased at start-up is most likely this conductor's own, from before a restart.
+        within_s, sweep_at = LEASE_S, 0.0
+        while True:
+            self._monitor.beat()
+            with self._changed:
+                wake_at = min(sweep_at, *self._paused.values()) if self._paused else sweep_at
+                if not self._stopping and wake_at > time.monotonic():
+                    self._changed.wait(wake_at - time.monotonic())
+                if self._stopping:
+                    return
+            try:
+                with contextlib.suppress(Unavailable):
+                    self._resume()
+                    if time.monotonic() >= sweep_at:
+                        sweep_at = time.monotonic() + SWEEP_S
+                        due = self._store.due(MAX_IN_HAND // 4, within_s)
+                        self._store.postpone([instance.id for instance in due], LEASE_S)
+                        self.push(due)
+                        within_s = 0
+            except Exception:
+                LOG.exception("the sweep failed")
+
+    def _resume(self) -> None:
+        """Let go of paused instances, and take up afresh those whose pause is over."""
+        now = time.monotonic()
+        with self._changed:
+            over = [key for key, until in self._paused.items() if until <= now]
+            parked = {key: until - now for key, until in self._paused.items() if until > now + SWEEP_S}
+            for key in (*over, *parked):
+                del self._paused[key]
+                self._in_hand.discard(key)
+                self._overtaken.discard(key)
+        self._store.postpone(list(parked), min(parked.values(), default=0))
+        self.push(self._store.with_batches(self._store.get(over)))

@@ -1,0 +1,89 @@
+"""Follows the ledger for what no workflow waits on: guests that die, and fenced nodes that are back or gone."""
+
+from collections.abc import Callable, Sequence
+
+from roost.common.chunks import chunks
+from roost.common.claims import Power
+from roost.common.clients import SchedulerClient
+from roost.common.context import Context
+from roost.common.views import GuestState
+from roost.conductor.state.instance import Instance, Phase
+from roost.conductor.state.store import InstanceStore, Swap
+from roost.conductor.workflows import move, transitions
+from roost.conductor.workflows.drop import unpark
+
+PARTS = 1024
+UNKNOWN = -1
+REREAD_PARKED_EVERY = 30
+
+
+class Watcher:
+    """It has no threads. A look at a quiet fleet costs one small call, however many claims there are."""
+
+    def __init__(
+        self,
+        store: InstanceStore,
+        scheduler: SchedulerClient,
+        push: Callable[[Sequence[Instance]], None],
+        parts: int = PARTS,
+    ) -> None:
+        self._store = store
+        self._scheduler = scheduler
+        self._push = push
+        self._digests = [UNKNOWN] * parts
+        self._start = 0
+        self._looks = 0
+        self._parked = 0
+        self._awaited: list[str] = []
+        """The nodes on which drops are parked."""
+
+    def look(self) -> None:
+        self._looks += 1
+        self._follow_guests()
+        self._wake_drops()
+
+    def _follow_guests(self) -> None:
+        # A change that is undone before the ledger hears of it leaves no trace, so each part is also read in turn.
+        self._digests[self._looks % len(self._digests)] = UNKNOWN
+        for part in self._scheduler.get_guest_changes(Context(), self._digests, self._start):
+            self._digests[part.index] = part.digest if self._take_in(part.guests) else UNKNOWN
+            self._start = part.index + 1
+
+    def _take_in(self, guests: Sequence[GuestState]) -> bool:
+        """False if some of it must be looked at again."""
+        by_claim = {guest.claim: guest for guest in guests}
+        swaps: list[Swap] = []
+        settled = True
+        for instance in self._store.get(sorted({guest.instance for guest in guests})):
+            seen = [by_claim[where.claim] for where in instance.in_use if where.claim in by_claim]
+            home = by_claim.get(instance.home.claim) if instance.home else None
+            if instance.state.busy:
+                settled &= not seen
+            elif instance.move and instance.move.phase is Phase.LOST:
+                if any(guest.power in (Power.RUNNING, Power.STOPPED) for guest in seen):
+                    swaps.append((instance, move.seek_again(instance)))
+            elif home and (found := transitions.at_home(home.power)) is not instance.power:
+                if home.at >= instance.power_at:
+                    swaps.append((instance, transitions.apply_power_report(instance, found, home.at)))
+                else:
+                    settled = False
+        return self._swap(swaps) and settled
+
+    def _wake_drops(self) -> None:
+        count = self._store.count_parked()
+        if count == self._parked and self._looks % REREAD_PARKED_EVERY and not self._unfenced(self._awaited):
+            return
+        parked = self._store.parked()
+        nodes = sorted({drop.selection.node for instance in parked for drop in instance.drops})
+        back = self._unfenced(nodes)
+        self._parked, self._awaited = count, nodes
+        self._swap([(old, new) for old in parked if (new := unpark(old, back)) != old])
+
+    def _unfenced(self, nodes: Sequence[str]) -> set[str]:
+        places = {k: v for some in chunks(nodes) for k, v in self._scheduler.locate_nodes(Context(), some).items()}
+        return {node for node in nodes if node not in places or not places[node].fenced}
+
+    def _swap(self, swaps: Sequence[Swap]) -> bool:
+        stored = self._store.swap(swaps)
+        self._push([new for _, new in stored if new])
+        return len(stored) == len(swaps)

@@ -1,0 +1,35 @@
+"""The conductor's health and metrics."""
+
+from collections.abc import Sequence
+
+from prometheus_client import CollectorRegistry, Counter, Gauge
+
+from roost.common.bus import Bus
+from roost.common.clients import SchedulerClient
+from roost.common.context import Context
+from roost.common.db.engine import Database
+from roost.common.http.health import Application, monitored
+from roost.conductor.engine.lanes import Engine
+from roost.conductor.state.events import Event, History
+
+PROBE_S = 3.0
+
+
+def with_monitoring(app: Application, database: Database, via: Bus, engine: Engine, history: History) -> Application:
+    registry = CollectorRegistry()
+    events = Counter("roost_instance_events", "Changes of instances, by what they became.", ["what"], registry=registry)
+    working = Gauge("roost_instances_in_hand", "Instances whose workflows this conductor drives.", registry=registry)
+    working.set_function(lambda: engine.in_hand)
+
+    def count(some: Sequence[Event]) -> None:
+        for event in some:
+            events.labels(event.what).inc()
+
+    history.listeners.append(count)
+    scheduler = SchedulerClient(via, PROBE_S)
+    checks = {
+        "database": database.check,
+        "broker": via.check,
+        "scheduler": lambda: scheduler.locate_nodes(Context(), []),
+    }
+    return monitored(app, registry, checks)

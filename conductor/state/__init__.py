@@ -1,0 +1,1 @@
+"""What the conductor stores: instances, their events, and flavors."""

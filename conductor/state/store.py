@@ -1,0 +1,183 @@
+"""The conductor's table of instances.
+
+`due_at` says when any conductor may take up an instance's unfinished work. It only spares them from doing
+the same thing twice: what keeps them right is that each write names the version that it replaces.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import msgspec
+import sqlalchemy as sa
+from msgspec.structs import replace
+
+from roost.common import wire
+from roost.common.chunks import chunks
+from roost.common.db.engine import DOCUMENT, TABLE_OPTIONS, Database, Upsert
+from roost.common.errors import Conflict, quoted
+from roost.conductor.state.events import MAX_EVENTS, Event, History
+from roost.conductor.state.instance import Instance
+from roost.conductor.workflows.dispatch import has_work
+
+LEASE_S = 10.0
+"""How long others leave an instance to the conductor that last wrote it."""
+PARKED = 1e15
+"""The `due_at` of an instance whose only work waits for a fenced node."""
+_TOMBSTONED = "/"
+"""Begins the stored name of a buried instance. No user's name has it, so the old name is free again."""
+
+METADATA = sa.MetaData()
+INSTANCES = sa.Table(
+    "instances",
+    METADATA,
+    sa.Column("id", sa.String(36), primary_key=True),
+    sa.Column("project", sa.String(255), nullable=False),
+    sa.Column("name", sa.String(255), nullable=False),
+    sa.Column("version", sa.BigInteger(), nullable=False),
+    sa.Column("batch", sa.String(36)),
+    sa.Column("due_at", sa.Double()),
+    sa.Column("body", DOCUMENT, nullable=False),
+    sa.UniqueConstraint("name", "project", name="instances_name"),
+    sa.Index("instances_batch", "batch"),
+    sa.Index("instances_due_at", "due_at"),
+    **TABLE_OPTIONS,
+)
+
+_UPSERT = Upsert(INSTANCES)
+_BODIES = sa.select(INSTANCES.c.body)
+_KEYS: sa.BindParameter[Sequence[str]] = sa.bindparam("keys", expanding=True)
+_BY_ID, _BY_NAME, _BY_BATCH = (_BODIES.where(INSTANCES.c[name].in_(_KEYS)) for name in ("id", "name", "batch"))
+_LOCK = (
+    sa.select(INSTANCES.c.id, INSTANCES.c.version)
+    .where(INSTANCES.c.id.in_(_KEYS))
+    .order_by(INSTANCES.c.id)
+    .with_for_update()
+)
+_LEASE_TOO_LONG = (INSTANCES.c.due_at > sa.bindparam("too_late")) & (INSTANCES.c.due_at < PARKED)
+_DUE = (
+    _BODIES.where((INSTANCES.c.due_at <= sa.bindparam("until")) | _LEASE_TOO_LONG)
+    .order_by(INSTANCES.c.due_at)
+    .limit(sa.bindparam("limit"))
+)
+_COUNT_PARKED = sa.select(sa.func.count()).where(INSTANCES.c.due_at >= PARKED)
+_decode = msgspec.json.Decoder(Instance).decode
+
+Swap = tuple[Instance, Instance | None]
+"""An instance as it was read, and what is to replace it."""
+
+
+class InstanceStore:
+    def __init__(self, database: Database, clock: Callable[[], float], max_events: int = MAX_EVENTS) -> None:
+        self._database = database
+        self.clock = clock
+        self.history = History(database, max_events)
+
+    def add(self, instances: Sequence[Instance]) -> list[Instance]:
+        """Store all or none. If some are there already, this request has come before: return those."""
+        now = self.clock()
+        stamped = [replace(instance, changed_at=now) for instance in instances]
+
+        def write(db: sa.Connection) -> list[Event]:
+            db.execute(INSTANCES.insert(), [_row(each, now) for each in stamped])
+            return self.history.record(db, [(None, each) for each in stamped], now)
+
+        try:
+            self.history.announce(self._database.write(write))
+        except sa.exc.IntegrityError:
+            if earlier := self.get([instance.id for instance in instances]):
+                return earlier
+            taken = self.named([instance.name for instance in instances], instances[0].project) or instances
+            raise Conflict(f"an instance named {quoted(taken[0].name)} exists: choose another name") from None
+        return stamped
+
+    def swap(self, swaps: Sequence[Swap], *, all_or_none: bool = False) -> list[Swap]:
+        """Make the swaps whose instance has not changed since it was read. Returns them, as stored."""
+        now = self.clock()
+
+        def write(db: sa.Connection) -> tuple[list[Swap], list[Event]]:
+            versions: dict[str, int] = {}
+            for keys in chunks(sorted(old.id for old, _ in swaps)):
+                versions.update(db.execute(_LOCK, {"keys": keys}).all())
+            made = [
+                (old, new and replace(new, version=old.version + 1, changed_at=now))
+                for old, new in swaps
+                if versions.get(old.id) == old.version
+            ]
+            if all_or_none and len(made) < len(swaps):
+                return [], []
+            _UPSERT(db, [_row(new, now) for new in {new.id: new for _, new in made if new}.values()])
+            for keys in chunks([old.id for old, new in made if new is None]):
+                db.execute(INSTANCES.delete().where(INSTANCES.c.id.in_(keys)))
+            return made, self.history.record(db, made, now)
+
+        made, events = self._database.write(write) if swaps else ([], [])
+        self.history.announce(events)
+        return made
+
+    def postpone(self, ids: Sequence[str], seconds: float) -> None:
+        def write(db: sa.Connection) -> None:
+            for keys in chunks(sorted(ids)):
+                unfinished = INSTANCES.update().where(INSTANCES.c.id.in_(keys), INSTANCES.c.due_at < PARKED)
+                db.execute(unfinished.values(due_at=self.clock() + seconds))
+
+        if ids:
+            self._database.write(write)
+
+    def due(self, limit: int, within_s: float = 0) -> list[Instance]:
+        """Instances whose work is due, each with the rest of its batch. A lease too long shows a clock set back."""
+        now = self.clock()
+        return self.with_batches(self._read(_DUE, until=now + within_s, too_late=now + 3 * LEASE_S, limit=limit))
+
+    def parked(self) -> list[Instance]:
+        return self._read(_BODIES.where(INSTANCES.c.due_at >= PARKED).order_by(INSTANCES.c.id))
+
+    def count_parked(self) -> int:
+        with self._database.reading() as db:
+            return db.execute(_COUNT_PARKED).scalar_one()
+
+    def with_batches(self, instances: Sequence[Instance]) -> list[Instance]:
+        batches = sorted({instance.batch for instance in instances if instance.batch})
+        return [*(each for each in instances if not each.batch), *self._where_in(_BY_BATCH, batches)]
+
+    def get(self, ids: Sequence[str]) -> list[Instance]:
+        return self._where_in(_BY_ID, ids)
+
+    def named(self, names: Sequence[str], project: str | None) -> list[Instance]:
+        return [each for each in self._where_in(_BY_NAME, names) if project in (None, each.project)]
+
+    def page(self, project: str | None, marker: str, limit: int) -> list[Instance]:
+        query = _page(marker, limit).where(~INSTANCES.c.name.startswith(_TOMBSTONED))
+        return self._read(query if project is None else query.where(INSTANCES.c.project == project))
+
+    def everything(self) -> Iterator[Instance]:
+        """Buried instances too."""
+        marker = ""
+        while page := self._read(_page(marker, 1000)):
+            yield from page
+            marker = page[-1].id
+
+    def _where_in(self, query: sa.Executable, values: Sequence[str]) -> list[Instance]:
+        return [found for some in chunks(values) for found in self._read(query, keys=some)]
+
+    def _read(self, query: sa.Executable, **parameters: object) -> list[Instance]:
+        with self._database.reading() as db:
+            bodies: Iterable[str] = db.execute(query, parameters).scalars().all()
+        return [_decode(body) for body in bodies]
+
+
+def _page(marker: str, limit: int) -> sa.Select[Any]:
+    return _BODIES.where(INSTANCES.c.id > marker).order_by(INSTANCES.c.id).limit(limit)
+
+
+def _row(instance: Instance, now: float) -> dict[str, Any]:
+    body = msgspec.json.encode(instance)
+    wire.decode(body, Instance, "the instance")  # one that cannot be read back would fail every listing and sweep
+    return {
+        "id": instance.id,
+        "project": instance.project,
+        "name": _TOMBSTONED + instance.id if instance.tombstoned else instance.name,
+        "version": instance.version,
+        "batch": instance.batch,
+        "due_at": now + LEASE_S if has_work(instance) else PARKED if instance.drops else None,
+        "body": body.decode(),
+    }

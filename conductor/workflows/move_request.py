@@ -1,0 +1,48 @@
+"""The request for the claim that a move ends in."""
+
+from msgspec.structs import replace
+
+from roost.common.instances import Operation
+from roost.common.names import DISK_GB
+from roost.common.requests import Move, Request
+from roost.common.resources import Feature
+from roost.conductor.state.instance import Instance, pool_of
+from roost.conductor.workflows.attempts import request_for
+
+FEATURES = {
+    Operation.STOP: Feature.STOP,
+    Operation.START: Feature.STOP,
+    Operation.RESIZE: Feature.RESIZE,
+    Operation.MIGRATE: Feature.MIGRATE,
+    Operation.LIVE_MIGRATE: Feature.LIVE_MIGRATE,
+    Operation.EVACUATE: Feature.EVACUATE,
+}
+"""What a node's driver must declare for each operation."""
+
+
+def request_of(instance: Instance) -> Request:
+    """A disk on a pool stays there. A node that has yet to drop a claim is avoided, as its disk would go too."""
+    move, home, attempt = instance.move, instance.home, instance.attempt
+    assert move and home and attempt
+    placing = replace(move.placing, kind=move.kind)
+    request = request_for(placing, instance.group, instance.project, instance.user, instance.id, (attempt.claim,))
+    features = {FEATURES[instance.operation]}
+    beyond_node = [key for key, amounts in home.allocations.items() if DISK_GB in amounts and key != home.node]
+    disk = beyond_node[-1] if beyond_node else home.node  # of several pools, a claim names the last
+    if move.in_place:
+        return replace(request, features=tuple(features), force=(home.node,), move=Move(stay=True, pool=disk))
+    if instance.operation is Operation.RESIZE:
+        features.add(Feature.MIGRATE)
+    evacuating = instance.operation is Operation.EVACUATE
+    avoid = {home.node, *(each.node for each in instance.failures), *(drop.selection.node for drop in instance.drops)}
+    return replace(
+        request,
+        features=tuple(sorted(features)),
+        avoid=tuple(sorted(avoid - {""})),
+        move=Move(
+            pool=disk if pool_of(home) else None,
+            copy_of=None if pool_of(home) or evacuating else home.claim,
+            fenced=home.node if evacuating else None,
+            companions=move.companions,
+        ),
+    )

@@ -1,0 +1,52 @@
+"""Tells conductors which guests have died, at a cost that follows the changes and not the size of the fleet.
+
+The nodes are divided into parts by their ids. A part's digest covers only the guests that do not run, so builds
+and deletes leave it alone. A conductor sends the digests that it has acted on, and gets the parts that differ.
+"""
+
+import zlib
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from roost.common.claims import ClaimState, Power
+from roost.common.resources import Writer
+from roost.common.views import GuestState, NodeBucket
+from roost.sched.ledger.cache import Cache
+from roost.sched.ledger.hosts import Follows, HostState
+
+GUESTS_PER_ANSWER = 5000
+"""An answer ends with the part that reaches this."""
+
+
+def changed_buckets(cache: Cache, known: Sequence[int], start: int) -> list[NodeBucket]:
+    """From the part `start` on, and round again."""
+    hosts = cache.hosts
+    part_of = hosts.column("hash of id", lambda host: zlib.crc32(host.id.encode()), np.int64) % len(known)
+    by_node = hosts.column("guests that do not run", _digest, follows=Follows.CLAIMS)
+    digests = np.bincount(part_of, by_node, len(known)).astype(np.int64)
+    changed = (digests != np.array(known)).nonzero()[0].tolist()
+    parts, count = [], 0
+    for index in sorted(changed, key=lambda index: (index - start) % len(known)):
+        members = filter(None, (hosts.states[row] for row in (part_of == index).nonzero()[0]))
+        parts.append(NodeBucket(index, int(digests[index]), [each for host in members for each in _sightings(host)]))
+        if (count := count + len(parts[-1].guests)) >= GUESTS_PER_ANSWER:
+            break
+    return parts
+
+
+def _digest(host: HostState) -> int:
+    if host.node and host.node.fenced:
+        return zlib.crc32(host.id.encode())
+    idle = (each for each in host.claims if each.power in (Power.STOPPED, Power.MISSING))
+    return sum(zlib.crc32(f"{each.id} {each.epoch} {each.seq}".encode()) for each in idle) % 2**32
+
+
+def _sightings(host: HostState) -> Iterator[GuestState]:
+    node, heartbeat = host.node, host.heartbeat
+    if node is None or node.fenced:
+        return
+    reported = (node.epoch, heartbeat.seq) if heartbeat else (0, 0)
+    for each in host.claims:
+        if each.writer is Writer.AGENT and each.state is not ClaimState.RESERVED:
+            yield GuestState(each.id, each.claim.instance, each.power, max((each.epoch, each.seq), reported))

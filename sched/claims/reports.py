@@ -1,0 +1,117 @@
+"""Applies what agents report to the ledger, in whatever order it arrives.
+
+Everything that an agent says of a node is ordered by (epoch, sequence number). A cast counts if it is later
+than the node's last snapshot, and later than all that is known of its own claim. A snapshot replaces all
+that is earlier. A reservation is not the agent's word, so a snapshot frees it only on evidence: it is from an
+epoch that the agent no longer honours, or the snapshot is stamped past its deadline.
+"""
+
+from msgspec.structs import replace
+
+from roost.common.claims import ClaimState
+from roost.common.errors import Conflict, InvalidInput
+from roost.common.names import derive_id
+from roost.common.reports import Applicant, ClaimStatus, Report, Snapshot, Usage
+from roost.common.resources import NodeSpec, Writer
+from roost.sched.fleet import registration
+from roost.sched.ledger.cache import Cache
+from roost.sched.ledger.records import ClaimRecord, Heartbeat, Node, Tombstone
+
+_MAX_REASON = 255
+
+
+def apply_usage(cache: Cache, usage: Usage) -> None:
+    """`usage_claim`, `usage_update` and `usage_drop` alike, since each carries the whole state."""
+    if usage.held:
+        _check(usage.held, usage.node, usage.claim)
+    node, heartbeat = cache.nodes.get(usage.node), cache.heartbeats.get(usage.node)
+    if node is None or usage.epoch != node.epoch or (heartbeat and usage.seq <= heartbeat.seq):
+        return
+    key = _ledger_id(cache, usage.node, usage.claim)
+    record, tombstone = cache.claims.get(key), cache.tombstones.get(usage.node, {}).get(usage.claim)
+    if _is_later(record, usage.epoch, usage.seq - 1) or _is_later(tombstone, usage.epoch, usage.seq - 1):
+        return
+    if usage.held:
+        cache.put(_record(key, usage.held, usage.epoch, usage.seq, record))
+        return
+    if record:
+        cache.remove(record)
+    cache.put(Tombstone(usage.node, usage.claim, usage.epoch, usage.seq))
+
+
+def apply_snapshot(cache: Cache, report: Report, snapshot: Snapshot, now: float) -> None:
+    spec = snapshot.spec
+    for held in snapshot.held:
+        _check(held, spec.id, held.claim.id)
+    if snapshot.epoch > registration.last_epoch(cache, spec.id):
+        # The ledger granted this epoch and has forgotten it, so it was restored from a backup.
+        applicant = Applicant(spec.id, spec.name, aggregates=spec.aggregates)
+        registration.open_epoch(cache, applicant, report.agent, snapshot.epoch, report.interval_s, now)
+    node, heartbeat = cache.nodes.get(spec.id), cache.heartbeats.get(spec.id)
+    if node is None or snapshot.epoch != node.epoch or (heartbeat and snapshot.seq <= heartbeat.seq):
+        return
+    _settle_claims(cache, snapshot, report.stamp)
+    node = _described(cache, node, spec, now)
+    cache.put(replace(node, journal=report.journal, interval_s=report.interval_s, returning=False))
+    cache.put(Heartbeat(spec.id, snapshot.seq, report.stamp, now, snapshot.metrics))
+
+
+def _described(cache: Cache, node: Node, spec: NodeSpec, now: float) -> Node:
+    """A description that is refused takes the node out of service, and says why. Its claims count all the same."""
+    digest, mark = registration.digest_of(spec), len(cache.changes)
+    if digest == node.digest and not registration.lacks_part_of(cache, spec):
+        return node
+    try:
+        return replace(node, facts=spec.facts, digest=digest if registration.describe_node(cache, spec, now) else "")
+    except (Conflict, InvalidInput) as error:
+        cache.roll_back(mark)
+        reason = f"its description is refused: {error.message}"[:_MAX_REASON]
+        return replace(node, facts=replace(node.facts, maintenance=reason), digest="")
+
+
+def _settle_claims(cache: Cache, snapshot: Snapshot, stamp: float) -> None:
+    node, epoch, seq = snapshot.spec.id, snapshot.epoch, snapshot.seq
+    tombstones = cache.tombstones.get(node, {})
+    reported = set()
+    for held in snapshot.held:
+        key = _ledger_id(cache, node, held.claim.id)
+        reported.add(key)
+        old = cache.claims.get(key)
+        if old and (old.state, old.power, old.epoch) == (held.state, held.power, epoch):
+            continue
+        if not _is_later(old, epoch, seq) and not _is_later(tombstones.get(held.claim.id), epoch, seq):
+            cache.put(_record(key, held, epoch, seq, old))
+    for record in list(cache.on_node.members(node)):
+        if record.id in reported or record.writer is Writer.API or _is_later(record, epoch, seq):
+            continue
+        if record.state is not ClaimState.RESERVED or record.epoch < epoch or stamp > record.deadline:
+            cache.remove(record)
+    for tombstone in list(tombstones.values()):
+        if not _is_later(tombstone, epoch, seq):
+            cache.remove(tombstone)
+
+
+def _is_later(known: ClaimRecord | Tombstone | None, epoch: int, seq: int) -> bool:
+    return known is not None and (known.epoch, known.seq) > (epoch, seq)
+
+
+def _ledger_id(cache: Cache, node: str, claim: str) -> str:
+    """The claim's own id, unless a restored ledger has given that out again elsewhere. Then both count."""
+    other = cache.claims.get(claim)
+    if other is None or (other.claim.node == node and other.writer is Writer.AGENT):
+        return claim
+    return derive_id("displaced", node, claim)
+
+
+def _record(key: str, held: ClaimStatus, epoch: int, seq: int, old: ClaimRecord | None) -> ClaimRecord:
+    claim = held.claim if key == held.claim.id else replace(held.claim, id=key)
+    if old and old.claim == claim:
+        claim = old.claim  # it shares its strings and amounts with other claims
+    return ClaimRecord(claim, held.state, epoch, seq, old.deadline if old else 0, held.power)
+
+
+def _check(held: ClaimStatus, node: str, claim: str) -> None:
+    if (held.claim.node, held.claim.id) != (node, claim):
+        raise InvalidInput(f"the report of claim {claim} on node {node} carries another claim")
+    if held.state not in (ClaimState.CLAIMED, ClaimState.DROPPING):
+        raise InvalidInput(f"claim {claim} is reported as {held.state}, which no journal holds")

@@ -1,0 +1,174 @@
+"""`select_destinations` on the cache: decide for each instance in turn, and reserve all or none."""
+
+import contextlib
+import itertools
+import json
+import random
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from roost.common import wire
+from roost.common.claims import Claim, ClaimState
+from roost.common.errors import Conflict, InvalidInput, NoValidHost
+from roost.common.names import DISK_GB, derive_id
+from roost.common.requests import Properties, Request, RequestBatch, Selection
+from roost.common.resources import Writer
+from roost.sched.decision.policy import Policy
+from roost.sched.decision.rank import Decision
+from roost.sched.decision.refusal import explain
+from roost.sched.fitting.node import Fit
+from roost.sched.ledger.cache import Cache
+from roost.sched.ledger.hosts import Hosts, HostState, Mask
+from roost.sched.ledger.records import ClaimRecord
+from roost.sched.request import Ask
+
+MAX_BATCH_TRIES = 20
+MAX_IMAGE_BYTES = 2048
+"""Of the image properties that a claim keeps. It travels in every report, with hundreds of others."""
+
+
+def select_destinations(
+    cache: Cache, policy: Policy, request: Request, request_id: str, now: float, rng: random.Random
+) -> list[list[Selection]]:
+    """A claim id that the ledger holds gets the same answer again. If this raises, nothing has changed."""
+    shape = policy.shape_of(request)
+    claim_ids = _claim_ids(request, request_id)
+    mark = len(cache.changes)
+    answers: list[list[Selection]] = []
+    try:
+        for instance, claim_id in zip(request.instances, claim_ids, strict=True):
+            if record := cache.claims.get(claim_id):
+                answers.append([_repeat(cache, record, instance)])
+            else:
+                ask = Ask(request, shape, instance, now, rng, cache.of_instance.get(instance, ()))
+                answers.append(_reserve(cache, policy, ask, claim_id, request_id, len(answers)))
+    except Exception:
+        cache.roll_back(mark)
+        raise
+    return answers
+
+
+def served_by_agents(hosts: Hosts) -> Mask:
+    return hosts.where("has agent", lambda host: host.node is not None and bool(host.node.agent))
+
+
+def choose(cache: Cache, policy: Policy, ask: Ask, among: Mask, placed: int = 0) -> Sequence[tuple[HostState, Fit]]:
+    """The best node and its alternates. Raises `NoValidHost`, with the explanation, if there is none."""
+    for weigher in policy.weighers:
+        weigher.observe(cache.hosts, ask)
+    copies_disk = bool(ask.request.move and ask.request.move.copy_of)
+    with cache.released_for(ask.instance, disk=not copies_disk) if ask.held else contextlib.nullcontext():
+        decision = Decision(cache.hosts, policy, ask, among)
+        if found := list(itertools.islice(decision.fits(), 1 + policy.alternates)):
+            return found
+        explanation = explain(decision, placed)
+    raise NoValidHost(explanation.summary, explanation=wire.plain(explanation))
+
+
+def make_claim(claim_id: str, host: HostState, fit: Fit, ask: Ask, request_id: str) -> Claim:
+    request, pool, devices = ask.request, "", {}
+    for key, amounts in fit.allocations.items():
+        provider = host.cache.providers[key]
+        if provider.root != host.id and DISK_GB in amounts:
+            pool = provider.name
+        elif provider.address:
+            devices[key] = provider.address
+    return Claim(
+        claim_id,
+        ask.instance,
+        host.id,
+        fit.allocations,
+        project=request.project,
+        user=request.user,
+        request_id=request_id,
+        flavor=request.flavor,
+        image_properties=_within_budget(request.image_properties) if request.image_properties else {},
+        zone=request.zone or "",
+        group=request.group.id if request.group else None,
+        pool=pool,
+        cells=fit.cells,
+        emulator_cpus=fit.emulator_cpus,
+        devices=devices,
+        copy_of=request.move.copy_of if request.move else None,
+    )
+
+
+def selection_of(cache: Cache, record: ClaimRecord) -> Selection:
+    claim = record.claim
+    name, agent = cache.providers[claim.node].name, cache.nodes[claim.node].agent
+    return Selection(claim.id, claim.node, name, claim.allocations, agent, record.epoch, record.deadline, claim)
+
+
+def _within_budget(properties: Properties) -> Properties:
+    """The shortest, if there is no room for all. Only a weigher reads them."""
+    if len(json.dumps(properties)) <= MAX_IMAGE_BYTES:
+        return properties
+    sizes = sorted((len(json.dumps({key: value})), key) for key, value in properties.items())
+    totals = itertools.accumulate(size for size, _ in sizes)
+    return {key: properties[key] for (_, key), total in zip(sizes, totals, strict=True) if total <= MAX_IMAGE_BYTES}
+
+
+def _claim_ids(request: Request, request_id: str) -> Sequence[str]:
+    if request.claims and len(request.claims) != len(request.instances):
+        raise InvalidInput("claims must have one id for each of instances")
+    for name, ids in (("instances", request.instances), ("claims", request.claims)):
+        if len(set(ids)) < len(ids):
+            raise InvalidInput(f"{name} has the same id twice")
+    return request.claims or [derive_id("claim", request_id, instance) for instance in request.instances]
+
+
+def _repeat(cache: Cache, record: ClaimRecord, instance: str) -> Selection:
+    if record.writer is not Writer.AGENT or record.claim.instance != instance:
+        raise Conflict(f"the claim id {record.id} belongs to another instance")
+    return selection_of(cache, record)
+
+
+def _reserve(cache: Cache, policy: Policy, ask: Ask, claim_id: str, request_id: str, placed: int) -> list[Selection]:
+    move = ask.request.move
+    if move and move.fenced and not (move.fenced in cache.nodes and cache.nodes[move.fenced].fenced):
+        raise Conflict(f"node {move.fenced} is not fenced, so it cannot be evacuated")
+    (host, fit), *alternates = choose(cache, policy, ask, served_by_agents(cache.hosts), placed)
+    claim = make_claim(claim_id, host, fit, ask, request_id)
+    record = ClaimRecord(claim, ClaimState.RESERVED, cache.nodes[host.id].epoch, deadline=_deadline(host, policy))
+    cache.put(record)
+    return [selection_of(cache, record), *(_alternate(claim_id, *each, policy) for each in alternates)]
+
+
+def _alternate(claim_id: str, host: HostState, fit: Fit, policy: Policy) -> Selection:
+    node = host.cache.nodes[host.id]
+    return Selection(claim_id, host.id, host.name, fit.allocations, node.agent, node.epoch, _deadline(host, policy))
+
+
+def _deadline(host: HostState, policy: Policy) -> float:
+    cache = host.cache
+    return cache.heartbeats[host.id].stamp + policy.reservation_intervals * cache.nodes[host.id].interval_s
+
+
+def select_together(
+    cache: Cache, policy: Policy, requests: RequestBatch, request_id: str, now: float, rng: random.Random
+) -> list[Selection]:
+    """The first one's node decides for the rest, so if they cannot follow it there, it tries another.
+
+    If this raises, nothing has changed.
+    """
+    if any(len(request.instances) != 1 for request in requests):
+        raise InvalidInput("each of the requests must be for one instance")
+    mark, refusals = len(cache.changes), []
+    for _ in range(MAX_BATCH_TRIES):
+        chosen: list[Selection] = []
+        try:
+            for request in requests:
+                chosen.append(select_destinations(cache, policy, request, request_id, now, rng)[0][0])
+            return chosen
+        except Exception as error:
+            cache.roll_back(mark)
+            if not isinstance(error, NoValidHost):
+                raise
+            refusals.append(error)
+        if not chosen:
+            break
+        requests = (replace(requests[0], avoid=(*requests[0].avoid, chosen[0].node)), *requests[1:])
+    if len(requests) == 1:
+        raise refusals[0]
+    raise NoValidHost(f"its group of {len(requests)} moves as one, and {refusals[0].message}", **refusals[0].kwargs)

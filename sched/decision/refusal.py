@@ -1,0 +1,125 @@
+"""Explains a decision that found no node: how many each rule left, which came nearest, and whether waiting helps.
+
+Rules say which nodes they would pass if all were empty, but only fitting knows of step sizes, cells and devices.
+So the shape is also fitted to an empty copy of such a node. The first nearly always takes it. If not, one node of
+each build is tried, up to a bound; past that, "can never fit" is not claimed.
+"""
+
+import dataclasses
+import hashlib
+from functools import partial
+
+import msgspec
+import numpy as np
+from msgspec.structs import replace
+from numpy.typing import NDArray
+
+from roost.common.requests import Explanation, Miss, Step
+from roost.sched.decision.rank import Decision
+from roost.sched.filters.pool_masks import reaching
+from roost.sched.fitting.equivalence import equivalence_key, names_trees_or_aggregates
+from roost.sched.fitting.node import fit
+from roost.sched.ledger.clone import clone_node
+from roost.sched.ledger.hosts import Hosts, HostState, Mask
+from roost.sched.ledger.records import Provider
+
+NEAREST = 3
+BUILDS = 32
+"""How many kinds of node are tried empty."""
+_FAR = 2.0
+"""The distance of a node that fails a rule with no measure of its own."""
+
+
+def explain(decision: Decision, placed: int = 0) -> Explanation:
+    steps = funnel(decision)
+    if decision.unfit:
+        steps.append(Step("fit", len(decision.rows) - len(decision.unfit)))
+    ever, distance = decision.among.copy(), np.where(decision.among, 0.0, np.inf)
+    for rule in decision.rules:
+        if (failing := decision.among & ~rule.passes).any():
+            ever &= rule.passes | rule.ever() if rule.ever and ever.any() else rule.passes
+            distance += failing * (rule.shortfall() if rule.shortfall else _FAR)
+    distance[~ever] += _FAR * len(decision.rules)  # a node that could never take it is further than any that could
+    for rule in decision.rules:
+        if rule.by_name:
+            distance[~rule.passes] += 2 * _FAR * len(decision.rules)
+    never_fits = not placed and _never_fits(decision, ever)
+    nodes, nearest = int(np.count_nonzero(decision.among)), []
+    for _ in range(min(NEAREST, nodes)):
+        host = decision.hosts.at(distance.argmin())
+        # A node that is merely full as well would send the reader off to make room.
+        reason = _why_not_empty(decision, host) if never_fits and ever[host.row] else ""
+        nearest.append(Miss(host.id, host.name, reason or why_not(decision, host)))
+        distance[host.row] = np.inf
+    return Explanation(nodes, tuple(steps), tuple(nearest), never_fits, placed)
+
+
+def funnel(decision: Decision) -> list[Step]:
+    alive, steps = decision.among.copy(), []
+    for rule in decision.rules:
+        alive &= rule.passes
+        steps.append(Step(rule.name, int(np.count_nonzero(alive))))
+    return steps
+
+
+def why_not(decision: Decision, host: HostState) -> str:
+    reasons = [rule.why(host) for rule in decision.rules if not rule.passes[host.row]]
+    return " and ".join(reasons) or decision.unfit.get(host.row, "")
+
+
+def _never_fits(decision: Decision, ever: Mask) -> bool:
+    hosts, shape = decision.hosts, decision.ask.shape
+    if not ever.any():
+        return True
+    if not _why_not_empty(decision, hosts.at(ever.argmax())):
+        return False
+    untried = ever.copy()
+    for name, amount in {each for group in shape.groups for each in group.resources.items()}:
+        untried &= _giving_out(hosts, name, amount)
+    if not untried.any():
+        return True
+    builds = (
+        np.arange(hosts.size) if names_trees_or_aggregates(shape) else hosts.memo("builds", partial(_builds, hosts))
+    )
+    for _ in range(BUILDS):
+        row = untried.argmax()
+        if not _why_not_empty(decision, hosts.at(row)):
+            return False
+        untried &= builds != builds[row]
+        if not untried.any():
+            return True
+    return False
+
+
+def _why_not_empty(decision: Decision, host: HostState) -> str:
+    """Why the shape would not fit the node even if nothing were claimed, or nothing if it would."""
+    ask = decision.ask
+    known: dict[int, str] = decision.hosts.memo(("fits when empty", ask.shape), dict)
+    if host.row not in known:
+        unbound = dataclasses.replace(ask, request=replace(ask.request, move=None), held=())
+        result = fit(clone_node(host, empty=True), unbound)
+        known[host.row] = result if isinstance(result, str) else ""
+    return known[host.row]
+
+
+def _giving_out(hosts: Hosts, name: str, amount: int) -> Mask:
+    """The nodes with a provider or a pool that could give this amount in one piece."""
+
+    def gives(provider: Provider) -> bool:
+        inventory = provider.inventories.get(name)
+        return inventory is not None and inventory.allows(amount) and inventory.capacity >= amount
+
+    return reaching(hosts, ("gives out", name, amount), gives)
+
+
+def _builds(hosts: Hosts) -> NDArray[np.uint64]:
+    """A hash of each node and its pools. Pools are added apart, as a column follows only the node's own tree."""
+    builds = hosts.column("build", lambda host: _hash(equivalence_key(host, host.tree, empty=True)), np.uint64).copy()
+    for key, rows in hosts.pool_users().items():
+        pool = hosts.cache.pools[key]
+        builds[rows] += np.uint64(_hash(msgspec.msgpack.encode((pool.inventories, sorted(pool.traits)))))
+    return builds
+
+
+def _hash(data: bytes) -> int:
+    return int.from_bytes(hashlib.blake2b(data, digest_size=8).digest())

@@ -1,0 +1,29 @@
+"""Finds nodes that fitting cannot tell apart, so that only one of them has to be tried."""
+
+from collections.abc import Collection
+
+import msgspec
+
+from roost.common.shape import Shape
+from roost.sched.ledger.hosts import HostState
+from roost.sched.ledger.records import Provider
+
+
+def equivalence_key(host: HostState, providers: Collection[Provider], *, empty: bool) -> bytes:
+    """Equal for two nodes that fit every shape alike, except a shape that names trees or aggregates."""
+    places = {provider.id: place for place, provider in enumerate(providers)}
+    build = [
+        (p.root == host.id, places.get(p.parent or ""), p.inventories, sorted(p.traits), p.cell, bool(p.address))
+        for p in providers
+    ]
+    if empty:
+        return msgspec.msgpack.encode((build, host.facts.cells))
+    seats: dict[str, list[object]] = {}
+    for claim in (record.claim for record in host.claims if record.claim.cells):
+        seats.setdefault(claim.instance, []).append((claim.cells, claim.emulator_cpus))
+    used = [host.cache.used.get(provider.id) for provider in providers]
+    return msgspec.msgpack.encode((build, host.facts.cells, used, list(seats.values())))
+
+
+def names_trees_or_aggregates(shape: Shape) -> bool:
+    return any(group.aggregates or group.in_tree for group in shape.groups)

@@ -1,0 +1,1 @@
+"""Changes to the fleet: providers, nodes, aggregates, pools and server groups."""

@@ -1,0 +1,82 @@
+"""Keeps a change of aggregates or pools from undoing what instances were promised when they were placed.
+
+An instance stays in the zone that it asked for, its node goes on seeing its pool, and a hard group policy over a
+failure domain goes on holding. Only what a change newly breaks counts, so a fault can always be mended.
+"""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+
+from roost.common.errors import Conflict
+from roost.common.names import DISK_GB
+from roost.common.requests import Group, GroupPolicy
+from roost.common.resources import Writer
+from roost.sched.decision.policy import Policy
+from roost.sched.filters.metadata import values_of
+from roost.sched.filters.zone import Zone
+from roost.sched.ledger.cache import Cache
+from roost.sched.ledger.hosts import HostState
+
+LISTED = 1000
+"""The most instances in an error's data."""
+NAMED = 10
+"""The most in its message."""
+
+Breach = tuple[str, str]
+"""An instance, and words that follow "this would"."""
+
+
+@contextmanager
+def guard_placements(
+    cache: Cache, policy: Policy, roots: Collection[str], writers: Collection[Writer] = tuple(Writer)
+) -> Iterator[None]:
+    """Raises `Conflict` after a change that harms instances on these nodes. The loop then takes the change back."""
+    hosts = [cache.hosts.by_id[root] for root in roots if root in cache.on_node and root in cache.hosts.by_id]
+    zones = next(each for each in policy.filters if isinstance(each, Zone))
+    before = set(_breaches(cache, zones, hosts, writers))
+    yield
+    if new := set(_breaches(cache, zones, hosts, writers)) - before:
+        harms = sorted({harm for _, harm in new})
+        instances = sorted({instance for instance, _ in new})
+        harm = " and ".join(harms[:3]) + (", and more" if len(harms) > 3 else "")
+        rest = f" and {len(instances) - NAMED} more" if len(instances) > NAMED else ""
+        raise Conflict(
+            f"this would {harm}; first move or delete {', '.join(instances[:NAMED])}{rest}",
+            instances=instances[:LISTED],
+        )
+
+
+def _breaches(cache: Cache, zones: Zone, hosts: list[HostState], writers: Collection[Writer]) -> Iterator[Breach]:
+    groups = set()
+    for host in hosts:
+        zone, seen = zones.zone_of(host), {provider.id for provider in (*host.tree, *host.pools)}
+        for claim in (record.claim for record in host.claims if record.writer in writers):
+            if claim.zone and claim.zone != zone:
+                yield claim.instance, f"take {host.name} out of the zone {claim.zone}, which was asked for"
+            for key, amounts in claim.allocations.items():
+                if key not in cache.providers:
+                    continue
+                name = cache.providers[key].name
+                if key not in seen:
+                    yield claim.instance, f"cut {host.name} off from the pool {name}, which it uses"
+                elif DISK_GB in amounts and claim.pool not in ("", name):
+                    yield claim.instance, f"rename the pool {claim.pool}, by whose name agents find their disks"
+            if claim.group in cache.groups:
+                groups.add(claim.group)
+    for group in map(cache.groups.__getitem__, groups):
+        for instance in _misplaced(cache, group):
+            yield instance, f"break the {group.policy} of the group {group.name} over {group.domain}"
+
+
+def _misplaced(cache: Cache, group: Group) -> set[str]:
+    if not group.domain:
+        return set()
+    claims = [claim for claim in cache.in_group.members(group.id) if claim.node in cache.hosts.by_id]
+    in_place: dict[str, set[str]] = {}
+    for claim in claims:
+        for place in values_of(cache.hosts.by_id[claim.node], group.domain):
+            in_place.setdefault(place, set()).add(claim.instance)
+    if group.policy is GroupPolicy.ANTI_AFFINITY:
+        return {each for crowd in in_place.values() if len(crowd) > group.max_server_per_host for each in crowd}
+    members = {claim.instance for claim in claims}
+    return members if group.policy is GroupPolicy.AFFINITY and members not in in_place.values() else set()

@@ -1,0 +1,1 @@
+"""Read-only questions: explain, capacity and the fleet map. They reserve nothing."""

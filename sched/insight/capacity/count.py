@@ -1,0 +1,140 @@
+"""Counts how many more instances of a request would be placed, if they were asked for one after another.
+
+Placing them all takes a decision each, which is minutes for a large, empty fleet. So where the order of placing
+cannot matter, each node is counted alone, and nodes that are alike are counted once. It matters if a rule cannot
+say how much room it leaves (affinity, failure domains, plug-ins), or if nodes compete for pools unevenly. Then the
+real decision runs again and again on a copy of the cache, up to a bound.
+"""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Generator, Iterator
+
+import numpy as np
+
+from roost.common.insight import Bottleneck, Headroom
+from roost.common.requests import Explanation, Request
+from roost.sched.claims.reserve import served_by_agents
+from roost.sched.decision import refusal
+from roost.sched.decision.policy import Policy
+from roost.sched.decision.rank import Decision
+from roost.sched.fitting.equivalence import equivalence_key, names_trees_or_aggregates
+from roost.sched.insight.capacity import per_node
+from roost.sched.insight.capacity.per_node import Count
+from roost.sched.insight.capacity.pools import PoolTotals, with_pools
+from roost.sched.insight.explain import trial_ask
+from roost.sched.ledger.cache import Cache
+from roost.sched.ledger.clone import clone_cache
+from roost.sched.ledger.hosts import HostState
+
+MAX_TRIALS = 100_000
+"""How many instances may be fitted or placed one by one."""
+BOTTLENECKS = 10
+
+
+class CapacityCount:
+    """Iterate over `count`, which yields often. However early that is given up, `result` is true."""
+
+    def __init__(self, policy: Policy, request: Request, now: float, max_trials: int = MAX_TRIALS) -> None:
+        self._policy = policy.with_instant_builds()
+        self._ask = trial_ask(policy, request, now)
+        self._trials_left = max_trials
+        self._alike: dict[tuple[bytes, float], Count] = {}
+        self._sharing: PoolTotals | None = None
+        self._fits = 0
+        self._stops: Counter[str] | None = None
+        """None until the count is complete."""
+        self._refusal: Explanation | None = None
+
+    def count(self, cache: Cache) -> Iterator[None]:
+        decision = self._decide(cache)
+        if next(decision.fits(), None) is None:
+            self._refusal, self._stops = refusal.explain(decision), Counter()
+            return
+        self._fits = 1
+        sharing = PoolTotals(cache, self._ask.shape)
+        if sharing.is_simple and self._rules_are_local(decision):
+            self._sharing = sharing
+            complete = yield from self._node_by_node(decision, sharing)
+            if not complete:
+                return
+            if sharing.is_exact:
+                self._stops = sharing.stops
+                return
+        yield from self._one_by_one(cache)
+
+    def result(self) -> Headroom:
+        if self._refusal:
+            last = next((step.rule for step in self._refusal.steps if not step.left), None)
+            return Headroom(0, True, last if self._refusal.nodes else None, [], self._refusal)
+        fits = max(self._fits, self._sharing.total if self._sharing else 0)
+        stops = [Bottleneck(*each) for each in (self._stops or Counter()).most_common(BOTTLENECKS)]
+        return Headroom(fits, self._stops is not None, stops[0].what if stops else None, stops, None)
+
+    def _decide(self, cache: Cache) -> Decision:
+        return Decision(cache.hosts, self._policy, self._ask, served_by_agents(cache.hosts))
+
+    def _rules_are_local(self, decision: Decision) -> bool:
+        return not names_trees_or_aggregates(self._ask.shape) and all(
+            rule.room or not rule.ever for rule in decision.rules
+        )
+
+    def _node_by_node(self, decision: Decision, sharing: PoolTotals) -> Generator[None, None, bool]:
+        """False if it ran out of trials."""
+        hosts, shape, rows = decision.hosts, self._ask.shape, decision.rows
+        rooms = {r.name: np.broadcast_to(r.room(), hosts.size)[rows] for r in decision.rules if r.room}
+        limits = {name: room.tolist() for name, room in rooms.items() if np.isfinite(room).any()}
+        for place, host in enumerate([hosts.at(row) for row in rows.tolist()]):
+            yield
+            if hosts.by_id.get(host.id) is not host:  # it has been removed meanwhile
+                continue
+            pools = sharing.pools_of(host)
+            if per_node.can_divide(host, shape):
+                count = per_node.by_division(host, shape, pools)
+            else:
+                count = yield from self._fill(host, min((room[place] for room in limits.values()), default=np.inf))
+            for name, room in limits.items():
+                count = count.limited(name, room[place])
+            if count.total:
+                sharing.add(host, pools, count)
+            if self._trials_left <= 0:
+                return False
+        return True
+
+    def _fill(self, host: HostState, most: float) -> Generator[None, None, Count]:
+        key = equivalence_key(host, [*host.tree, *host.pools], empty=False), most
+        if key not in self._alike:
+            for count in per_node.by_fitting(host, self._ask, most):
+                self._alike[key] = count
+                self._trials_left -= 1
+                if self._trials_left <= 0:
+                    break
+                yield
+        return self._alike[key]
+
+    def _one_by_one(self, cache: Cache) -> Iterator[None]:
+        copy = yield from clone_cache(cache)
+        among = served_by_agents(copy.hosts)
+        for each in self._policy.filters:  # a filter's first run fills its columns, which is slow for all at once
+            Decision(copy.hosts, dataclasses.replace(self._policy, filters=[each]), self._ask, among)
+            yield
+        used: set[int] = set()
+        for number in range(1, self._trials_left + 1):
+            decision = self._decide(copy)
+            found = next(decision.fits(), None)
+            if found is None:
+                self._stops = _stops(decision, used)
+                return
+            per_node.occupy(*found, self._ask, number)
+            used.add(found[0].row)
+            self._fits = number
+            yield
+
+
+def _stops(decision: Decision, rows: set[int]) -> Counter[str]:
+    """What keeps one more from the nodes that took some."""
+    stops = Counter(f"fit: {why}" for row, why in decision.unfit.items() if row in rows)
+    for rule in decision.rules:
+        failing = (decision.hosts.at(row) for row in rows if not rule.passes[row])
+        stops.update(with_pools(rule.name, host.pools) for host in failing)
+    return stops

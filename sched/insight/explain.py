@@ -1,0 +1,90 @@
+"""`roost explain` on the cache: the decision for one instance, with its working shown, and nothing reserved."""
+
+import itertools
+import random
+
+import numpy as np
+from msgspec.structs import replace
+
+from roost.common.insight import Candidate, Forecast, Standing
+from roost.common.names import derive_id
+from roost.common.requests import Request
+from roost.sched.claims.reserve import served_by_agents
+from roost.sched.decision import refusal
+from roost.sched.decision.ignored_hints import ignored_hints
+from roost.sched.decision.policy import Policy
+from roost.sched.decision.rank import Decision
+from roost.sched.fitting.node import Fit, fit
+from roost.sched.fleet.nodes import find_node
+from roost.sched.ledger.cache import Cache
+from roost.sched.ledger.hosts import HostState
+from roost.sched.request import Ask
+
+_EQUAL = 1e-9
+"""Weights this close are a tie."""
+
+
+def trial_ask(policy: Policy, request: Request, now: float) -> Ask:
+    """One new instance of a request. It has its own chance, so asking never changes a real decision."""
+    instance = derive_id("trial")
+    request = replace(request, instances=(instance,), claims=(), move=None)
+    return Ask(request, policy.shape_of(request), instance, now, random.Random(0))
+
+
+def forecast(cache: Cache, policy: Policy, request: Request, now: float, top: int, node: str | None) -> Forecast:
+    asked_about = find_node(cache, node) if node else None
+    decision = Decision(cache.hosts, policy, trial_ask(policy, request, now), served_by_agents(cache.hosts))
+    scales = _Scales(decision)
+    best = [scales.candidate(*found) for found in itertools.islice(decision.fits(), top)]
+    standing = _standing(decision, scales, asked_about, best) if asked_about else None
+    ignored = ignored_hints(policy, request)
+    if not best:
+        why = refusal.explain(decision)
+        return Forecast(False, why.summary, why.nodes, why.steps, [], why, standing, ignored)
+    nodes, steps = int(np.count_nonzero(decision.among)), tuple(refusal.funnel(decision))
+    return Forecast(True, f"it would go to {best[0].node_name}", nodes, steps, best, None, standing, ignored)
+
+
+class _Scales:
+    def __init__(self, decision: Decision) -> None:
+        self._rows = decision.rows
+        self._shares = dict(decision.shares())
+        self._weights = sum(self._shares.values(), np.zeros(len(self._rows)))
+
+    def candidate(self, host: HostState, found: Fit) -> Candidate:
+        place = self._rows.searchsorted(host.row)
+        return Candidate(
+            host.id,
+            host.name,
+            float(self._weights[place]),
+            {name: float(share[place]) for name, share in self._shares.items()},
+            {host.cache.providers[key].name: amounts for key, amounts in found.allocations.items()},
+            sorted(cpu for cell in found.cells for cpu in cell.pins.values()),
+        )
+
+    def rank(self, candidate: Candidate) -> int:
+        return 1 + int(np.count_nonzero(self._weights > candidate.weight + _EQUAL))
+
+
+def _standing(decision: Decision, scales: _Scales, host: HostState, best: list[Candidate]) -> Standing:
+    if not decision.among[host.row]:
+        return Standing(host.id, host.name, "has no agent")
+    found = refusal.why_not(decision, host) or fit(host, decision.ask)
+    if isinstance(found, str):
+        return Standing(host.id, host.name, found)
+    candidate = scales.candidate(host, found)
+    return Standing(host.id, host.name, _against(candidate, best[0]), scales.rank(candidate), candidate)
+
+
+def _against(candidate: Candidate, winner: Candidate) -> str:
+    if candidate.node == winner.node:
+        return "would be chosen"
+    if abs(winner.weight - candidate.weight) <= _EQUAL:
+        return f"fits, and ties with {winner.node_name}"
+    if candidate.weight > winner.weight:
+        return f"fits, but {winner.node_name} was drawn by chance from among the best"
+    weigher = max(winner.shares, key=lambda name: winner.shares[name] - candidate.shares[name])
+    return (
+        f"fits, but weighs {candidate.weight:.3f} against {winner.weight:.3f} for {winner.node_name}, "
+        f"and loses most on {weigher}"
+    )

@@ -1,0 +1,251 @@
+"""The whole ledger in memory, with its indexes. One thread owns it, and it does no I/O.
+
+Every change goes through `put` or `remove`, which note what stood there before. So any run of changes
+can be taken back, and those that are kept are exactly what has to be written to the database.
+"""
+
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple, TypeVar
+
+from msgspec.structs import replace
+
+from roost.common.claims import Allocations, Claim, add_usage, charge
+from roost.common.names import DISK_GB
+from roost.common.requests import Group
+from roost.common.resources import Writer
+from roost.sched.ledger.hosts import Follows, Hosts
+from roost.sched.ledger.interning import intern_parts
+from roost.sched.ledger.records import (
+    TABLE_NAMES,
+    Aggregate,
+    ClaimRecord,
+    CustomClass,
+    CustomTrait,
+    Heartbeat,
+    Node,
+    Provider,
+    Record,
+    Removal,
+    Tombstone,
+)
+
+V = TypeVar("V")
+
+
+class Change(NamedTuple):
+    kind: type[Record]
+    id: str
+    old: Record | None
+    new: Record | None
+
+
+class Index(dict[str, dict[str, V]]):
+    """Records by some key, then by id, in order of arrival. A key with no records is absent."""
+
+    def members(self, key: str) -> Collection[V]:
+        found = self.get(key)
+        return found.values() if found else ()
+
+    def add(self, key: str, member: str, value: V) -> None:
+        if key in self:
+            self[key][member] = value
+        else:
+            self[key] = {member: value}
+
+    def discard(self, key: str, member: str) -> None:
+        del self[key][member]
+        if not self[key]:
+            del self[key]
+
+
+class Cache:
+    """Read the attributes freely; change them only through the methods."""
+
+    def __init__(self) -> None:
+        self.records: dict[type[Record], dict[str, Any]] = {kind: {} for kind in TABLE_NAMES}
+        self.providers: dict[str, Provider] = self.records[Provider]
+        self.nodes: dict[str, Node] = self.records[Node]
+        self.heartbeats: dict[str, Heartbeat] = self.records[Heartbeat]
+        self.claims: dict[str, ClaimRecord] = self.records[ClaimRecord]
+        self.removals: dict[str, Removal] = self.records[Removal]
+        self.aggregates: dict[str, Aggregate] = self.records[Aggregate]
+        self.groups: dict[str, Group] = self.records[Group]
+        self.custom_classes: dict[str, CustomClass] = self.records[CustomClass]
+        self.custom_traits: dict[str, CustomTrait] = self.records[CustomTrait]
+
+        self.used: Allocations = {}
+        self.provider_ids: dict[str, str] = {}
+        """By name."""
+        self.pools: dict[str, Provider] = {}
+        self.trees: Index[Provider] = Index()
+        """By root."""
+        self.in_aggregate: Index[Provider] = Index()
+        self.on_node: Index[ClaimRecord] = Index()
+        self.in_group: Index[Claim] = Index()
+        self.tombstones: Index[Tombstone] = Index()
+        """By node, then by claim."""
+        self.of_instance: dict[str, tuple[Claim, ...]] = {}
+        """Agents' claims only: allocations written through the API never overlap."""
+
+        self.hosts = Hosts(self)
+        self.changes: list[Change] = []
+        """What has changed since the last commit, oldest first."""
+
+    def put(self, record: Record) -> None:
+        kind, key = type(record), record.id
+        old = self.records[kind].get(key)
+        if old != record:
+            self.changes.append(Change(kind, key, old, record))
+            self.apply(kind, key, record)
+
+    def remove(self, record: Record) -> None:
+        kind, key = type(record), record.id
+        self.changes.append(Change(kind, key, self.records[kind][key], None))
+        self.apply(kind, key, None)
+
+    def roll_back(self, to: int = 0) -> None:
+        """Take back every change after the first `to`."""
+        while len(self.changes) > to:
+            change = self.changes.pop()
+            self.apply(change.kind, change.id, change.old)
+
+    @contextmanager
+    def trial(self) -> Iterator[None]:
+        """Changes made within are taken back."""
+        mark = len(self.changes)
+        try:
+            yield
+        finally:
+            self.roll_back(mark)
+
+    @contextmanager
+    def released_for(self, instance: str, *, disk: bool = True) -> Iterator[None]:
+        """Within, what an instance holds is free for it to claim again, even on a provider past capacity."""
+        claims = self.of_instance[instance]
+        with self.trial():
+            for claim in claims:
+                self.remove(self.claims[claim.id])
+            excess: Allocations = {}
+            for key, amounts in charge(claims).items():
+                inventories = self.providers[key].inventories if key in self.providers else {}
+                for name in amounts.keys() & inventories.keys():
+                    over = self.used.get(key, {}).get(name, 0) + amounts[name] - inventories[name].capacity
+                    excess.setdefault(key, {})[name] = max(over, 0) if disk or name != DISK_GB else -amounts[name]
+            self._charge(excess, -1)
+            try:
+                yield
+            finally:
+                self._charge(excess, +1)
+
+    def free(self, provider: Provider, name: str) -> int:
+        """How much of a class the provider has left; below zero if it is past capacity."""
+        inventory = provider.inventories.get(name)
+        used = self.used.get(provider.id)
+        return (inventory.capacity if inventory else 0) - (used.get(name, 0) if used else 0)
+
+    def aggregate_named(self, name: str) -> Aggregate | None:
+        return next((aggregate for aggregate in self.aggregates.values() if aggregate.name == name), None)
+
+    def apply(self, kind: type[Record], key: str, new: Any) -> None:
+        """Take in a record, or its absence, without noting a change. Any order of records will do."""
+        table = self.records[kind]
+        old = table.get(key)
+        if new is not None:
+            table[key] = new
+        elif old is not None:
+            del table[key]
+        if kind is ClaimRecord:
+            self._index_claim(key, old, new)
+        elif kind is Heartbeat:
+            self.hosts.touch(key, Follows.HEARTBEAT)
+        elif kind is Provider:
+            self._index_provider(key, old, new)
+        elif kind is Node:
+            self.hosts.touch(key, Follows.FACTS)
+        elif kind is Aggregate:
+            self.hosts.touch(key, Follows.FACTS)  # memos read even an aggregate that has no members
+            for member in self.in_aggregate.members(key):
+                self.hosts.touch(member.root, Follows.FACTS)
+        elif kind is Tombstone:
+            if old:
+                self.tombstones.discard(old.node, old.claim)
+            if new:
+                self.tombstones.add(new.node, new.claim, new)
+
+    def load_claims(self, records: Iterable[ClaimRecord]) -> None:
+        """What `apply` does for each, with less work. The cache must be new, so that no column needs to be told."""
+        for record in records:
+            claim = record.claim
+            if claim.group or record.writer is Writer.API or claim.instance in self.of_instance:
+                self.apply(ClaimRecord, claim.id, record)
+            else:
+                intern_parts(claim)
+                self.claims[claim.id] = record
+                self.on_node.add(claim.node, claim.id, record)
+                self.of_instance[claim.instance] = (claim,)
+                add_usage(self.used, claim.allocations, +1)
+
+    def _index_claim(self, key: str, old: ClaimRecord | None, new: ClaimRecord | None) -> None:
+        if old and new and old.claim is new.claim and old.writer is new.writer:
+            self.on_node.add(new.claim.node, key, new)
+            self.hosts.touch(new.claim.node, Follows.CLAIMS)
+            return
+        if old:
+            self.on_node.discard(old.claim.node, key)
+            self._count(old, -1)
+        if new:
+            intern_parts(new.claim)
+            self.on_node.add(new.claim.node, key, new)
+            self._count(new, +1)
+
+    def _count(self, record: ClaimRecord, sign: int) -> None:
+        claim = record.claim
+        if claim.node not in claim.allocations:
+            self.hosts.touch(claim.node, Follows.CLAIMS)
+        if claim.group and sign > 0:
+            self.in_group.add(claim.group, claim.id, claim)
+        elif claim.group:
+            self.in_group.discard(claim.group, claim.id)
+        if record.writer is Writer.API:
+            self._charge(claim.allocations, sign)
+            return
+        before = self.of_instance.pop(claim.instance, ())
+        if sign > 0 and not before:
+            self.of_instance[claim.instance] = (claim,)
+            self._charge(claim.allocations, sign)
+            return
+        after = (*before, claim) if sign > 0 else tuple(c for c in before if c.id != claim.id)
+        if before:
+            self._charge(charge(before), -1)
+        if after:
+            self.of_instance[claim.instance] = after
+            self._charge(charge(after), +1)
+
+    def _charge(self, allocations: Allocations, sign: int) -> None:
+        add_usage(self.used, allocations, sign)
+        for key in allocations:
+            if provider := self.providers.get(key):
+                self.hosts.touch(provider.root, Follows.CLAIMS)
+
+    def _index_provider(self, key: str, old: Provider | None, new: Provider | None) -> None:
+        if old:
+            if self.provider_ids.get(old.name) == key:
+                del self.provider_ids[old.name]
+            self.pools.pop(key, None)
+            if not new or new.root != old.root:
+                self.trees.discard(old.root, key)
+            for aggregate in old.aggregates:
+                self.in_aggregate.discard(aggregate, key)
+        if new:
+            self.provider_ids[new.name] = key
+            if new.is_pool:
+                self.pools[key] = new
+            self.trees.add(new.root, key, new)
+            for aggregate in new.aggregates:
+                self.in_aggregate.add(aggregate, key, new)
+        if old and new and replace(old, generation=new.generation, updated_at=new.updated_at) == new:
+            return
+        self.hosts.set_root(key, new is not None and new.parent is None)
+        for provider in filter(None, (old, new)):
+            self.hosts.touch(provider.root, Follows.FACTS)

@@ -1,0 +1,254 @@
+"""The cache as columns, with one row for each root provider.
+
+A column is defined by a function of one `HostState`. It is filled when first asked for, and after that
+only the rows that changed are computed again. So a rule is written once, for one node, and runs as a
+vector over all of them.
+"""
+
+from collections.abc import Callable, Collection, Hashable
+from enum import IntEnum
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from roost.common.resources import NodeFacts
+from roost.sched.ledger.records import Aggregate, ClaimRecord, Heartbeat, Node, Provider
+
+if TYPE_CHECKING:
+    from roost.sched.ledger.cache import Cache
+
+T = TypeVar("T")
+
+Mask = NDArray[np.bool_]
+Vector = NDArray[np.float64]
+Rows = NDArray[np.intp]
+
+MAX_COLUMNS = 256
+"""Of each sort, and of memos. Keys come from requests, so the least recently used are let go."""
+
+_NO_FACTS = NodeFacts()
+
+
+class Follows(IntEnum):
+    """What a column depends on. Every column follows the facts: providers, nodes and aggregates."""
+
+    FACTS = 0
+    CLAIMS = 1
+    HEARTBEAT = 2
+    PULSE = HEARTBEAT
+    """An older name that plug-ins may use."""
+
+
+class HostState:
+    """One node's view of the cache. It holds no data, so it is never stale."""
+
+    __slots__ = ("cache", "id", "row")
+
+    def __init__(self, cache: "Cache", root: str, row: int) -> None:
+        self.cache = cache
+        self.id = root
+        self.row = row
+
+    @property
+    def provider(self) -> Provider:
+        return self.cache.providers[self.id]
+
+    @property
+    def name(self) -> str:
+        return self.provider.name
+
+    @property
+    def node(self) -> Node | None:
+        """None for a root provider that is only a pool, or that was written through the API."""
+        return self.cache.nodes.get(self.id)
+
+    @property
+    def facts(self) -> NodeFacts:
+        node = self.node
+        return node.facts if node else _NO_FACTS
+
+    @property
+    def heartbeat(self) -> Heartbeat | None:
+        return self.cache.heartbeats.get(self.id)
+
+    @property
+    def tree(self) -> Collection[Provider]:
+        return self.cache.trees[self.id].values()
+
+    @property
+    def pools(self) -> list[Provider]:
+        """The pools outside its tree that share an aggregate with a provider in it."""
+        if not self.cache.pools:
+            return []
+        return self.cache.hosts.pools_in({key for provider in self.tree for key in provider.aggregates}, self.id)
+
+    @property
+    def claims(self) -> Collection[ClaimRecord]:
+        return self.cache.on_node.members(self.id)
+
+    # Older names that plug-ins may use.
+    holdings = claims
+    pulse = heartbeat
+
+    @property
+    def aggregates(self) -> list[Aggregate]:
+        return [self.cache.aggregates[key] for key in self.provider.aggregates if key in self.cache.aggregates]
+
+    @property
+    def zone(self) -> str | None:
+        return next((aggregate.zone for aggregate in self.aggregates if aggregate.zone), None)
+
+    def capacity(self, name: str) -> int:
+        total = 0
+        for provider in self.tree:
+            if inventory := provider.inventories.get(name):
+                total += inventory.capacity
+        return total
+
+    def used(self, name: str) -> int:
+        return sum(self.cache.used.get(provider.id, {}).get(name, 0) for provider in self.tree)
+
+    def free(self, name: str) -> int:
+        """What is left of a class in its own tree."""
+        total = 0
+        for provider in self.tree:
+            if name in provider.inventories:
+                total += max(0, self.cache.free(provider, name))
+        return total
+
+
+class _Column:
+    __slots__ = ("compute", "stale", "values")
+
+    def __init__(self, compute: Callable[[HostState], Any], values: NDArray[Any], stale: set[int]) -> None:
+        self.compute = compute
+        self.values = values
+        self.stale = stale
+
+
+class Hosts:
+    """Every array has `size` rows. Spare rows hold zeros. Arrays are shared: never write to one."""
+
+    def __init__(self, cache: "Cache") -> None:
+        self.cache = cache
+        self.states: list[HostState | None] = []
+        self.by_id: dict[str, HostState] = {}
+        self._spare: list[int] = []
+        self._columns: dict[Follows, dict[Hashable, _Column]] = {follows: {} for follows in Follows}
+        self._touched: dict[Follows, set[int]] = {follows: set() for follows in Follows}
+        self._memos: dict[Hashable, Any] = {}
+
+    @property
+    def size(self) -> int:
+        return len(self.states)
+
+    def at(self, row: int | np.intp) -> HostState:
+        state = self.states[row]
+        assert state is not None, "a spare row passed a mask"
+        return state
+
+    def find(self, name_or_id: str) -> HostState | None:
+        return self.by_id.get(name_or_id) or self.by_id.get(self.cache.provider_ids.get(name_or_id, ""))
+
+    def column(
+        self,
+        key: Hashable,
+        compute: Callable[[HostState], Any],
+        dtype: DTypeLike = np.float64,
+        follows: Follows = Follows.FACTS,
+    ) -> NDArray[Any]:
+        """`compute` for every node. `key` must cover all that it depends on, other than the node."""
+        columns, touched = self._columns[follows], self._touched[follows]
+        if touched:
+            for other in columns.values():
+                other.stale |= touched
+            touched.clear()
+        column = columns.pop(key, None)
+        if column is None:
+            column = _Column(compute, np.zeros(self.size, dtype), {host.row for host in self.by_id.values()})
+            if len(columns) >= MAX_COLUMNS:
+                del columns[next(iter(columns))]
+        if column.stale:
+            for row in column.stale:
+                state = self.states[row]
+                column.values[row] = column.compute(state) if state else 0
+            column.stale = set()
+        columns[key] = column
+        return column.values
+
+    def where(self, key: Hashable, test: Callable[[HostState], bool], follows: Follows = Follows.FACTS) -> Mask:
+        return self.column(key, test, np.bool_, follows)
+
+    def free(self, name: str) -> Vector:
+        return self.column(("free", name), lambda host: host.free(name), follows=Follows.CLAIMS)
+
+    def capacity(self, name: str) -> Vector:
+        return self.column(("capacity", name), lambda host: host.capacity(name))
+
+    def mask_of(self, names_or_ids: Collection[str]) -> Mask:
+        mask = np.zeros(self.size, np.bool_)
+        mask[[host.row for host in map(self.find, names_or_ids) if host]] = True
+        return mask
+
+    def memo(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """A value that is kept until any fact about any node changes."""
+        if key not in self._memos:
+            value = compute()
+            if len(self._memos) >= MAX_COLUMNS:
+                del self._memos[next(iter(self._memos))]
+            self._memos[key] = value
+        return self._memos[key]  # type: ignore[no-any-return]
+
+    def pools_in(self, aggregates: Collection[str], outside: str) -> list[Provider]:
+        by_aggregate = self.memo("pools by aggregate", self._pools_by_aggregate)
+        keys = sorted({pool for aggregate in aggregates for pool in by_aggregate.get(aggregate, ())})
+        return [pool for pool in map(self.cache.pools.__getitem__, keys) if pool.root != outside]
+
+    def pool_users(self) -> dict[str, Rows]:
+        """For each pool, the rows of the nodes that can use it."""
+        return self.memo("pool users", self._pool_users)
+
+    def touch(self, root: str, what: Follows) -> None:
+        """For the cache to call: something about this node has changed."""
+        if what is Follows.FACTS:
+            self._memos.clear()
+        if host := self.by_id.get(root):
+            for touched in self._touched.values() if what is Follows.FACTS else (self._touched[what],):
+                touched.add(host.row)
+
+    def set_root(self, provider: str, is_root: bool) -> None:
+        """For the cache to call: give a provider a row, or take its row away."""
+        if is_root and provider not in self.by_id:
+            if not self._spare:
+                self._grow()
+            row = self._spare.pop()
+            self.states[row] = self.by_id[provider] = HostState(self.cache, provider, row)
+        elif not is_root and provider in self.by_id:
+            self.touch(provider, Follows.FACTS)
+            row = self.by_id.pop(provider).row
+            self.states[row] = None
+            self._spare.append(row)
+
+    def _grow(self) -> None:
+        extra = 16 + self.size // 16
+        self._spare = list(reversed(range(self.size, self.size + extra)))
+        self.states.extend([None] * extra)
+        for columns in self._columns.values():
+            for column in columns.values():
+                spare = np.zeros((extra, *column.values.shape[1:]), column.values.dtype)
+                column.values = np.concatenate([column.values, spare])
+
+    def _pools_by_aggregate(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for pool in self.cache.pools.values():
+            for aggregate in pool.aggregates:
+                found.setdefault(aggregate, []).append(pool.id)
+        return found
+
+    def _pool_users(self) -> dict[str, Rows]:
+        users = {}
+        for pool in self.cache.pools.values():
+            roots = {m.root for key in pool.aggregates for m in self.cache.in_aggregate.members(key)} - {pool.root}
+            users[pool.id] = np.array([self.by_id[root].row for root in roots if root in self.by_id], np.intp)
+        return users

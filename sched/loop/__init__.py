@@ -1,0 +1,1 @@
+"""The single thread that owns the cache, with its queues and metrics."""

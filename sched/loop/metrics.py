@@ -1,0 +1,45 @@
+"""What a scheduler counts as it works. No label names a node or an instance."""
+
+from collections import deque
+
+from prometheus_client import CollectorRegistry, Counter, Histogram
+
+from roost.common.requests import Refusal
+
+RECENT_REFUSALS = 100
+
+_BUCKETS_S = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5)
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self.registry = registry = CollectorRegistry()
+        self.decision = Histogram(
+            "roost_decision_seconds", "Time to decide for one instance.", registry=registry, buckets=_BUCKETS_S
+        )
+        self.claims = Counter(
+            "roost_claim_changes",
+            "Claims that were reserved, claimed, dropping, released or lapsed.",
+            ["change"],
+            registry=registry,
+        )
+        self.shed = Counter("roost_shed_requests", "Calls that were answered with busy.", registry=registry)
+        self._refusals = Counter(
+            "roost_refusals", "Refused requests, by the rule that left no node.", ["reason"], registry=registry
+        )
+        self.recent_refusals: deque[Refusal] = deque(maxlen=RECENT_REFUSALS)
+        for change in ("reserved", "claimed", "dropping", "released", "lapsed"):
+            self.claims.labels(change)
+
+    def refused(self, refusal: Refusal) -> None:
+        rule = next((step.rule for step in refusal.explanation.steps if not step.left), "no nodes")
+        self._refusals.labels(_label(rule)).inc()
+        self.recent_refusals.append(refusal)
+
+
+def _label(rule: str) -> str:
+    """A rule's name without what the request put in it, so that callers cannot make labels without end."""
+    if rule in ("in service", "no nodes"):
+        return rule
+    word = rule.removeprefix("no ").partition(" ")[0]
+    return "custom resource" if word.startswith("CUSTOM_") else word

@@ -1,0 +1,63 @@
+"""What every part of a running scheduler shares."""
+
+import logging
+import random
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from roost.common import wire
+from roost.common.context import Context
+from roost.common.errors import NoValidHost
+from roost.common.logs import event
+from roost.common.requests import Explanation, Refusal, Request
+from roost.sched.decision.policy import Policy
+from roost.sched.ledger.cache import Cache
+from roost.sched.loop.loop import Loop
+
+LOG = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+
+@dataclass
+class Scheduler:
+    loop: Loop
+    policy: Policy
+    """Replaced by a reload."""
+    rng: random.Random = field(default_factory=random.Random)
+
+    def decide(
+        self,
+        context: Context,
+        requests: Sequence[Request],
+        select: Callable[[Cache], T],
+        refresh: Callable[[], object] | None = None,
+    ) -> T:
+        """Commit what `select` reserves for the requests. It is timed, and a refusal is counted, kept and logged.
+
+        Given `refresh`, a refusal stands only if it comes again after that.
+        """
+        metrics, first, request_id = self.loop.metrics, requests[0], context.request_id or ""
+        count = sum(len(request.instances) for request in requests)
+
+        def timed(cache: Cache) -> T:
+            start = time.perf_counter()
+            try:
+                return select(cache)
+            finally:
+                metrics.decision.observe((time.perf_counter() - start) / count)
+
+        if refresh:
+            try:
+                return self.loop.write(context, timed, count)
+            except NoValidHost:
+                refresh()
+        try:
+            return self.loop.write(context, timed, count)
+        except NoValidHost as error:
+            why = wire.parse(error.explanation, Explanation, "the explanation")
+            metrics.refused(Refusal(time.time(), request_id, first.project, count, first.resources, error.message, why))
+            event(LOG, "refused", request=request_id, instance=first.instances[0], count=count, why=error.message)
+            raise

@@ -1,0 +1,79 @@
+"""What Nova's API database says of cells, hosts and aggregates."""
+
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from roost.sched.filters.metadata import ZONE_KEY
+from roost.sched.ledger.cache import Cache
+from roost.sched.ledger.records import Aggregate
+from roost.sched.nova.databases import (
+    AGGREGATE_HOSTS,
+    AGGREGATE_METADATA,
+    AGGREGATES,
+    CELL0,
+    CELL_MAPPINGS,
+    HOST_MAPPINGS,
+    fingerprint,
+)
+
+PREFIX = "nova:"
+"""It starts the name of each of Nova's aggregates in the ledger, and so tells them from Roost's own."""
+
+
+class NovaCell(NamedTuple):
+    name: str
+    url: str
+    disabled: bool
+
+
+class ApiDbContent(NamedTuple):
+    cells: dict[str, NovaCell]
+    aggregates: dict[str, Aggregate]
+    hosts: dict[str, frozenset[str]]
+    """The aggregates of each host that is mapped to a cell."""
+    fingerprint: object
+
+
+EMPTY = ApiDbContent({}, {}, {}, None)
+
+
+def read_api_db(connection: sa.Connection, last: ApiDbContent = EMPTY) -> ApiDbContent:
+    """The two tables that grow with the hosts are read only if they have changed since `last`."""
+    cells = {
+        row.uuid: NovaCell(row.name or row.uuid, row.database_connection or "", bool(row.disabled))
+        for row in connection.execute(sa.select(CELL_MAPPINGS))
+        if row.uuid != CELL0
+    }
+    mark = fingerprint(connection, HOST_MAPPINGS), fingerprint(connection, AGGREGATE_HOSTS)
+    hosts = last.hosts if mark == last.fingerprint else _hosts(connection)
+    return ApiDbContent(cells, _aggregates(connection), hosts, mark)
+
+
+def store_aggregates(cache: Cache, api_db: ApiDbContent) -> None:
+    for aggregate in list(cache.aggregates.values()):
+        if aggregate.name.startswith(PREFIX) and aggregate.id not in api_db.aggregates:
+            cache.remove(aggregate)
+    for aggregate in api_db.aggregates.values():
+        cache.put(aggregate)
+
+
+def _aggregates(connection: sa.Connection) -> dict[str, Aggregate]:
+    metadata: dict[int, dict[str, str]] = {}
+    for number, key, value in connection.execute(sa.select(AGGREGATE_METADATA)):
+        metadata.setdefault(number, {})[key] = value
+    found = {}
+    for number, uuid, name in connection.execute(sa.select(AGGREGATES)):
+        own = metadata.get(number, {})
+        zone = own.pop(ZONE_KEY, None)
+        found[uuid] = Aggregate(uuid, f"{PREFIX}{name}", zone or None, own)
+    return found
+
+
+def _hosts(connection: sa.Connection) -> dict[str, frozenset[str]]:
+    hosts = dict.fromkeys(connection.scalars(sa.select(HOST_MAPPINGS.c.host)), frozenset[str]())
+    members = sa.select(AGGREGATE_HOSTS.c.host, AGGREGATES.c.uuid)
+    for host, uuid in connection.execute(members.where(AGGREGATE_HOSTS.c.aggregate_id == AGGREGATES.c.id)):
+        if host in hosts:
+            hosts[host] |= {uuid}
+    return hosts

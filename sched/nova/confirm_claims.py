@@ -1,0 +1,53 @@
+"""An allocation is `reserved` until Nova has recorded its guest, and `claimed` from then on.
+
+While it is reserved it counts as a build, and holds the NUMA cells that Roost fitted it to. nova-compute then picks
+its own, which show in the node's record, so the claim gives up Roost's.
+"""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import sqlalchemy as sa
+from msgspec.structs import replace
+
+from roost.common.claims import ClaimState
+from roost.sched.ledger.cache import Cache
+from roost.sched.ledger.hosts import Follows, HostState
+from roost.sched.ledger.records import ClaimRecord
+from roost.sched.nova.computes import fact, in_cell
+from roost.sched.nova.databases import INSTANCES
+
+GIVE_UP_S = 600
+"""After this long it is taken as recorded. The allocation itself stays, as in Placement."""
+PER_ROUND = 500
+
+Sightings = dict[str, sa.Row[Any]]
+
+
+def unsettled(cache: Cache, cell: str) -> list[ClaimRecord]:
+    hosts = cache.hosts
+    busy = hosts.where("has reservations", lambda host: bool(_reserved(host)), Follows.CLAIMS) & in_cell(hosts, cell)
+    return list(itertools.islice((each for row in busy.nonzero()[0] for each in _reserved(hosts.at(row))), PER_ROUND))
+
+
+def look_up(connection: sa.Connection, records: Sequence[ClaimRecord]) -> Sightings:
+    if not records:
+        return {}
+    wanted = INSTANCES.c.uuid.in_([record.id for record in records])
+    return {row.uuid: row for row in connection.execute(sa.select(INSTANCES).where(wanted, INSTANCES.c.deleted == 0))}
+
+
+def settle(cache: Cache, records: Sequence[ClaimRecord], rows: Sightings, now: float) -> None:
+    for record in records:
+        host, row = cache.hosts.by_id.get(record.claim.node), rows.get(record.id)
+        if host is None or cache.claims.get(record.id) != record:
+            continue
+        overdue = now - record.updated_at > GIVE_UP_S
+        if overdue or (row is not None and row.node == fact(host, "nodename")):
+            state = ClaimState.RESERVED if row is not None and row.task_state and not overdue else ClaimState.CLAIMED
+            cache.put(replace(record, state=state, claim=replace(record.claim, cells=(), emulator_cpus=())))
+
+
+def _reserved(host: HostState) -> list[ClaimRecord]:
+    return [record for record in host.claims if record.state is ClaimState.RESERVED]

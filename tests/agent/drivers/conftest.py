@@ -1,0 +1,79 @@
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.agent.drivers import services
+from tests.rig.needs import need
+
+
+@pytest.fixture
+def cpus():
+    need(len(found := sorted(os.sched_getaffinity(0))) > 1, "a second CPU")
+    return found[:2]
+
+
+@pytest.fixture
+def test_hypervisor():
+    """libvirt's test driver, whose domains last for as long as this connection."""
+    need(shutil.which("qemu-img"), "qemu-utils")
+    link = services.import_libvirt().open("test:///default")
+    yield link
+    for domain in link.listAllDomains():
+        if domain.name() != "test":
+            if domain.isActive():
+                domain.destroy()
+            domain.undefine()
+    link.close()
+
+
+@pytest.fixture(scope="session")
+def first_libvirtd():
+    with services.Libvirtd() as daemon:
+        yield daemon
+
+
+@pytest.fixture(scope="session")
+def second_libvirtd():
+    with services.Libvirtd() as daemon:
+        yield daemon
+
+
+@pytest.fixture
+def libvirtd(first_libvirtd):
+    yield first_libvirtd
+    first_libvirtd.clear()
+
+
+@pytest.fixture
+def other_libvirtd(second_libvirtd):
+    yield second_libvirtd
+    second_libvirtd.clear()
+
+
+@pytest.fixture(scope="session")
+def podman_store():
+    with tempfile.TemporaryDirectory(prefix="roost-") as folder:  # podman refuses a long path
+        yield services.Podman(Path(folder))
+
+
+@pytest.fixture
+def podman(podman_store, monkeypatch):
+    for name, value in podman_store.env.items():
+        monkeypatch.setenv(name, value)
+    yield podman_store
+    podman_store.clear()
+
+
+@pytest.fixture(scope="session")
+def ironic():
+    with services.Ironic() as server:
+        yield server
+
+
+@pytest.fixture
+def relay(ironic):
+    with services.Relay(ironic.url) as server:
+        yield server

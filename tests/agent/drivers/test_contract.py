@@ -1,0 +1,128 @@
+"""What `Driver` promises, for every driver on its real service."""
+
+import uuid
+from collections.abc import Callable
+from contextlib import closing
+from typing import NamedTuple
+
+import pytest
+from msgspec.structs import replace
+
+from roost.agent.drivers.base import DriverError, Guest
+from roost.common import wire
+from roost.common.resources import Feature, NodeSpec
+from tests.agent.drivers import sites
+from tests.agent.drivers.sites import AWKWARD, make_claim
+
+
+class Site(NamedTuple):
+    settings: dict
+    image: str = "tiny"
+    resources: dict = sites.SMALL
+    add_stranger: Callable = lambda: lambda: True
+    """Starts a guest that is not Roost's, and returns a check that it still runs."""
+
+
+def simulated(request, tmp_path):
+    return Site({"agent": {"driver": "simulated"}})
+
+
+def libvirt_test(request, tmp_path):
+    link = request.getfixturevalue("test_hypervisor")
+    return Site(
+        sites.libvirt_settings(tmp_path, "test:///default"), add_stranger=lambda: link.lookupByName("test").isActive
+    )
+
+
+def qemu(request, tmp_path):
+    daemon = request.getfixturevalue("libvirtd")
+    xml = (
+        f"<domain type='qemu'><name>roost-{uuid.uuid4()}</name><memory>32768</memory><os><type>hvm</type></os></domain>"
+    )
+    return Site(sites.qemu_settings(daemon), add_stranger=lambda: daemon.connect().createXML(xml, 1).isActive)
+
+
+def podman(request, tmp_path):
+    store = request.getfixturevalue("podman")
+
+    def add_stranger():
+        key = store.run("run", "--detach", "--network=none", "--label=roost.claim=mine", "sleeper")
+        return lambda: store.run("inspect", "--format={{.State.Status}}", key) == "running"
+
+    return Site(sites.podman_settings(), "sleeper", add_stranger=add_stranger)
+
+
+def ironic(request, tmp_path):
+    server = request.getfixturevalue("ironic")
+    shard = server.new_shard()
+    server.enrol(f"{shard}-a", shard)
+
+    def add_stranger():
+        key = server.enrol(f"{shard}-b", shard, instance_uuid=(instance := str(uuid.uuid4())))
+        return lambda: server.call("GET", f"nodes/{key}")["instance_uuid"] == instance
+
+    return Site(sites.ironic_settings(server.url, shard), resources={"CUSTOM_GOLD": 1}, add_stranger=add_stranger)
+
+
+@pytest.fixture(
+    params=[
+        simulated,
+        libvirt_test,
+        pytest.param(qemu, marks=pytest.mark.servers),
+        pytest.param(podman, marks=pytest.mark.servers),
+        pytest.param(ironic, marks=pytest.mark.peers),
+    ]
+)
+def site(request, tmp_path):
+    return request.param(request, tmp_path)
+
+
+@pytest.fixture
+def driver(site, tmp_path):
+    with closing(sites.make_driver(tmp_path, site.settings)) as made:
+        yield made
+
+
+def test_nodes_are_fit_to_send_and_keep_their_ids(site, driver, tmp_path):
+    [node] = driver.nodes()
+
+    assert wire.parse(node, NodeSpec, "the node") == node
+    assert node.facts.driver == site.settings["agent"]["driver"]
+    assert node.facts.kinds
+    assert Feature.STOP in node.facts.features
+    assert not node.facts.maintenance
+    assert site.resources.keys() <= node.inventories.keys()
+    with closing(sites.make_driver(tmp_path, site.settings)) as restarted:
+        assert restarted.nodes() == [node]
+
+
+def test_each_step_of_a_life_is_safe_to_repeat_and_leaves_strangers_alone(site, driver):
+    stranger_runs = site.add_stranger()
+    claim = make_claim(driver, site.resources)
+    steps = [
+        (lambda: driver.create(claim, sites.guest(site.image)), [Guest(claim, True)]),
+        (lambda: driver.stop(claim), [Guest(claim, False)]),
+        (lambda: driver.start(claim), [Guest(claim, True)]),
+        (lambda: driver.destroy(claim), []),
+    ]
+    for step, expected in steps:
+        step()
+        step()
+        assert driver.guests() == expected
+    assert stranger_runs()
+
+
+def test_a_guest_keeps_its_whole_claim_through_a_restart_whatever_its_names(site, driver, tmp_path):
+    claim = make_claim(driver, site.resources, project=AWKWARD, flavor=AWKWARD, group=str(uuid.uuid4()))
+    driver.create(claim, sites.guest(site.image, name=AWKWARD))
+    driver.close()
+
+    with closing(sites.make_driver(tmp_path, site.settings)) as restarted:
+        assert restarted.guests() == [Guest(claim, True)]
+
+        other = replace(claim, id=str(uuid.uuid4()))
+        restarted.destroy(other, keep_disks=True)
+        for step in (restarted.start, restarted.stop):
+            with pytest.raises(DriverError, match="does not exist"):
+                step(other)
+        assert restarted.guests() == [Guest(claim, True)]

@@ -1,0 +1,80 @@
+"""Every route of the conductor, for every role."""
+
+import re
+
+import pytest
+import sqlalchemy as sa
+
+from roost.cli.client.conductor import Api
+from roost.common.context import Role
+from roost.common.errors import Forbidden, NotAuthenticated, NotFound, RoostError
+from roost.common.http.tokens import TOKENS, Tokens
+from roost.conductor.api.app import all_routes
+
+FLEET = {"nodes": [{"name": "A", "resources": {"VCPU": 8}}]}
+
+# Stated apart from the routes' own declarations. Whatever is not listed is for admins.
+READERS = r"GET /v1/(instances|flavors|groups|events)\b.*|POST /v1/(instance-lookups|explain)"
+MEMBERS = r"(POST|DELETE) /v1/(instances|groups)\b.*"
+
+
+def least_role(route):
+    line = f"{route.verb} {route.path}"
+    return Role.READER if re.fullmatch(READERS, line) else Role.MEMBER if re.fullmatch(MEMBERS, line) else Role.ADMIN
+
+
+def api_for(cloud, role, project="default"):
+    return Api(cloud.url, Tokens(cloud.database).create(f"{role} of {project}", role, project))
+
+
+def outcome(api, route, name="nothing"):
+    try:
+        api.request(route.verb, re.sub(r"\{\w+\}", name, route.path).split("/")[2:])
+    except RoostError as error:
+        return type(error)
+    return None
+
+
+def test_each_route_admits_only_its_roles(local_cloud):
+    cloud = local_cloud(FLEET)
+    ranks = list(Role)
+    callers = {role: api_for(cloud, role) for role in ranks}
+    for route in all_routes():
+        assert outcome(Api(cloud.url, "guess"), route) is NotAuthenticated, route.path
+        admitted = [role for role in ranks if outcome(callers[role], route) is not Forbidden]
+        assert admitted == ranks[ranks.index(least_role(route)) :], f"{route.verb} {route.path}"
+
+
+def test_a_member_acts_only_within_its_project(local_cloud):
+    cloud = local_cloud(FLEET)
+    owner, other = api_for(cloud, Role.MEMBER, "one"), api_for(cloud, Role.MEMBER, "two")
+    [secret] = owner.post("instances", body={"name": "secret", "resources": {"VCPU": 1}})
+    group = owner.post("groups", body={"name": "secret", "policy": "affinity"})
+    cloud.settled(secret["id"])
+
+    for route in all_routes():
+        if "{instance}" in route.path or "{group}" in route.path:
+            for name in ("secret", secret["id"], group["id"]):
+                assert outcome(other, route, name) is NotFound, f"{route.verb} {route.path}"
+    assert [other.get(listing) for listing in ("instances", "groups", "events")] == [[], [], []]
+    assert other.post("instance-lookups", body={"instances": ["secret", secret["id"]]}) == []
+    with pytest.raises(RoostError, match="no group"):
+        other.post("instances", body={"name": "v", "resources": {"VCPU": 1}, "group": group["id"]})
+    with pytest.raises(Forbidden):
+        other.post("instances", body={"name": "v", "resources": {"VCPU": 1}, "force": ["A"]})
+    assert other.post("instances", body={"name": "secret", "resources": {"VCPU": 1}})[0]["project"] == "two"
+    assert cloud.instance(secret["id"]).state == "active"
+
+
+def test_tokens_are_hashed_listed_and_revoked(local_cloud, cli):
+    cloud = local_cloud()
+    here = ("--config-file", cloud.folder / "client.conf")
+    token = cli(None, "token", "create", "ci", "--role", "reader", *here).out.strip()
+    assert Api(cloud.url, token).get("instances") == []
+    with cloud.database.reading() as db:
+        assert token not in str(db.execute(sa.select(TOKENS)).all())
+    listed = cli(None, "token", "list", "-f", "json", *here)
+    assert (listed.json[0]["name"], listed.json[0]["role"], token in listed.out) == ("ci", "reader", False)
+    assert cli(None, "token", "revoke", "ci", *here).status == 0
+    with pytest.raises(NotAuthenticated):
+        Api(cloud.url, token).get("instances")

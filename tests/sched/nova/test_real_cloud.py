@@ -1,0 +1,221 @@
+"""An unmodified Nova is cut over to Roost, used, and taken back. The steps share one cloud, and so are one test."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.rig.deployment import roost
+from tests.rig.ledger import new_id
+from tests.sched.nova.cloud import ARM_IMAGE, FAR_HOST, HOST, HOSTS, LARGE, OTHER_IMAGE, SMALL, running_cloud
+from tests.sched.nova.control_plane import execute, http
+
+pytestmark = [pytest.mark.peers, pytest.mark.servers]
+
+
+def one(cloud, **options):
+    [(server, host)] = cloud.boot(**options).items()
+    return server, host
+
+
+def cut_over_with_servers_running(cloud):
+    group = cloud.group()
+    before = cloud.boot(count=2, group=group)
+    checked = roost("nova", "check", cloud.conf)
+    assert checked.returncode == 0, checked.stdout + checked.stderr
+    cloud.cut_over()
+    assert {server: cloud.held(server) for server in before} == {s: {host: SMALL} for s, host in before.items()}
+    server, host = one(cloud, group=group)
+    assert sorted([*before.values(), host]) == HOSTS
+    assert cloud.held(server) == {host: SMALL}
+    assert "anti-affinity 0" in cloud.refusal(group=group)
+
+
+def refusals_explain_and_hold_nothing(cloud):
+    message = cloud.refusal(flavor="huge")
+    assert "no node can ever fit it" in message
+    assert "VCPU" in message
+    assert "compute" not in message
+    assert "room for only 3" in cloud.refusal(count=4, group=cloud.group())
+
+
+def affinity(cloud):
+    assert len(set(cloud.boot(count=3, group=cloud.group("affinity")).values())) == 1
+
+
+def a_disabled_host_gets_nothing_until_it_is_enabled(cloud):
+    group = cloud.group()
+    cloud.set_service(HOSTS[0], status="disabled")
+    assert sorted(cloud.boot(count=2, group=group).values()) == HOSTS[1:]
+    cloud.refusal(group=group)
+    cloud.set_service(HOSTS[0], status="enabled")
+    assert one(cloud, group=group)[1] == HOSTS[0]
+
+
+def zones_and_a_resize_on_the_same_host(cloud):
+    cloud.delete_servers()  # Nova does not change the zone of a host that has servers
+    east = cloud.nova("POST", "/os-aggregates", {"aggregate": {"name": "east", "availability_zone": "east"}})
+    cloud.nova("POST", f"/os-aggregates/{east['aggregate']['id']}/action", {"add_host": {"host": HOSTS[1]}})
+    placed = cloud.boot(count=2, availability_zone="east")
+    assert set(placed.values()) == {HOSTS[1]}
+    server = next(iter(placed))
+    cloud.act(server, "resize", {"flavorRef": "large"})
+    migration = cloud.migration(server, "finished")
+    assert (cloud.held(migration), cloud.held(server)) == ({HOSTS[1]: SMALL}, {HOSTS[1]: LARGE})
+    cloud.settled(server, "VERIFY_RESIZE")
+    cloud.act(server, "confirmResize")
+    cloud.holds(migration, {})
+
+
+def resize_to_another_host(cloud):
+    server, source = one(cloud)
+    cloud.set_service(source, status="disabled")
+    cloud.act(server, "resize", {"flavorRef": "large"})
+    migration = cloud.migration(server, "finished")
+    cloud.set_service(source, status="enabled")
+    target = cloud.settled(server, "VERIFY_RESIZE")[HOST]
+    assert target != source
+    assert (cloud.held(migration), cloud.held(server)) == ({source: SMALL}, {target: LARGE})
+    cloud.act(server, "confirmResize")
+    cloud.holds(migration, {})
+
+
+def cold_migration_and_revert(cloud):
+    server, _ = one(cloud, host=HOSTS[0])
+    cloud.act(server, "migrate", {"host": HOSTS[2]})
+    migration = cloud.migration(server, "finished")
+    assert cloud.settled(server, "VERIFY_RESIZE")[HOST] == HOSTS[2]
+    assert (cloud.held(migration), cloud.held(server)) == ({HOSTS[0]: SMALL}, {HOSTS[2]: SMALL})
+    cloud.act(server, "revertResize")
+    assert cloud.settled(server, "ACTIVE")[HOST] == HOSTS[0]
+    cloud.holds(migration, {})
+    cloud.holds(server, {HOSTS[0]: SMALL})
+
+
+def live_migration_keeps_a_group_apart(cloud):
+    placed = cloud.boot(count=2, group=cloud.group())
+    server, [free] = next(iter(placed)), set(HOSTS) - set(placed.values())
+    cloud.act(server, "os-migrateLive", {"host": None, "block_migration": "auto"})
+    cloud.holds(cloud.migration(server, "completed"), {})
+    assert cloud.settled(server, "ACTIVE")[HOST] == free
+    assert cloud.held(server) == {free: SMALL}
+
+
+def rebuild_is_judged_by_its_image(cloud):
+    server, host = one(cloud, availability_zone=f"nova:{HOSTS[2]}")
+    cloud.act(server, "rebuild", {"imageRef": OTHER_IMAGE})
+    assert cloud.settled(server, "ACTIVE")["image"]["id"] == OTHER_IMAGE
+    cloud.act(server, "rebuild", {"imageRef": ARM_IMAGE})
+    assert "image aarch64 0" in cloud.settled(server, "ERROR")["fault"]["message"]
+    assert cloud.held(server) == {HOSTS[2]: SMALL} == {host: SMALL}
+
+
+def shelve_and_unshelve(cloud):
+    server, _ = one(cloud, host=HOSTS[0])
+    cloud.act(server, "shelve")
+    cloud.until(lambda: cloud.settled(server)["status"], "SHELVED_OFFLOADED", 60)
+    cloud.holds(server, {})
+    cloud.act(server, "unshelve", {"host": HOSTS[2]})
+    assert cloud.settled(server, "ACTIVE")[HOST] == HOSTS[2]
+    assert cloud.held(server) == {HOSTS[2]: SMALL}
+
+
+def a_failed_build_moves_to_an_alternate(cloud):
+    group = cloud.group("soft-anti-affinity")
+    cloud.boot(count=2, group=group, host=HOSTS[0], flavor="large")
+    server, host = one(cloud, group=group, metadata={"only_on": HOSTS[0]})
+    assert (host, cloud.held(server)) == (HOSTS[0], {HOSTS[0]: SMALL})
+    assert cloud.builds(server) > 1
+
+
+def pinned_guests_fill_every_cell(cloud):
+    assert "NUMATopologyFilter 0" in cloud.refusal(flavor="pinned3")
+    placed = cloud.boot(flavor="pinned", count=4) | cloud.boot(flavor="pinned", count=2)
+    assert sorted(placed.values()) == sorted(HOSTS * 2)
+    assert [cloud.builds(server) for server in placed] == [1] * 6
+    assert all(cloud.held(server)[host]["PCPU"] == 2 for server, host in placed.items())
+
+
+def volumes_and_ports_through_novas_client(cloud):
+    port, needs = new_id(), {"resources": {"NET_BW_EGR_KILOBIT_PER_SEC": 600}, "required": ["CUSTOM_PHYSNET_0"]}
+    answers = cloud.client("select", requests=[{"volume_backed": True}, {"ports": {port: needs}}])
+    (on_volume, _), (with_port, claimed) = answers
+    assert list(cloud.held(on_volume).values()) == [{"VCPU": 2, "MEMORY_MB": 4096}]
+    [nic] = claimed["mappings"][port]
+    assert claimed["allocations"][nic] == {"resources": needs["resources"]}
+    host, nic_name = sorted(cloud.held(with_port))
+    assert nic_name == f"{host}:nic"
+    for instance, _ in answers:
+        http("DELETE", f"http://127.0.0.1:{cloud.placement_port}/allocations/{instance}", None, {})
+
+
+def a_second_cell_takes_servers_while_it_is_enabled(cloud):
+    execute(cloud.api_db, "UPDATE cell_mappings SET disabled = 0")
+    placed = cloud.boot(count=4, group=cloud.group())
+    assert sorted(placed.values()) == [*HOSTS, FAR_HOST]
+    [far] = [server for server, host in placed.items() if host == FAR_HOST]
+    cloud.act(far, "os-migrateLive", {"host": None, "block_migration": "auto"})
+    cloud.migration(far, "error")
+    cloud.holds(far, {FAR_HOST: SMALL})
+    cloud.set_service(FAR_HOST, status="disabled")
+
+
+def evacuation(cloud):
+    cloud.delete_servers()
+    server, source = one(cloud, host=HOSTS[2])
+    cloud.kill(source)
+    cloud.set_service(source, forced_down=True)
+    cloud.act(server, "evacuate", {})
+    cloud.migration(server, "done")
+    target = cloud.settled(server)[HOST]
+    assert target in HOSTS[:2]
+    assert cloud.held(server) == {source: SMALL, target: SMALL}
+
+
+def concurrent_boots_do_not_collide(cloud):
+    group = cloud.group()
+    with ThreadPoolExecutor(6) as pool:
+        servers = [server for [server] in pool.map(lambda _: cloud.create(group=group), range(6))]
+    active = [shown[HOST] for shown in map(cloud.settled, servers) if shown["status"] == "ACTIVE"]
+    assert sorted(active) == HOSTS[:2]
+    assert sum(map(cloud.builds, servers)) == 2
+
+
+def the_way_back_with_servers_running(cloud):
+    group = cloud.group()
+    server, host = one(cloud, group=group)
+    assert "a-users-token" not in cloud.roost.log
+    assert "Traceback" not in cloud.roost.log
+    cloud.go_back()
+    assert cloud.held(server) == {host: SMALL}
+    assert sorted([host, one(cloud, group=group)[1]]) == HOSTS[:2]
+    cloud.delete_servers()
+    cloud.until(lambda: cloud.placement(f"/usages?project_id={'a' * 32}")["usages"], {}, 60)
+
+
+STEPS = (
+    cut_over_with_servers_running,
+    refusals_explain_and_hold_nothing,
+    affinity,
+    a_disabled_host_gets_nothing_until_it_is_enabled,
+    zones_and_a_resize_on_the_same_host,
+    resize_to_another_host,
+    cold_migration_and_revert,
+    live_migration_keeps_a_group_apart,
+    rebuild_is_judged_by_its_image,
+    shelve_and_unshelve,
+    a_failed_build_moves_to_an_alternate,
+    pinned_guests_fill_every_cell,
+    volumes_and_ports_through_novas_client,
+    a_second_cell_takes_servers_while_it_is_enabled,
+    evacuation,
+    concurrent_boots_do_not_collide,
+    the_way_back_with_servers_running,
+)
+
+
+@pytest.mark.timeout(1200)
+def test_a_real_cloud(tmp_path, rabbitmq, mariadb, subtests):
+    with running_cloud(tmp_path, rabbitmq, mariadb) as cloud:
+        for step in STEPS:
+            with subtests.test(step.__name__):
+                step(cloud)

@@ -1,0 +1,121 @@
+"""What Nova asks for, and what it gets back."""
+
+import json
+import logging
+from concurrent.futures import ThreadPoolExecutor
+
+from tests.rig.ledger import new_id
+from tests.sched.nova.mock_nova import STOCK, TOKEN, group_of, obj
+
+SMALL = {"VCPU": 2, "MEMORY_MB": 1024, "DISK_GB": 10}
+BANDWIDTH = "NET_BW_EGR_KILOBIT_PER_SEC"
+
+
+def test_a_boot_is_claimed_and_its_alternates_are_not(nova, caplog):
+    caplog.set_level(logging.DEBUG)
+    instance = new_id()
+    [[chosen, alternate]] = nova.select([instance], flavor={"ephemeral_gb": 3, "swap": 1025})
+    host, amounts = chosen["service_host"], SMALL | {"DISK_GB": 15}
+    key = nova.nodes[host]
+    assert (chosen["compute_node_uuid"], chosen["nodename"]) == (key, f"{host}.node")
+    assert (chosen["cell_uuid"], chosen["availability_zone"]) == (nova.cells["cell1"], "nova")
+    claimed = {"allocations": {key: {"resources": amounts}}, "mappings": {"": [key]}}
+    assert json.loads(chosen["allocation_request"]) == claimed
+    assert {host, alternate["service_host"]} == {"a", "b"}
+    assert nova.held(instance) == {host: amounts}
+    consumer = nova.view("GET", f"/allocations/{instance}")
+    assert (consumer["project_id"], consumer["user_id"]) == ("project", "user")
+    assert instance in caplog.text
+    assert TOKEN not in caplog.text
+
+    nova.select([on_volume := new_id()], is_bfv=True)
+    assert list(nova.held(on_volume).values()) == [{"VCPU": 2, "MEMORY_MB": 1024}]
+
+
+def test_a_refusal_holds_nothing_and_names_no_host(nova):
+    instances = [new_id() for _ in range(9)]
+    assert "room for only 8 of the instances" in nova.refusal(instances=instances)
+    assert not any(map(nova.held, instances))
+    assert nova.refusal(flavor={"vcpus": 9}) == (
+        "No valid host was found. Roost: no node can ever fit it (2 nodes > VCPU 0); the nearest is short of 1 VCPU"
+    )
+
+
+def test_what_cannot_be_honoured_is_refused_by_name(nova_with):
+    nova = nova_with({"scheduler": {"query_placement_for_routed_network_aggregates": True}})
+    assert "did you mean hw:cpu_policy" in nova.refusal(specs={"hw:cpu_polcy": "dedicated"})
+    assert "routed_network" in nova.refusal(requested_networks=obj(objects=[obj(network_id=new_id())]))
+    assert "flavor.vcpus" in nova.refusal(flavor={"vcpus": "two"})
+    assert "group.policy" in nova.refusal(group=group_of("scatter"))
+    assert "same id twice" in nova.refusal(instances=[new_id()] * 2)
+    spread = obj(requester_id="port", use_same_provider=False, resources={BANDWIDTH: 1})
+    assert "request group port" in nova.refusal(requested_resources=[spread])
+    assert nova.offers(requested_networks=obj(objects=[obj(network_id="none")])) == ["a", "b"]
+
+
+def test_features_need_their_traits(nova):
+    traits = ["COMPUTE_SECURITY_UEFI_SECURE_BOOT", "COMPUTE_SECURITY_STATELESS_FIRMWARE", "HW_CPU_X86_AVX2"]
+    nova.add_host("c", traits=traits)
+    assert nova.offers(specs={"os:secure_boot": "required"}) == ["c"]
+    assert nova.offers(image={"hw_firmware_stateless": True, "os_command_line": "a\nb"}) == ["c"]
+    assert nova.offers(image={"traits_required": ["HW_CPU_X86_AVX2"]}) == ["c"]
+    assert nova.offers(request_level_params=obj(root_forbidden=["HW_CPU_X86_AVX2"])) == ["a", "b"]
+    assert "HW_CPU_X86_AMD_SEV" in nova.refusal(specs={"hw:mem_encryption": "true"})
+
+
+def test_named_hosts_and_aggregates(nova):
+    rack = nova.add_aggregate("rack", ["b"])
+    nova.announce()
+    assert nova.offers(ignore_hosts=["A"]) == ["b"]
+    assert nova.offers(destination={"host": "a", "node": None}) == ["a"]
+    assert nova.offers(destination={"node": "b.node"}) == ["b"]
+    assert nova.offers(destination={"aggregates": [f"{new_id()},{rack}"]}) == ["b"]
+    assert nova.offers(destination={"forbidden_aggregates": [rack]}) == ["a"]
+    assert "requested host 0" in nova.refusal(destination={"host": "nowhere"})
+    arm = {"hw_architecture": "aarch64"}
+    assert "image aarch64 0" in nova.refusal(destination={"host": "a"}, image=arm)
+    assert nova.offers(force_hosts=["a"], image=arm) == ["a"]
+    assert "VCPU 0" in nova.refusal(force_hosts=["a"], flavor={"vcpus": 9})
+
+
+def test_a_port_gets_a_provider_of_its_own_host(nova):
+    nic = nova.add_provider("b:nic", {BANDWIDTH: 1000}, parent=nova.nodes["b"])
+    port = new_id()
+    groups = [obj(requester_id=port, resources={BANDWIDTH: 600})]
+    [[chosen]] = nova.select([instance := new_id()], requested_resources=groups)
+    assert json.loads(chosen["allocation_request"])["mappings"] == {"": [nova.nodes["b"]], port: [nic]}
+    assert nova.held(instance) == {"b": SMALL, nic: {BANDWIDTH: 600}}
+    assert f"{BANDWIDTH} 0" in nova.refusal(requested_resources=groups)
+
+
+def test_an_evacuation_keeps_the_source_and_a_rebuild_claims_nothing(nova):
+    nova.allocate(instance := new_id(), "a", STOCK)
+    rebuild = {"scheduler_hints": {"_nova_check_type": ["rebuild"]}, "force_hosts": ["a"], "force_nodes": ["a.node"]}
+    [[kept]] = nova.select([instance], **rebuild)
+    assert (kept["service_host"], kept["allocation_request"]) == ("a", "null")
+    assert "image aarch64 0" in nova.refusal(instances=[instance], image={"hw_architecture": "aarch64"}, **rebuild)
+    assert nova.held(instance) == {"a": STOCK}
+    nova.select([instance], ignore_hosts=["a"])
+    assert nova.held(instance) == {"a": STOCK, "b": SMALL}
+
+
+def test_concurrent_members_of_a_group_do_not_collide(nova):
+    group = group_of("anti-affinity", _rules={"max_server_per_host": "2"})
+
+    def attempt(_):
+        try:
+            return nova.hosts_for(1, group=group)[0]
+        except Exception as refusal:
+            return "refused" if "anti-affinity 0" in str(refusal) else str(refusal)
+
+    with ThreadPoolExecutor(6) as pool:
+        assert sorted(pool.map(attempt, range(6))) == ["a", "a", "b", "b", "refused", "refused"]
+
+
+def test_members_count_wherever_nova_put_them(nova):
+    nova.allocate(member := new_id(), "a", SMALL)
+    assert nova.offers(group=group_of("anti-affinity", members=[member])) == ["b"]
+    assert nova.offers(group=group_of("affinity", members=[member])) == ["a"]
+    assert nova.offers(group=group_of("anti-affinity", hosts=["b"])) == ["a"]
+    moving = {"cell": obj(uuid=nova.cells["cell1"])}
+    assert nova.offers(group=group_of("anti-affinity", hosts=["b"]), destination=moving) == ["a", "b"]
