@@ -5,11 +5,9 @@ import logging
 import random
 import threading
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from concurrent import futures
-from typing import Annotated
 
-from msgspec import Meta
 from oslo_config import cfg
 
 from roost.agent import discovery
@@ -22,8 +20,8 @@ from roost.agent.resources import loading
 from roost.agent.state_dir import node_id, state_folder
 from roost.common import bus, config
 from roost.common.claims import Claim
-from roost.common.clients import ConductorClient, SchedulerClient
-from roost.common.context import Context, Role
+from roost.common.clients import AgentClient, ConductorClient, SchedulerClient
+from roost.common.context import Context
 from roost.common.daemon.systemd import ThreadMonitor
 from roost.common.daemon.threads import spawn
 from roost.common.errors import InvalidInput, Unavailable
@@ -31,7 +29,6 @@ from roost.common.logs import Outage
 from roost.common.options import Options
 from roost.common.orders import Ack, Order, Outcome
 from roost.common.plugins import FAULTS, load_plugin
-from roost.common.requests import Ids
 from roost.common.resources import NodeFacts, NodeSpec
 from roost.common.views import JournalView
 
@@ -102,7 +99,7 @@ class AgentService:
                 self._start_task,
                 self._extensions,
             )
-            self._server = self._bus.serve(bus.AGENT, self._conf.host, bus.Endpoint(self))
+            self._server = self._bus.serve(bus.AGENT, self._conf.host, bus.Endpoint(AgentClient.methods, self))
             undo.pop_all()
         self._threads = [spawn(self._keep_reporting), spawn(self._keep_casting)]
 
@@ -133,9 +130,7 @@ class AgentService:
             self._journal.close()
         self.driver.close()
 
-    @bus.method
-    def execute_orders(self, context: Context, orders: Annotated[list[Order], Meta(max_length=1000)]) -> list[Ack]:
-        context.require(Role.ADMIN)
+    def execute_orders(self, context: Context, orders: Sequence[Order]) -> list[Ack]:
         if self._stopping.is_set():
             return [Ack(Outcome.PENDING, "the agent is stopping")] * len(orders)
         results = [self._start_task(each) if isinstance(each, Task) else each for each in self.agent.accept(orders)]
@@ -143,15 +138,10 @@ class AgentService:
         end = time.monotonic() + ORDER_WAIT_S
         return [each if isinstance(each, Ack) else _outcome(each, end) for each in results]
 
-    @bus.method
-    def get_holdings(self, context: Context, nodes: Ids) -> JournalView:
-        context.require(Role.ADMIN)
+    def get_holdings(self, context: Context, nodes: Sequence[str]) -> JournalView:
         return self.agent.holdings(nodes)
 
-    @bus.method
     def report_now(self, context: Context) -> None:
-        """Look at the guests, and send a snapshot of every node. It returns before that is done."""
-        context.require(Role.ADMIN)
         self._report_everything()
 
     def _report_everything(self) -> None:

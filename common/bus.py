@@ -1,16 +1,14 @@
 """RPC as Roost sees it, whatever carries it: typed methods on one side, plain JSON in between."""
 
-import inspect
 import logging
-import typing
 from collections.abc import Callable, Mapping
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 import msgspec
 from msgspec.structs import asdict, replace
 
 from roost.common import wire
-from roost.common.context import Context, new_request_id
+from roost.common.context import Context, Role, new_request_id
 from roost.common.errors import InvalidInput, RoostError, Unavailable, quoted
 from roost.common.logs import event
 
@@ -22,46 +20,56 @@ CONDUCTOR = "roost-conductor"
 AGENT = "roost-agent"
 VERSION = "1.0"
 
-F = TypeVar("F", bound=Callable[..., Any])
 Plain = Mapping[str, Any]
 
 
-def method(function: F) -> F:
-    """Marks a method as callable by RPC. It takes a `Context`, then typed arguments by name."""
-    function.is_rpc_method = True  # type: ignore[attr-defined]
-    return function
+class Method(NamedTuple):
+    """What a declaration in `roost.common.clients` says of an RPC method."""
+
+    role: Role
+    """The least role that may call it."""
+    arguments: type[msgspec.Struct]
 
 
 class Endpoint:
-    """The RPC methods of some objects. It parses arguments, and raises nothing but `RoostError`."""
+    """Serves declared methods: it parses the arguments, checks the role, and raises nothing but `RoostError`.
 
-    def __init__(self, *targets: object) -> None:
-        self._methods: dict[str, tuple[Callable[..., Any], type[msgspec.Struct]]] = {}
-        for target in targets:
-            for name, function in inspect.getmembers(type(target), lambda m: hasattr(m, "is_rpc_method")):
-                self._methods[name] = getattr(target, name), _arguments_of(function)
+    Exactly one of `handlers` must have a method of each declared name. It gets the `Context`, then the arguments.
+    """
+
+    def __init__(self, methods: Mapping[str, Method], *handlers: object) -> None:
+        self._methods = methods
+        self._handlers: dict[str, Callable[..., Any]] = {}
+        for name in methods:
+            found = [getattr(each, name) for each in handlers if hasattr(each, name)]
+            if len(found) != 1:
+                raise TypeError(f"the RPC method {name} needs one handler, and has {len(found)}")
+            self._handlers[name] = found[0]
 
     @property
     def names(self) -> list[str]:
         return sorted(self._methods)
 
     def arguments_of(self, name: str) -> type[msgspec.Struct]:
-        return self._methods[name][1]
+        return self._methods[name].arguments
+
+    def handler_of(self, name: str) -> Callable[..., Any]:
+        return self._handlers[name]
 
     def dispatch(self, name: str, context: Plain, arguments: Plain) -> Any:
         if name not in self._methods:
             raise InvalidInput(f"there is no RPC method {quoted(name)}")
-        function, signature = self._methods[name]
         caller = wire.parse(context, Context, "the context")
         if not caller.request_id:
             caller = replace(caller, request_id=new_request_id())
         try:
-            parsed = wire.parse(arguments, signature, name)
+            parsed = wire.parse(arguments, self.arguments_of(name), name)
         except InvalidInput as error:  # the sender of a cast never learns of it
             event(LOG, "refused a message", logging.WARNING, request=caller.request_id, cause=error.message)
             raise
+        caller.require(self._methods[name].role)
         try:
-            return wire.plain(function(caller, **asdict(parsed)))
+            return wire.plain(self.handler_of(name)(caller, **asdict(parsed)))
         except RoostError:
             raise
         except Exception:
@@ -135,12 +143,3 @@ class _LocalServer:
 
 def describe(topic: str, server: str | None) -> str:
     return f"{topic} on {server}" if server else topic
-
-
-def _arguments_of(function: Callable[..., Any]) -> type[msgspec.Struct]:
-    hints = typing.get_type_hints(function, include_extras=True)
-    fields = [
-        (p.name, hints[p.name], msgspec.NODEFAULT if p.default is p.empty else p.default)
-        for p in list(inspect.signature(function).parameters.values())[2:]
-    ]
-    return msgspec.defstruct(function.__name__, fields, kw_only=True)

@@ -1,5 +1,6 @@
 """What users ask of the conductor, and what it shows them."""
 
+from collections.abc import Sequence
 from enum import StrEnum
 from typing import Annotated
 
@@ -8,6 +9,8 @@ from msgspec import Meta
 from roost.common.requests import MAX_INSTANCES, Explanation, Hints, NodeNames, Properties, Resources
 from roost.common.resources import Kind
 from roost.common.wire import Handle, Name, Text, Value, View
+
+Names = Annotated[Sequence[Name], Meta(max_length=MAX_INSTANCES)]
 
 
 class InstanceState(StrEnum):

@@ -1,6 +1,9 @@
 """The edge between plain JSON and typed values. Input is parsed here once, and trusted afterwards."""
 
+import inspect
 import re
+import typing
+from collections.abc import Callable, Collection
 from typing import Annotated, Any, TypeVar
 
 import msgspec
@@ -70,6 +73,17 @@ def parse(data: object, kind: type[T], what: str) -> T:
 def plain(value: object) -> Any:
     """Typed values as the lists, maps, strings and numbers that JSON carries."""
     return msgspec.json.decode(msgspec.json.encode(value))
+
+
+def struct_of_parameters(function: Callable[..., Any], without: Collection[str]) -> type[msgspec.Struct]:
+    """A struct with a field for each of the function's parameters, so that `parse` can check its arguments."""
+    hints = typing.get_type_hints(function, include_extras=True)
+    fields = [
+        (each.name, hints[each.name], msgspec.NODEFAULT if each.default is each.empty else each.default)
+        for each in inspect.signature(function).parameters.values()
+        if each.name not in without
+    ]
+    return msgspec.defstruct(function.__name__, fields, kw_only=True)
 
 
 def plainly(complaint: str) -> str:

@@ -8,7 +8,7 @@ import time
 from oslo_config import cfg
 
 from roost.common import bus
-from roost.common.clients import AgentClient, SchedulerClient
+from roost.common.clients import AgentClient, ConductorClient, SchedulerClient
 from roost.common.daemon.shell import when_available
 from roost.common.daemon.threads import spawn
 from roost.common.db import schema
@@ -19,6 +19,7 @@ from roost.common.http.tokens import Tokens
 from roost.common.options import Options
 from roost.conductor.actions.audit import Auditor
 from roost.conductor.actions.conductor import Conductor
+from roost.conductor.actions.flavors import Flavors
 from roost.conductor.actions.instance_operations import Operations
 from roost.conductor.actions.instances import Instances
 from roost.conductor.actions.nodes import Nodes
@@ -29,10 +30,13 @@ from roost.conductor.engine.runner import Runner
 from roost.conductor.health import with_monitoring
 from roost.conductor.notifications import Notifications
 from roost.conductor.state.events import MAX_EVENTS
-from roost.conductor.state.flavors import Flavors
+from roost.conductor.state.flavors import FlavorStore
 from roost.conductor.state.store import InstanceStore
 
 LOG = logging.getLogger(__name__)
+
+PUBLISH_FLAVORS_EVERY = 30
+"""Counted in looks at the ledger that a scheduler has answered."""
 
 OPTIONS: list[Options] = [
     {
@@ -75,13 +79,16 @@ class ConductorService:
         def agent(name: str) -> AgentClient:
             return AgentClient(via, timeout_s, name)
 
-        store, flavors = InstanceStore(self._database, time.time, conf.conductor.max_events), Flavors(self._database)
+        store, flavors = (
+            InstanceStore(self._database, time.time, conf.conductor.max_events),
+            FlavorStore(self._database),
+        )
         self._runner = Runner(store, scheduler, agent, conf.scheduler.max_attempts)
         self._engine = Engine(self._runner)
         instances = Instances(store, flavors, scheduler, self._engine.push)
         self.core = Conductor(
             instances,
-            flavors,
+            Flavors(flavors, scheduler),
             Auditor(store, scheduler, agent),
             Tokens(self._database),
             scheduler,
@@ -100,7 +107,7 @@ class ConductorService:
         core = self.core
         self._notifications.start()
         self.http.start(with_monitoring(create_app(core), self._database, self._bus, self._engine, core.history))
-        endpoint = bus.Endpoint(core.instances, core.operations, core.nodes)
+        endpoint = bus.Endpoint(ConductorClient.methods, core.instances, core.operations, core.nodes)
         self._server = self._bus.serve(bus.CONDUCTOR, self._host, endpoint)
         self._engine.start()
         self._watching = spawn(self._watch)
@@ -119,9 +126,13 @@ class ConductorService:
         self._database.close()
 
     def _watch(self) -> None:
+        looks = 0
         while not self._stopping.wait(self._watch_interval_s):
             try:
                 with contextlib.suppress(Unavailable):
                     self._watcher.look()
+                    if looks % PUBLISH_FLAVORS_EVERY == 0:
+                        self.core.flavors.publish()
+                    looks += 1
             except Exception:
                 LOG.exception("cannot follow the ledger")

@@ -6,6 +6,7 @@ import sys
 from oslo_config import cfg
 
 from roost.common import bus
+from roost.common.clients import SchedulerClient
 from roost.common.daemon.shell import when_available
 from roost.common.db import schema
 from roost.common.db.engine import Database
@@ -48,7 +49,9 @@ class SchedulerService:
         when_available(self._store.refresh)
         self.core.loop.start()
         self.http.start(with_monitoring(create_app(self.core, self._access), self.core, self._bus))
-        endpoint = bus.Endpoint(*(methods(self.core) for methods in classes_of(rpc, rpc.Methods)))
+        endpoint = bus.Endpoint(
+            SchedulerClient.methods, *(methods(self.core) for methods in classes_of(rpc, rpc.Methods))
+        )
         self._server = self._bus.serve(bus.SCHEDULER, self._host, endpoint)
         if self._nova:
             self._nova.start()

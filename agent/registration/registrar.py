@@ -50,7 +50,7 @@ class Registrar:
         """Give up nodes that the driver no longer lists. The ledger passes over those that another agent has taken."""
         due = [(key, epoch) for key, epoch in epochs.items() if self._released.get(key) != epoch]
         for some in map(dict, chunks(due, NODES_PER_CALL)):
-            names = self._scheduler.call(Context(new_request_id()), "release_nodes", list[str], epochs=some)
+            names = self._scheduler.release_nodes(Context(new_request_id()), some)
             self._released |= some
             if names:
                 event(

@@ -44,7 +44,7 @@ class Standby:
         """`served` has the epochs that this agent holds, and `others` the rest of its driver's nodes."""
         owners: dict[str, Owner] = {}
         for keys in chunks([*served, *others]):
-            owners |= self._scheduler.call(Context(new_request_id()), "get_owners", dict[str, Owner], nodes=keys)
+            owners |= self._scheduler.get_owners(Context(new_request_id()), keys)
         now = self._clock()
         elapsed_s, self._reviewed_at = now - self._reviewed_at, now
         # A node that is new to the ledger is left to the agent that has the rest.

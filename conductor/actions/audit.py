@@ -52,7 +52,7 @@ class Auditor:
         agents = {node.agent for node in self._nodes(context) if node.agent and node.state is not NodeState.DOWN}
         for agent in sorted(agents):
             with contextlib.suppress(Unavailable):  # the audit below lists it
-                self._agent(agent).call(context, "report_now", type(None))
+                self._agent(agent).report_now(context)
         return self.audit(context)
 
     def destroy_stray(self, context: Context, claim: str) -> None:

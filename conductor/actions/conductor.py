@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from roost.common.clients import SchedulerClient
 from roost.common.http.tokens import Tokens
 from roost.conductor.actions.audit import Auditor
+from roost.conductor.actions.flavors import Flavors
 from roost.conductor.actions.instance_operations import Operations
 from roost.conductor.actions.instances import Instances
 from roost.conductor.actions.nodes import Nodes
 from roost.conductor.state.events import History
-from roost.conductor.state.flavors import Flavors
 
 
 @dataclass(frozen=True)

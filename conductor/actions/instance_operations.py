@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from roost.common import bus
 from roost.common.claims import Power
 from roost.common.clients import SchedulerClient
 from roost.common.context import Context, Role
@@ -14,7 +13,6 @@ from roost.common.names import DISK_GB
 from roost.common.resources import Feature, Kind
 from roost.common.shape import parse_shape
 from roost.common.views import NodeDetail, NodeState
-from roost.common.wire import Name
 from roost.conductor.actions.instances import Instances
 from roost.conductor.state.instance import Instance, MoveState
 from roost.conductor.workflows import move, transitions
@@ -30,16 +28,13 @@ class Operations:
         self._instances = instances
         self._scheduler = scheduler
 
-    @bus.method
-    def stop_instance(self, context: Context, instance: Name) -> InstanceView:
+    def stop_instance(self, context: Context, instance: str) -> InstanceView:
         return self._switch(context, instance, Operation.STOP, InstanceState.STOPPING)
 
-    @bus.method
-    def start_instance(self, context: Context, instance: Name) -> InstanceView:
+    def start_instance(self, context: Context, instance: str) -> InstanceView:
         return self._switch(context, instance, Operation.START, InstanceState.STARTING)
 
-    @bus.method
-    def resize_instance(self, context: Context, instance: Name, request: Sizing) -> InstanceView:
+    def resize_instance(self, context: Context, instance: str, request: Sizing) -> InstanceView:
         def begin(found: Instance) -> Instance:
             node = self._ready(context, found, Operation.RESIZE)
             move_state = replace(
@@ -51,9 +46,8 @@ class Operations:
 
         return self._change(context, instance, Operation.RESIZE, begin)
 
-    @bus.method
     def migrate_instance(
-        self, context: Context, instance: Name, live: bool = False, node: Name | None = None
+        self, context: Context, instance: str, live: bool = False, node: str | None = None
     ) -> InstanceView:
         operation = Operation.LIVE_MIGRATE if live else Operation.MIGRATE
         target = self._scheduler.get_node(context, node) if node else None
@@ -67,8 +61,7 @@ class Operations:
 
         return self._change(context, instance, operation, begin)
 
-    @bus.method
-    def confirm_move(self, context: Context, instance: Name) -> InstanceView:
+    def confirm_move(self, context: Context, instance: str) -> InstanceView:
         """A move that needs no confirming, or has had it, may be confirmed all the same."""
 
         def begin(found: Instance) -> Instance:
@@ -78,8 +71,7 @@ class Operations:
 
         return self._change(context, instance, Operation.CONFIRM, begin)
 
-    @bus.method
-    def revert_move(self, context: Context, instance: Name) -> InstanceView:
+    def revert_move(self, context: Context, instance: str) -> InstanceView:
         def begin(found: Instance) -> Instance:
             return move.revert(_verifying(found, Operation.REVERT), context.request_id or "")
 

@@ -2,29 +2,25 @@
 
 import uuid
 from collections.abc import Callable, Sequence
-from typing import Annotated
 
-from msgspec import Meta
 from msgspec.structs import asdict, replace
 
-from roost.common import bus, wire
-from roost.common.clients import PAGE, Limit, SchedulerClient
+from roost.common import wire
+from roost.common.clients import PAGE, SchedulerClient
 from roost.common.context import Context, Role
 from roost.common.errors import Busy, Conflict, InvalidInput, NotFound, TooLarge, quoted
 from roost.common.instances import Build, Flavor, InstanceState, InstanceView, Placing
 from roost.common.names import derive_id
 from roost.common.requests import MAX_KEYS, Group
 from roost.common.shape import parse_shape
-from roost.common.wire import Name, Text, Uuid
-from roost.conductor.state.flavors import Flavors
+from roost.common.wire import Uuid
+from roost.conductor.state.flavors import FlavorStore
 from roost.conductor.state.instance import Instance, view_of
 from roost.conductor.state.store import InstanceStore
 from roost.conductor.workflows import delete
 from roost.conductor.workflows.attempts import with_attempt
 
 SWAP_ATTEMPTS = 20
-
-Names = Annotated[list[Name], Meta(max_length=PAGE)]
 
 
 class Instances:
@@ -33,7 +29,7 @@ class Instances:
     def __init__(
         self,
         store: InstanceStore,
-        flavors: Flavors,
+        flavors: FlavorStore,
         scheduler: SchedulerClient,
         push: Callable[[Sequence[Instance]], None],
         new_seed: Callable[[], str] = lambda: str(uuid.uuid4()),
@@ -44,9 +40,7 @@ class Instances:
         self._push = push
         self._new_seed = new_seed
 
-    @bus.method
     def build_instances(self, context: Context, request: Build) -> list[InstanceView]:
-        context.require(Role.MEMBER)
         placing, group = self.resolve(context, request)
         names = [f"{request.name}-{n}" for n in range(1, request.count + 1)] if request.count > 1 else [request.name]
         if len(names[-1]) > 255:
@@ -73,16 +67,14 @@ class Instances:
         order = {name: index for index, name in enumerate(names)}
         return [view_of(instance) for instance in sorted(stored, key=lambda each: order[each.name])]
 
-    @bus.method
     def get_instances(
-        self, context: Context, instances: Names | None = None, marker: Text = "", limit: Limit = PAGE
+        self, context: Context, instances: Sequence[str] | None = None, marker: str = "", limit: int = PAGE
     ) -> list[InstanceView]:
         if instances is None:
             return [view_of(instance) for instance in self._store.page(context.scope, marker, limit)]
         return [view_of(instance) for instance in self._matching(context, instances)]
 
-    @bus.method
-    def delete_instance(self, context: Context, instance: Name) -> InstanceView:
+    def delete_instance(self, context: Context, instance: str) -> InstanceView:
         return self.change(context, instance, lambda found: delete.begin(found, context.request_id or ""))
 
     def resolve(self, context: Context, asked: Placing) -> tuple[Placing, Group | None]:
@@ -111,7 +103,6 @@ class Instances:
 
     def change(self, context: Context, name_or_id: str, begin: Callable[[Instance], Instance]) -> InstanceView:
         """Begin an operation. If the instance changes meanwhile, `begin` judges it again."""
-        context.require(Role.MEMBER)
         for _ in range(SWAP_ATTEMPTS):
             old = self.find(context, name_or_id)
             if (new := begin(old)) == old:

@@ -7,18 +7,16 @@ from collections.abc import Callable, Collection, Sequence
 
 from msgspec.structs import replace
 
-from roost.common import bus
 from roost.common.claims import Power
 from roost.common.clients import SchedulerClient
-from roost.common.context import Context, Role
+from roost.common.context import Context
 from roost.common.errors import Busy, Conflict
 from roost.common.instances import Departure, InstanceState, Operation
 from roost.common.names import MEMORY_MB, derive_id
 from roost.common.orders import Order
-from roost.common.requests import GroupPolicy, Ids
+from roost.common.requests import GroupPolicy
 from roost.common.resources import Feature
 from roost.common.views import ClaimView, NodeDetail, NodeState, NodeView
-from roost.common.wire import Name
 from roost.conductor.actions.instance_operations import move_state_of, node_obstacle, obstacle
 from roost.conductor.state.instance import Instance
 from roost.conductor.state.store import InstanceStore
@@ -37,8 +35,7 @@ class Nodes:
         self._scheduler = scheduler
         self._push = push
 
-    @bus.method
-    def drain_node(self, context: Context, node: Name, cold: bool = False, dry_run: bool = False) -> list[Departure]:
+    def drain_node(self, context: Context, node: str, cold: bool = False, dry_run: bool = False) -> list[Departure]:
         """Guests that run move live, where the driver can."""
         found = self._scheduler.get_node(context, node)
         if found.state in (NodeState.DOWN, NodeState.FENCED):
@@ -54,27 +51,23 @@ class Nodes:
 
         return self._relocate(context, found, operation, dry_run)
 
-    @bus.method
-    def fence_node(self, context: Context, node: Name) -> NodeView:
+    def fence_node(self, context: Context, node: str) -> NodeView:
         return self._scheduler.fence_node(context, node)
 
-    @bus.method
-    def evacuate_node(self, context: Context, node: Name, dry_run: bool = False) -> list[Departure]:
+    def evacuate_node(self, context: Context, node: str, dry_run: bool = False) -> list[Departure]:
         found = self._scheduler.get_node(context, node)
         if found.state is not NodeState.FENCED:
             raise Conflict(f"{found.name} is not fenced: make sure that it is off, then run `roost node fence`")
         return self._relocate(context, found, lambda _: Operation.EVACUATE, dry_run)
 
-    @bus.method
-    def enable_node(self, context: Context, node: Name) -> NodeView:
+    def enable_node(self, context: Context, node: str) -> NodeView:
         found = self._scheduler.get_node(context, node)
         owners = self._owners(found.claims) if found.state is NodeState.FENCED else []
         if any(_leaves(instance, [found.id]) for instance in owners):
             raise Conflict(f"{found.name} is being evacuated: enable it when that has ended")
         return self._scheduler.enable_node(context, found.id)
 
-    @bus.method
-    def remove_node(self, context: Context, node: Name, force: bool = False) -> NodeView:
+    def remove_node(self, context: Context, node: str, force: bool = False) -> NodeView:
         found = self._scheduler.get_node(context, node)
         claims = {view.claim.id for view in found.claims}
         owners = self._owners(found.claims) if found.state is NodeState.FENCED else []
@@ -90,14 +83,12 @@ class Nodes:
         self._store_all([(instance, _without_node(instance, found)) for instance in staying])
         return self._scheduler.remove_node(context, found.id)
 
-    @bus.method
-    def get_drop_orders(self, context: Context, nodes: Ids) -> list[Order]:
+    def get_drop_orders(self, context: Context, nodes: Sequence[str]) -> list[Order]:
         """Every instance that has work there is stored anew, changed or not.
 
         So a conductor that has just seen the fence, and gives up a claim because of it, cannot store that too late
         for the drop to be among these.
         """
-        context.require(Role.ADMIN)
         owners = [_on_nodes_returning(each, nodes) for each in self._owners(self._scheduler.get_claims(context, nodes))]
         if any(_leaves(new, nodes) and not _undone_by(new, nodes) for _, new in owners):
             raise Busy("instances are being evacuated from the node")

@@ -13,10 +13,10 @@ ROUTES = Routes()
 @ROUTES.on("GET", "/v1/fleet/nodes", Role.ADMIN)
 def list_node_specs(conductor: Conductor, context: Context, marker: Text = "", limit: Limit = PAGE) -> list[NodeSpec]:
     """A page of nodes with their inventories, devices and cells, in order of id, after the id `marker`."""
-    return conductor.scheduler.call(context, "get_node_specs", list[NodeSpec], marker=marker, limit=limit)
+    return conductor.scheduler.get_node_specs(context, marker, limit)
 
 
 @ROUTES.on("GET", "/v1/fleet/seeds", Role.ADMIN)
 def show_seeds(conductor: Conductor, context: Context) -> Seeds:
     """Every pool with its inventories, and every aggregate."""
-    return conductor.scheduler.call(context, "get_seeds", Seeds)
+    return conductor.scheduler.get_seeds(context)

@@ -19,25 +19,25 @@ def explain(
 ) -> Forecast:
     """Where one instance would go, or why it would be refused. `node` asks how that node fares, for admins."""
     request = _request(conductor, context, body)
-    return conductor.scheduler.call(context, "explain_request", Forecast, request=request, node=node, top=top)
+    return conductor.scheduler.explain_request(context, request, node, top)
 
 
 @ROUTES.on("POST", "/v1/capacity", Role.ADMIN)
 def count_capacity(conductor: Conductor, context: Context, body: Placing) -> Headroom:
     """How many more instances of a shape can be placed, and what runs out first."""
-    return conductor.scheduler.call(context, "count_capacity", Headroom, request=_request(conductor, context, body))
+    return conductor.scheduler.count_capacity(context, _request(conductor, context, body))
 
 
 @ROUTES.on("GET", "/v1/fleet", Role.ADMIN)
 def map_fleet(conductor: Conductor, context: Context) -> FleetMap:
     """The zone, state, capacity and use of every node, as parallel lists."""
-    return conductor.scheduler.call(context, "get_fleet_map", FleetMap)
+    return conductor.scheduler.get_fleet_map(context)
 
 
 @ROUTES.on("GET", "/v1/refusals", Role.ADMIN)
 def list_refusals(conductor: Conductor, context: Context) -> list[Refusal]:
     """The last requests that one scheduler has refused since it started, newest first."""
-    return conductor.scheduler.call(context, "get_refusals", list[Refusal])
+    return conductor.scheduler.get_refusals(context)
 
 
 def _request(conductor: Conductor, context: Context, asked: Placing) -> Request:

@@ -2,10 +2,9 @@
 
 from roost.common.clients import PAGE, Limit
 from roost.common.context import Context, Role
-from roost.common.instances import Build, InstanceView, Sizing
+from roost.common.instances import Build, InstanceView, Names, Sizing
 from roost.common.wire import Name, Text, Value
 from roost.conductor.actions.conductor import Conductor
-from roost.conductor.actions.instances import Names
 from roost.conductor.api.parsing import Routes
 from roost.conductor.state.instance import view_of
 

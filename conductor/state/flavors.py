@@ -18,7 +18,7 @@ FLAVORS = sa.Table(
 )
 
 
-class Flavors:
+class FlavorStore:
     """An instance keeps its own copy of its flavor, so deleting one changes no instance."""
 
     def __init__(self, database: Database) -> None:

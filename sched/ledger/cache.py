@@ -22,6 +22,7 @@ from roost.sched.ledger.records import (
     ClaimRecord,
     CustomClass,
     CustomTrait,
+    FlavorCatalog,
     Heartbeat,
     Node,
     Provider,
@@ -31,6 +32,8 @@ from roost.sched.ledger.records import (
 )
 
 V = TypeVar("V")
+
+_NO_FLAVORS = FlavorCatalog(())
 
 
 class Change(NamedTuple):
@@ -91,6 +94,11 @@ class Cache:
         self.hosts = Hosts(self)
         self.changes: list[Change] = []
         """What has changed since the last commit, oldest first."""
+
+    @property
+    def flavor_catalog(self) -> FlavorCatalog:
+        """The same object for as long as the flavors stay the same."""
+        return next(iter(self.records[FlavorCatalog].values()), _NO_FLAVORS)
 
     def put(self, record: Record) -> None:
         kind, key = type(record), record.id

@@ -1,4 +1,4 @@
-"""The scheduler's RPC methods, one module for each noun. They parse, queue work for the loop, and log."""
+"""Handlers of the methods that `SchedulerClient` declares, one module for each noun. They queue work for the loop."""
 
 from roost.sched.loop.scheduler import Scheduler
 

@@ -1,19 +1,19 @@
-"""Reserving claims, and agents' reports of them."""
+"""Reserving claims, and looking them up."""
 
 import logging
+import random
 import time
+from collections.abc import Sequence
 
-from roost.common import bus
-from roost.common.context import Context, Role
+from roost.common.context import Context
+from roost.common.errors import RoostError
 from roost.common.logs import event
-from roost.common.reports import Grant, Registration, Report, Usage
-from roost.common.requests import Ids, Refusal, Request, Selection
+from roost.common.requests import Refusal, Request, RequestBatch, Selection
 from roost.common.resources import Writer
-from roost.common.views import ClaimView
-from roost.sched.claims import reserve
+from roost.common.views import ClaimView, NodeBucket
+from roost.sched.claims import guest_changes, reserve
 from roost.sched.decision.ignored_hints import ignored_hints
 from roost.sched.fleet import nodes as node_views
-from roost.sched.fleet.registration import register_nodes
 from roost.sched.ledger.cache import Cache
 from roost.sched.loop.scheduler import Scheduler
 from roost.sched.rpc import Methods
@@ -26,9 +26,7 @@ class ClaimMethods(Methods):
         super().__init__(scheduler)
         self._remarked: set[str] = set()
 
-    @bus.method
     def select_destinations(self, context: Context, request: Request) -> list[list[Selection]]:
-        context.require(Role.MEMBER)
         scheduler, request_id = self._scheduler, context.request_id or ""
         for remark in set(ignored_hints(scheduler.policy, request)) - self._remarked:
             self._remarked.add(remark)
@@ -39,15 +37,10 @@ class ClaimMethods(Methods):
 
         return scheduler.decide(context, [request], select)
 
-    @bus.method
     def get_refusals(self, context: Context) -> list[Refusal]:
-        """This scheduler's last refusals, newest first."""
-        context.require(Role.ADMIN)
         return list(self._scheduler.loop.metrics.recent_refusals)[::-1]
 
-    @bus.method
-    def find_selections(self, context: Context, claims: Ids) -> dict[str, Selection]:
-        context.require(Role.ADMIN)
+    def find_selections(self, context: Context, claims: Sequence[str]) -> dict[str, Selection]:
 
         def find(cache: Cache) -> dict[str, Selection]:
             held = filter(None, map(cache.claims.get, claims))
@@ -55,9 +48,7 @@ class ClaimMethods(Methods):
 
         return self._scheduler.loop.read(context, find)
 
-    @bus.method
-    def get_claims(self, context: Context, nodes: Ids) -> list[ClaimView]:
-        context.require(Role.ADMIN)
+    def get_claims(self, context: Context, nodes: Sequence[str]) -> list[ClaimView]:
 
         def collect(cache: Cache) -> list[ClaimView]:
             hosts = filter(None, map(cache.hosts.by_id.get, nodes))
@@ -65,26 +56,24 @@ class ClaimMethods(Methods):
 
         return self._scheduler.loop.read(context, collect)
 
-    @bus.method
-    def register_nodes(self, context: Context, registration: Registration) -> list[Grant]:
-        context.require(Role.ADMIN)
-        grants = self._scheduler.loop.write(context, lambda cache: register_nodes(cache, registration, time.time()))
-        if granted := sum(grant.granted for grant in grants):
-            event(LOG, "registered", request=context.request_id, agent=registration.agent, nodes=granted)
-        return grants
+    def select_together(self, context: Context, requests: RequestBatch) -> list[Selection]:
+        scheduler, request_id = self._scheduler, context.request_id or ""
 
-    @bus.method
-    def update_resource_stats(self, context: Context, report: Report) -> None:
-        self._scheduler.loop.offer_report(report)
+        def select(cache: Cache) -> list[Selection]:
+            return reserve.select_together(cache, scheduler.policy, requests, request_id, time.time(), scheduler.rng)
 
-    @bus.method
-    def usage_claim(self, context: Context, usages: list[Usage]) -> None:
-        self._scheduler.loop.offer_usages(usages)
+        return scheduler.decide(context, requests, select)
 
-    @bus.method
-    def usage_update(self, context: Context, usages: list[Usage]) -> None:
-        self._scheduler.loop.offer_usages(usages)
+    def try_moves(self, context: Context, moves: Sequence[RequestBatch]) -> list[list[Selection] | str]:
+        policy, request_id, rng = self._scheduler.policy, context.request_id or "", random.Random(0)
 
-    @bus.method
-    def usage_drop(self, context: Context, usages: list[Usage]) -> None:
-        self._scheduler.loop.offer_usages(usages)
+        def attempt(cache: Cache, requests: RequestBatch) -> list[Selection] | str:
+            try:
+                return reserve.select_together(cache, policy, requests, request_id, time.time(), rng)
+            except RoostError as error:
+                return error.message
+
+        return self._scheduler.loop.read(context, lambda cache: [attempt(cache, requests) for requests in moves])
+
+    def get_guest_changes(self, context: Context, digests: Sequence[int], start: int) -> list[NodeBucket]:
+        return self._scheduler.loop.read(context, lambda cache: guest_changes.changed_buckets(cache, digests, start))

@@ -1,12 +1,8 @@
 """The flavors on offer, for which packing keeps room before anyone has asked for them."""
 
-from typing import Annotated
+from collections.abc import Sequence
 
-from msgspec import Meta
-
-from roost.common import bus
-from roost.common.clients import PAGE
-from roost.common.context import Context, Role
+from roost.common.context import Context
 from roost.common.instances import Flavor
 from roost.common.shape import parse_shape
 from roost.sched.ledger.records import FlavorCatalog
@@ -14,9 +10,10 @@ from roost.sched.rpc import Methods
 
 
 class FlavorMethods(Methods):
-    @bus.method
-    def update_flavors(self, context: Context, flavors: Annotated[tuple[Flavor, ...], Meta(max_length=PAGE)]) -> None:
-        context.require(Role.ADMIN)
-        for flavor in flavors:
-            parse_shape(flavor.resources, flavor.extra_specs)
-        self._scheduler.loop.write(context, lambda cache: cache.put(FlavorCatalog(flavors)))
+    def update_flavors(self, context: Context, flavors: Sequence[Flavor]) -> None:
+        """Conductors send the whole list again and again, so an unchanged one must not take the ledger's lock."""
+        loop, catalog = self._scheduler.loop, FlavorCatalog(tuple(flavors))
+        if loop.read(context, lambda cache: cache.flavor_catalog) != catalog:
+            for flavor in flavors:
+                parse_shape(flavor.resources, flavor.extra_specs)
+            loop.write(context, lambda cache: cache.put(catalog))

@@ -1,11 +1,8 @@
 """The fleet as the ledger has it, in the form in which agents describe nodes."""
 
-from roost.common import bus
-from roost.common.clients import PAGE, Limit
-from roost.common.context import Context, Role
+from roost.common.context import Context
 from roost.common.names import SHARING_TRAIT
 from roost.common.resources import AggregateSpec, DeviceSpec, NodeSpec, PoolSpec, Seeds
-from roost.common.wire import Text
 from roost.sched.fleet.nodes import page_of_nodes
 from roost.sched.ledger.cache import Cache
 from roost.sched.ledger.hosts import HostState
@@ -14,14 +11,10 @@ from roost.sched.rpc import Methods
 
 
 class FleetMethods(Methods):
-    @bus.method
-    def get_node_specs(self, context: Context, marker: Text = "", limit: Limit = PAGE) -> list[NodeSpec]:
-        context.require(Role.ADMIN)
+    def get_node_specs(self, context: Context, marker: str, limit: int) -> list[NodeSpec]:
         return self._scheduler.loop.read(context, lambda cache: list(map(_spec, page_of_nodes(cache, marker, limit))))
 
-    @bus.method
     def get_seeds(self, context: Context) -> Seeds:
-        context.require(Role.ADMIN)
         return self._scheduler.loop.read(context, _seeds)
 
 

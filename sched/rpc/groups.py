@@ -2,13 +2,10 @@
 
 import logging
 
-from roost.common import bus
-from roost.common.clients import PAGE, Limit
-from roost.common.context import Context, Role
+from roost.common.context import Context
 from roost.common.groups import GroupDetail, GroupView, NewGroup
 from roost.common.logs import event
 from roost.common.requests import Group
-from roost.common.wire import Name, Text
 from roost.sched.fleet import groups
 from roost.sched.ledger.cache import Cache
 from roost.sched.rpc import Methods
@@ -17,34 +14,27 @@ LOG = logging.getLogger(__name__)
 
 
 class GroupMethods(Methods):
-    @bus.method
     def create_group(self, context: Context, group: NewGroup) -> GroupView:
-        context.require(Role.MEMBER)
         view = self._scheduler.loop.write(
             context, lambda cache: groups.group_view(cache, groups.create_group(cache, context, group))
         )
         event(LOG, "created a group", request=context.request_id, group=view.name, id=view.id, by=context.user_id)
         return view
 
-    @bus.method
-    def get_group(self, context: Context, group: Name) -> Group:
+    def get_group(self, context: Context, group: str) -> Group:
         return self._scheduler.loop.read(context, lambda cache: groups.find_group(cache, context, group))
 
-    @bus.method
-    def describe_group(self, context: Context, group: Name) -> GroupDetail:
+    def describe_group(self, context: Context, group: str) -> GroupDetail:
         return self._scheduler.loop.read(
             context, lambda cache: groups.group_detail(cache, groups.find_group(cache, context, group))
         )
 
-    @bus.method
-    def get_groups(self, context: Context, marker: Text = "", limit: Limit = PAGE) -> list[GroupView]:
+    def get_groups(self, context: Context, marker: str, limit: int) -> list[GroupView]:
         def page(cache: Cache) -> list[GroupView]:
             return [groups.group_view(cache, each) for each in groups.page_of_groups(cache, context, marker, limit)]
 
         return self._scheduler.loop.read(context, page)
 
-    @bus.method
-    def delete_group(self, context: Context, group: Name) -> None:
-        context.require(Role.MEMBER)
+    def delete_group(self, context: Context, group: str) -> None:
         self._scheduler.loop.write(context, lambda cache: cache.remove(groups.find_group(cache, context, group)))
         event(LOG, "deleted a group", request=context.request_id, group=group, by=context.user_id)

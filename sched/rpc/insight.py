@@ -5,12 +5,10 @@ import time
 
 from msgspec.structs import replace
 
-from roost.common import bus
 from roost.common.context import Context, Role
 from roost.common.errors import Busy
-from roost.common.insight import TOP, FleetMap, Forecast, Headroom, Top
+from roost.common.insight import FleetMap, Forecast, Headroom
 from roost.common.requests import Request
-from roost.common.wire import Name
 from roost.sched.insight.capacity.count import CapacityCount
 from roost.sched.insight.explain import forecast
 from roost.sched.insight.fleet_map import fill_fleet_map
@@ -28,9 +26,7 @@ class InsightMethods(Methods):
         super().__init__(scheduler)
         self._counts = threading.Semaphore(MAX_COUNTS)
 
-    @bus.method
-    def explain_request(self, context: Context, request: Request, node: Name | None = None, top: Top = TOP) -> Forecast:
-        """Others than admins learn only what a build would tell them."""
+    def explain_request(self, context: Context, request: Request, node: str | None, top: int) -> Forecast:
         if node:
             context.require(Role.ADMIN)
         policy = self._scheduler.policy
@@ -39,9 +35,7 @@ class InsightMethods(Methods):
         )
         return answer if context.role is Role.ADMIN else replace(answer, best=[])
 
-    @bus.method
     def count_capacity(self, context: Context, request: Request) -> Headroom:
-        context.require(Role.ADMIN)
         count = CapacityCount(self._scheduler.policy, request, time.time())
         limit_s = min(COUNT_S, context.timeout_s / 3) if context.timeout_s else COUNT_S
         if not self._counts.acquire(timeout=limit_s):
@@ -52,9 +46,7 @@ class InsightMethods(Methods):
         finally:
             self._counts.release()
 
-    @bus.method
     def get_fleet_map(self, context: Context) -> FleetMap:
-        context.require(Role.ADMIN)
         fleet, in_service = FleetMap([], [], [], {}), self._scheduler.policy.in_service
         self._scheduler.loop.read_sliced(context, lambda cache: fill_fleet_map(cache, fleet, in_service, time.time()))
         return fleet

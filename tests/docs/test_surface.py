@@ -7,10 +7,9 @@ import re
 import pytest
 
 from roost.cli.parsing.parser import build_parser
-from roost.common import bus, clients, errors, reports, requests, wire
+from roost.common import clients, errors, reports, requests, wire
 from roost.common.files import text, yaml
 from roost.common.http import server
-from roost.common.packages import modules_of
 from roost.conductor.api import parsing
 from roost.conductor.api.app import all_routes
 from roost.testing import Cloud
@@ -40,27 +39,19 @@ def test_every_route_is_listed_with_its_role():
     assert listed == {(route.verb, route.path, route.role) for route in all_routes()}
 
 
-def rpc_methods(package):
-    classes = [each for module in modules_of(pkgutil.resolve_name(package)) for each in vars(module).values()]
-    members = [member for each in classes if inspect.isclass(each) for member in vars(each).values()]
-    return {member.__name__: member for member in members if getattr(member, "is_rpc_method", None) is True}
-
-
 def spelled(annotation):
     return re.sub(r"[\w.]+\.", "", inspect.formatannotation(annotation))
 
 
-@pytest.mark.parametrize(
-    ("topic", "package"),
-    [(bus.SCHEDULER, "roost.sched.rpc"), (bus.CONDUCTOR, "roost.conductor"), (bus.AGENT, "roost.agent")],
-)
-def test_every_rpc_method_is_listed_with_its_signature_or_as_internal(topic, package):
-    methods, shown = rpc_methods(package), pages.section(API, f"Topic `{topic}`")
+@pytest.mark.parametrize("client", [clients.SchedulerClient, clients.ConductorClient, clients.AgentClient])
+def test_every_rpc_method_is_listed_with_its_signature_or_as_internal(client):
+    methods, shown = client.methods, pages.section(API, f"Topic `{client.topic}`")
     listed = set(pages.code_in(shown.partition("Internal:")[2]))
     for calls, result in pages.rows(shown, "Method") if "| Method |" in shown else ():
         for name, arguments in re.findall(r"`(\w+)\((.*?)\)`", calls):
-            signature = inspect.signature(methods[name])
-            actual = [(each.name, spelled(each.annotation)) for each in signature.parameters.values()][2:]
+            signature = inspect.signature(getattr(client, name))
+            actual = [(each.name, spelled(each.annotation)) for each in signature.parameters.values()]
+            actual = [pair for pair in actual if pair[0] not in ("self", "context")]
             written = re.findall(r"(\w+)(?:: (\w+))?", arguments)
             assert [word for word, _ in written] == [word for word, _ in actual], name
             assert {pair for pair in written if pair[1]} <= set(actual), name

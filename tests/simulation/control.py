@@ -5,20 +5,18 @@ import functools
 from roost.common import bus, wire
 from roost.common.clients import AgentClient, SchedulerClient
 from roost.common.context import Context
+from roost.common.packages import classes_of
 from roost.conductor.actions.instance_operations import Operations
 from roost.conductor.actions.instances import Instances
 from roost.conductor.actions.nodes import Nodes
 from roost.conductor.engine.ledger_watcher import Watcher
 from roost.conductor.engine.runner import Runner
 from roost.conductor.state.store import LEASE_S
+from roost.sched import rpc
 from roost.sched.claims import reports
 from roost.sched.decision.policy import load_policy
 from roost.sched.loop.metrics import Metrics
 from roost.sched.loop.scheduler import Scheduler as Core
-from roost.sched.rpc.claims import ClaimMethods
-from roost.sched.rpc.groups import GroupMethods
-from roost.sched.rpc.moves import MoveMethods
-from roost.sched.rpc.nodes import NodeMethods
 from tests.rig.ledger import configured
 from tests.simulation.chance import Crash
 
@@ -27,8 +25,11 @@ from tests.simulation.chance import Crash
 def _methods():
     """They are slow to make and keep no state, so all runs share them."""
     core = Core(None, load_policy(configured()))
-    kinds = (ClaimMethods, GroupMethods, MoveMethods, NodeMethods)
-    return core, bus.Endpoint(*(kind(core) for kind in kinds)), Metrics()
+    return (
+        core,
+        bus.Endpoint(SchedulerClient.methods, *(kind(core) for kind in classes_of(rpc, rpc.Methods))),
+        Metrics(),
+    )
 
 
 class Scheduler:

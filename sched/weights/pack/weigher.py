@@ -62,9 +62,9 @@ class PackWeigher(Weigher):
     def _room_in(self, hosts: Hosts) -> RoomValue:
         if self._states is None or self._states.hosts is not hosts:
             self._states, self._room = NodeStates(hosts), None
-        catalog = next(iter(hosts.cache.records[FlavorCatalog].values()), None)
+        catalog = hosts.cache.flavor_catalog
         if self._room is None or catalog is not self._catalog:
-            mix = self._demand_in(hosts).mix(catalog.flavors if catalog else ())
+            mix = self._demand_in(hosts).mix(catalog.flavors)
             self._room, self._catalog = RoomValue(self._states, mix), catalog
         return self._room
 

@@ -3,7 +3,8 @@
 import pytest
 
 from roost.common import bus
-from roost.common.context import Context
+from roost.common.clients.base import Client, rpc_cast
+from roost.common.context import Context, Role
 from roost.common.db import schema
 from roost.common.db.engine import Database
 from roost.common.errors import InvalidInput, NoValidHost, RoostError
@@ -44,13 +45,13 @@ def test_a_record_that_could_not_be_loaded_again_is_never_stored(tmp_path):
 
 
 def test_a_malformed_message_is_logged_since_a_cast_has_nobody_to_tell(caplog):
-    class Methods:
-        @bus.method
+    class Methods(Client):
+        @rpc_cast(Role.ADMIN)
         def count(self, context: Context, amount: int) -> None:
             raise AssertionError
 
     with pytest.raises(InvalidInput):
-        bus.Endpoint(Methods()).dispatch("count", {}, {"amount": "x"})
+        bus.Endpoint(Methods.methods, Methods(None)).dispatch("count", {}, {"amount": "x"})
     assert "refused a message" in caplog.text
     assert "amount" in caplog.text
 

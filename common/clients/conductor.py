@@ -1,0 +1,85 @@
+"""The conductor's RPC methods. Their handlers are in conductor/actions/."""
+
+# mypy: disable-error-code="empty-body"
+
+from roost.common import bus
+from roost.common.clients.base import PAGE, Client, IdList, Limit, rpc_call
+from roost.common.context import Context, Role
+from roost.common.instances import Build, Departure, InstanceView, Names, Sizing
+from roost.common.orders import Order
+from roost.common.views import NodeView
+from roost.common.wire import Name, Text
+
+
+class ConductorClient(Client):
+    """A change returns once it is stored. Sent again under the same request id, it begins no second operation."""
+
+    topic = bus.CONDUCTOR
+
+    # Instances
+
+    @rpc_call(Role.MEMBER)
+    def build_instances(self, context: Context, request: Build) -> list[InstanceView]:
+        """Store a request for instances. They are built in the background."""
+
+    @rpc_call(Role.READER)
+    def get_instances(
+        self, context: Context, instances: Names | None = None, marker: Text = "", limit: Limit = PAGE
+    ) -> list[InstanceView]:
+        """Those of the named instances that exist, or else a page of all, after the id `marker`."""
+
+    @rpc_call(Role.MEMBER)
+    def delete_instance(self, context: Context, instance: Name) -> InstanceView:
+        """Delete an instance, in whatever state it is."""
+
+    @rpc_call(Role.MEMBER)
+    def stop_instance(self, context: Context, instance: Name) -> InstanceView:
+        """Stop a guest. It keeps its claim."""
+
+    @rpc_call(Role.MEMBER)
+    def start_instance(self, context: Context, instance: Name) -> InstanceView:
+        """Start a stopped guest."""
+
+    @rpc_call(Role.MEMBER)
+    def resize_instance(self, context: Context, instance: Name, request: Sizing) -> InstanceView:
+        """It ends in the state `verify`, which `confirm_move` or `revert_move` leaves."""
+
+    @rpc_call(Role.MEMBER)
+    def migrate_instance(
+        self, context: Context, instance: Name, *, live: bool = False, node: Name | None = None
+    ) -> InstanceView:
+        """Move an instance to another node. Only an admin may name that node."""
+
+    @rpc_call(Role.MEMBER)
+    def confirm_move(self, context: Context, instance: Name) -> InstanceView:
+        """Keep a resize, and drop the former claim."""
+
+    @rpc_call(Role.MEMBER)
+    def revert_move(self, context: Context, instance: Name) -> InstanceView:
+        """Undo a resize."""
+
+    # Nodes
+
+    @rpc_call(Role.ADMIN)
+    def drain_node(self, context: Context, node: Name, *, cold: bool = False, dry_run: bool = False) -> list[Departure]:
+        """Disable a node and migrate its instances: live, where the guest runs and the driver can."""
+
+    @rpc_call(Role.ADMIN)
+    def fence_node(self, context: Context, node: Name) -> NodeView:
+        """Record that a node is off. This permits evacuation, and frees nothing."""
+
+    @rpc_call(Role.ADMIN)
+    def evacuate_node(self, context: Context, node: Name, *, dry_run: bool = False) -> list[Departure]:
+        """Rebuild a fenced node's instances elsewhere."""
+
+    @rpc_call(Role.ADMIN)
+    def enable_node(self, context: Context, node: Name) -> NodeView:
+        """Let a node take new work, and lift its fence."""
+
+    @rpc_call(Role.ADMIN)
+    def remove_node(self, context: Context, node: Name, *, force: bool = False) -> NodeView:
+        """Forget a node that is empty or fenced. With `force`, the instances still on it are lost."""
+
+    @rpc_call(Role.ADMIN)
+    def get_drop_orders(self, context: Context, nodes: IdList) -> list[Order]:
+        """For an agent whose nodes were fenced. Raises `Busy` while they are being evacuated."""

@@ -1,0 +1,232 @@
+"""The scheduler's RPC methods. Their handlers are in sched/rpc/."""
+
+# mypy: disable-error-code="empty-body"
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated
+
+from msgspec import Meta
+
+from roost.common import bus
+from roost.common.aggregates import (
+    AggregateChange,
+    AggregateView,
+    NewAggregate,
+    NewPool,
+    PoolDetail,
+    PoolSize,
+    PoolView,
+)
+from roost.common.clients.base import PAGE, Client, IdList, Limit, rpc_call, rpc_cast
+from roost.common.context import Context, Role
+from roost.common.groups import GroupDetail, GroupView, NewGroup
+from roost.common.insight import TOP, FleetMap, Forecast, Headroom, Top
+from roost.common.instances import Flavor
+from roost.common.reports import MAX_NODES_PER_MESSAGE, Grant, Owner, Registration, Report, Usage
+from roost.common.requests import Group, NodeNames, Refusal, Request, RequestBatch, Selection
+from roost.common.resources import NodeSpec, Seeds
+from roost.common.views import ClaimView, Location, NodeBucket, NodeDetail, NodeView
+from roost.common.wire import Amount, Counter, Name, Text, Uuid
+
+Batches = Annotated[Sequence[RequestBatch], Meta(max_length=10_000)]
+Digests = Annotated[Sequence[Annotated[int, Meta(ge=-1, le=2**53)]], Meta(min_length=1, max_length=4096)]
+Epochs = Annotated[Mapping[Uuid, Counter], Meta(max_length=MAX_NODES_PER_MESSAGE)]
+Flavors = Annotated[Sequence[Flavor], Meta(max_length=PAGE)]
+
+
+class SchedulerClient(Client):
+    """A node, aggregate, pool or group is given by name or id. A page is in order of id, after the id `marker`."""
+
+    topic = bus.SCHEDULER
+
+    # Claims
+
+    @rpc_call(Role.MEMBER)
+    def select_destinations(self, context: Context, request: Request) -> list[list[Selection]]:
+        """One list for each instance: the reserved selection, then its alternates."""
+
+    @rpc_call(Role.ADMIN)
+    def select_together(self, context: Context, requests: RequestBatch) -> list[Selection]:
+        """A reservation for each request, each of one instance, or none at all."""
+
+    @rpc_call(Role.ADMIN)
+    def try_moves(self, context: Context, moves: Batches) -> list[list[Selection] | str]:
+        """What `select_together` would answer to each in turn, or why it would refuse. It reserves nothing."""
+
+    @rpc_call(Role.ADMIN)
+    def find_selections(self, context: Context, claims: IdList) -> dict[str, Selection]:
+        """Those of the claims that the ledger holds, by id."""
+
+    @rpc_call(Role.ADMIN)
+    def get_claims(self, context: Context, nodes: IdList) -> list[ClaimView]:
+        """Every claim on these nodes."""
+
+    @rpc_call(Role.ADMIN)
+    def get_guest_changes(self, context: Context, digests: Digests, start: Amount = 0) -> list[NodeBucket]:
+        """Some of the buckets of nodes whose digests have changed. There is one bucket for each digest given."""
+
+    @rpc_call(Role.ADMIN)
+    def get_refusals(self, context: Context) -> list[Refusal]:
+        """One scheduler's most recent refusals, newest first."""
+
+    # Agents
+
+    @rpc_call(Role.ADMIN)
+    def register_nodes(self, context: Context, registration: Registration) -> list[Grant]:
+        """Ask for a new epoch for each node."""
+
+    @rpc_call(Role.ADMIN)
+    def release_nodes(self, context: Context, epochs: Epochs) -> list[str]:
+        """Take nodes out of service that their agent no longer lists. Returns their names."""
+
+    @rpc_call(Role.ADMIN)
+    def get_owners(self, context: Context, nodes: IdList) -> dict[str, Owner]:
+        """The agent that serves each node."""
+
+    @rpc_cast(Role.READER)
+    def update_resource_stats(self, report: Report) -> None:
+        """Snapshots of some nodes."""
+
+    @rpc_cast(Role.READER)
+    def usage_claim(self, usages: Sequence[Usage]) -> None:
+        """The agent has made these claims."""
+
+    @rpc_cast(Role.READER)
+    def usage_update(self, usages: Sequence[Usage]) -> None:
+        """The state of these claims, or of their guests, has changed."""
+
+    @rpc_cast(Role.READER)
+    def usage_drop(self, usages: Sequence[Usage]) -> None:
+        """These claims are gone."""
+
+    # Questions that reserve nothing
+
+    @rpc_call(Role.READER)
+    def explain_request(self, context: Context, request: Request, node: Name | None = None, top: Top = TOP) -> Forecast:
+        """Where one instance would go, or why it would be refused. Only admins get the ranking, or may name a node."""
+
+    @rpc_call(Role.ADMIN)
+    def count_capacity(self, context: Context, request: Request) -> Headroom:
+        """How many more instances of the request's shape fit."""
+
+    @rpc_call(Role.ADMIN)
+    def get_fleet_map(self, context: Context) -> FleetMap:
+        """The zone, state, capacity and usage of every node."""
+
+    @rpc_call(Role.ADMIN)
+    def get_node_specs(self, context: Context, marker: Text = "", limit: Limit = PAGE) -> list[NodeSpec]:
+        """A page of nodes, in the form in which agents describe them."""
+
+    @rpc_call(Role.ADMIN)
+    def get_seeds(self, context: Context) -> Seeds:
+        """Every pool and aggregate, in the form in which fleet files seed them."""
+
+    # Nodes
+
+    @rpc_call(Role.ADMIN)
+    def get_nodes(self, context: Context, marker: Text = "", limit: Limit = PAGE) -> list[NodeView]:
+        """A page of nodes."""
+
+    @rpc_call(Role.ADMIN)
+    def get_node(self, context: Context, node: Name) -> NodeDetail:
+        """One node, with its NUMA cells, devices and claims."""
+
+    @rpc_call(Role.ADMIN)
+    def locate_nodes(self, context: Context, nodes: IdList) -> dict[str, Location]:
+        """Those of the nodes that exist, by id."""
+
+    @rpc_call(Role.ADMIN)
+    def disable_node(self, context: Context, node: Name, reason: Text = "") -> NodeView:
+        """Give a node no new work."""
+
+    @rpc_call(Role.ADMIN)
+    def enable_node(self, context: Context, node: Name) -> NodeView:
+        """Let a node take new work, and lift its fence."""
+
+    @rpc_call(Role.ADMIN)
+    def fence_node(self, context: Context, node: Name) -> NodeView:
+        """Record that a node is off."""
+
+    @rpc_call(Role.ADMIN)
+    def remove_node(self, context: Context, node: Name, *, dry_run: bool = False) -> NodeView:
+        """Forget a node that is empty or fenced. Returns it as it last was."""
+
+    # Aggregates
+
+    @rpc_call(Role.ADMIN)
+    def get_aggregates(self, context: Context, marker: Text = "", limit: Limit = PAGE) -> list[AggregateView]:
+        """A page of aggregates."""
+
+    @rpc_call(Role.ADMIN)
+    def get_aggregate(self, context: Context, aggregate: Name) -> AggregateView:
+        """One aggregate, with its members."""
+
+    @rpc_call(Role.ADMIN)
+    def create_aggregate(self, context: Context, aggregate: NewAggregate) -> AggregateView:
+        """Create an aggregate with no members."""
+
+    @rpc_call(Role.ADMIN)
+    def change_aggregate(self, context: Context, aggregate: Name, change: AggregateChange) -> AggregateView:
+        """Change its name, zone or metadata."""
+
+    @rpc_call(Role.ADMIN)
+    def add_to_aggregate(self, context: Context, aggregate: Name, members: NodeNames) -> AggregateView:
+        """Add nodes and pools: all or none."""
+
+    @rpc_call(Role.ADMIN)
+    def remove_from_aggregate(self, context: Context, aggregate: Name, members: NodeNames) -> AggregateView:
+        """Remove nodes and pools: all or none."""
+
+    @rpc_call(Role.ADMIN)
+    def delete_aggregate(self, context: Context, aggregate: Name) -> None:
+        """Delete an aggregate that has no members."""
+
+    # Pools
+
+    @rpc_call(Role.ADMIN)
+    def get_pools(self, context: Context, marker: Text = "", limit: Limit = PAGE) -> list[PoolView]:
+        """A page of pools."""
+
+    @rpc_call(Role.ADMIN)
+    def get_pool(self, context: Context, pool: Name) -> PoolDetail:
+        """One pool, with the nodes that can use it."""
+
+    @rpc_call(Role.ADMIN)
+    def create_pool(self, context: Context, pool: NewPool) -> PoolDetail:
+        """Create a pool for the nodes of its aggregates."""
+
+    @rpc_call(Role.ADMIN)
+    def resize_pool(self, context: Context, pool: Name, size: PoolSize) -> PoolDetail:
+        """Change its amounts, but not to less than is in use."""
+
+    @rpc_call(Role.ADMIN)
+    def delete_pool(self, context: Context, pool: Name) -> None:
+        """Delete a pool that nothing uses and no agent reports."""
+
+    # Server groups. A name is looked up in the caller's project.
+
+    @rpc_call(Role.READER)
+    def get_groups(self, context: Context, marker: Text = "", limit: Limit = PAGE) -> list[GroupView]:
+        """A page of the groups that the caller may see."""
+
+    @rpc_call(Role.READER)
+    def get_group(self, context: Context, group: Name) -> Group:
+        """One group, as a `Request` takes it."""
+
+    @rpc_call(Role.READER)
+    def describe_group(self, context: Context, group: Name) -> GroupDetail:
+        """One group, with its members."""
+
+    @rpc_call(Role.MEMBER)
+    def create_group(self, context: Context, group: NewGroup) -> GroupView:
+        """Create a group in the caller's project."""
+
+    @rpc_call(Role.MEMBER)
+    def delete_group(self, context: Context, group: Name) -> None:
+        """Delete a group. Its members keep to its policy."""
+
+    # Flavors
+
+    @rpc_cast(Role.ADMIN)
+    def update_flavors(self, flavors: Flavors) -> None:
+        """Replace the scheduler's copy of the conductor's flavors, for which packing keeps room."""
