@@ -13,7 +13,8 @@ from contextlib import contextmanager
 from msgspec.structs import replace
 
 from roost.agent.claims.tracker import ResourceTracker, Task
-from roost.agent.drivers.base import Driver, DriverError, Guest
+from roost.agent.drivers.base import Driver, Guest
+from roost.agent.executor import execute
 from roost.agent.registration.registrar import Registrar
 from roost.agent.registration.validation import NodeValidator, valid_metrics
 from roost.agent.resources.loading import NodeExtensions
@@ -23,7 +24,7 @@ from roost.common.clients import ConductorClient, SchedulerClient
 from roost.common.context import Context, new_request_id
 from roost.common.errors import RoostError, Unavailable
 from roost.common.logs import Outage, event
-from roost.common.orders import Ack, Order, Outcome, Verb
+from roost.common.orders import Ack, Order, Outcome, Verb, blocked
 from roost.common.plugins import FAULTS
 from roost.common.reports import Grant, Report, Snapshot, Usage
 from roost.common.resources import NodeSpec
@@ -63,8 +64,6 @@ class Agent:
         """Guards the tracker and its journal."""
         self.unreported: dict[str, None] = {}
         """Nodes with a change that the scheduler has not been sent, oldest first."""
-        self.returning: set[str] = set()
-        """Served nodes that were fenced, and whose drop orders have not been fetched."""
         self._scheduler = scheduler
         self._conductor = conductor
         self._start_task = start_task
@@ -90,27 +89,21 @@ class Agent:
             with self._journalling():
                 results = self.tracker.accept(orders)
         except Unavailable as error:
-            return [Ack(Outcome.PENDING, error.message)] * len(orders)
+            return [blocked(error.message)] * len(orders)
         for order, result in zip(orders, results, strict=True):
             if isinstance(result, Ack) and result.outcome is Outcome.REFUSED:
                 self._log("refused", order, order.decision.instance if order.decision else "", result.reason)
         return results
 
     def perform(self, task: Task) -> Ack:
-        try:
-            ack = Ack(Outcome.DONE, address=_drive(self.driver, task) or "")
-        except RoostError as error:
-            ack = Ack(Outcome.FAILED, error.message)
-        except FAULTS as error:
-            LOG.exception("the driver failed request=%s", task.order.request_id)
-            ack = Ack(Outcome.FAILED, f"the driver failed: {type(error).__name__}")
+        ack = execute(self.driver, task)
         if task.order.verb is Verb.BUILD:
             self._count_build(task.order.node, failed=ack.outcome is Outcome.FAILED)
         try:
             with self._journalling():
                 ack = self.tracker.finish(task, ack)
         except Unavailable as error:
-            return Ack(Outcome.PENDING, error.message)
+            return blocked(error.message)
         self._log(f"{task.order.verb} {ack.outcome}", task.order, task.claim.instance, ack.reason)
         return ack
 
@@ -166,14 +159,13 @@ class Agent:
 
     def fetch_drop_orders(self) -> None:
         """Nodes that were fenced take no other order, and do not report, until this has succeeded."""
-        for keys in chunks(sorted(self.returning)):
+        with self.lock:
+            returning = self.tracker.returning
+        for keys in chunks(returning):
             with _relying_on(self._drops_outage):
                 orders = self._conductor.get_drop_orders(Context(new_request_id()), keys)
             with self._journalling():
-                results = self.tracker.accept(orders)
-                for key in keys:
-                    self.tracker.nodes[key].returning = False
-            self.returning.difference_update(keys)
+                results = self.tracker.accept_fetched_drops(keys, orders)
             self.unreported.update(dict.fromkeys(keys))
             for result in results:
                 if isinstance(result, Task):
@@ -261,17 +253,14 @@ class Agent:
         with self._journalling():
             tasks = self.tracker.adopt(granted, guests)
         self.unreported.update((spec.id, None) for spec, _ in granted)
-        self.returning.update(spec.id for spec, grant in granted if grant.returning)
         for task in tasks:
             self._start_task(task)
 
     def _let_go(self, nodes: Iterable[str]) -> None:
-        """Their claims stay, in the journal and in the ledger: a node that is not listed may still run guests."""
         with self.lock:
             for key in nodes:
-                del self.tracker.nodes[key]
+                self.tracker.let_go(key)
                 self.unreported.pop(key, None)
-                self.returning.discard(key)
                 self._all_served = None
 
     def _count_build(self, node: str, *, failed: bool) -> None:
@@ -331,23 +320,3 @@ def _relying_on(outage: Outage) -> Iterator[None]:
         outage.failed(cause)
         raise Unavailable(cause) from error
     outage.ended()
-
-
-def _drive(driver: Driver, task: Task) -> str | None:
-    order, claim = task
-    match order.verb:
-        case Verb.BUILD if order.guest:
-            driver.create(claim, order.guest, keep_disks=order.keep_disks, live=order.live)
-        case Verb.RECEIVE if order.guest:
-            return driver.receive(claim, order.guest, live=order.live)
-        case Verb.SEND if order.decision:
-            driver.send(claim, order.decision, order.address, live=order.live)
-        case Verb.START:
-            driver.start(claim)
-        case Verb.STOP:
-            driver.stop(claim)
-        case Verb.DROP:
-            driver.destroy(claim, keep_disks=order.keep_disks)
-        case _:
-            raise DriverError(f"the order to {order.verb} is incomplete")
-    return None

@@ -27,7 +27,7 @@ from roost.common.daemon.threads import spawn
 from roost.common.errors import InvalidInput, Unavailable
 from roost.common.logs import Outage
 from roost.common.options import Options
-from roost.common.orders import Ack, Order, Outcome
+from roost.common.orders import Ack, Order, Outcome, blocked
 from roost.common.plugins import FAULTS, load_plugin
 from roost.common.resources import NodeFacts, NodeSpec
 from roost.common.views import JournalView
@@ -132,7 +132,7 @@ class AgentService:
 
     def execute_orders(self, context: Context, orders: Sequence[Order]) -> list[Ack]:
         if self._stopping.is_set():
-            return [Ack(Outcome.PENDING, "the agent is stopping")] * len(orders)
+            return [blocked("the agent is stopping")] * len(orders)
         results = [self._start_task(each) if isinstance(each, Task) else each for each in self.agent.accept(orders)]
         self._cast_now.set()
         end = time.monotonic() + ORDER_WAIT_S

@@ -1,9 +1,6 @@
 """A claim: what one instance holds on one node. Scheduler and agent count claims by the same rules.
 
-select_destinations       usage_claim         usage_update          usage_drop
-────────────────▶ reserved ────────▶ claimed ──────────▶ dropping ─────────▶ gone
-                     │                                                        ▲
-                     └────────── dropped before it was claimed, or lapsed ────┘
+Its life cycle is the table in sched/claims/lifecycle.py.
 """
 
 from collections.abc import Collection
@@ -11,6 +8,7 @@ from enum import StrEnum
 from typing import Annotated
 
 from msgspec import Meta
+from msgspec.structs import replace
 
 from roost.common.names import DISK_GB
 from roost.common.resources import Amounts
@@ -100,6 +98,18 @@ class Claim(Value, frozen=True):
             for name, amount in amounts.items():
                 total[name] = total.get(name, 0) + amount
         return total
+
+
+LEDGER_FIELDS = ("project",)
+"""The fields of a claim that the ledger owns. An agent omits fields that are newer than itself, so its report never
+changes these."""
+
+
+def with_ledger_fields(reported: Claim, recorded: Claim) -> Claim:
+    """An agent's copy of a claim, with the ledger's values of `LEDGER_FIELDS`."""
+    if reported.instance != recorded.instance:  # a restored ledger has given the id out again
+        return reported
+    return replace(reported, **{name: getattr(recorded, name) for name in LEDGER_FIELDS})
 
 
 def charge(claims: Collection[Claim]) -> Allocations:

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 from msgspec import Meta
 
+from roost.common.orders import Verb
 from roost.common.requests import MAX_INSTANCES, Explanation, Hints, NodeNames, Properties, Resources
-from roost.common.resources import Kind
+from roost.common.resources import Feature, Kind
 from roost.common.wire import Handle, Name, Text, Value, View
 
 Names = Annotated[Sequence[Name], Meta(max_length=MAX_INSTANCES)]
@@ -42,6 +43,26 @@ class Operation(StrEnum):
     CONFIRM = "confirm"
     REVERT = "revert"
     DELETE = "delete"
+
+
+class OperationSpec(NamedTuple):
+    state: InstanceState
+    """The instance's state while the operation is under way."""
+    feature: Feature
+    """What the node's driver must declare."""
+    verb: Verb | None = None
+    """For an operation that is a single order to the instance's agent, that order. It needs no workflow of its own."""
+
+
+OPERATIONS = {
+    Operation.STOP: OperationSpec(InstanceState.STOPPING, Feature.STOP, Verb.STOP),
+    Operation.START: OperationSpec(InstanceState.STARTING, Feature.STOP, Verb.START),
+    Operation.RESIZE: OperationSpec(InstanceState.MOVING, Feature.RESIZE),
+    Operation.MIGRATE: OperationSpec(InstanceState.MOVING, Feature.MIGRATE),
+    Operation.LIVE_MIGRATE: OperationSpec(InstanceState.MOVING, Feature.LIVE_MIGRATE),
+    Operation.EVACUATE: OperationSpec(InstanceState.MOVING, Feature.EVACUATE),
+}
+"""The operations that begin on an idle instance that has a guest."""
 
 
 class Flavor(View, frozen=True):

@@ -2,6 +2,8 @@
 
 from enum import StrEnum
 
+from msgspec.structs import force_setattr
+
 from roost.common.claims import Claim, Power
 from roost.common.requests import Properties
 from roost.common.resources import Kind
@@ -52,6 +54,18 @@ class Order(Value, frozen=True):
     """A returning agent asked for this drop, so nothing from before the fence can have been mistaken for it."""
 
 
+_POWER_AFTER = {Verb.BUILD: Power.RUNNING, Verb.START: Power.RUNNING, Verb.STOP: Power.STOPPED}
+
+
+def power_after(order: Order, before: Power) -> Power:
+    """The state of the guest once the driver has carried the order out."""
+    if order.verb is Verb.BUILD and order.guest and order.guest.stopped:
+        return Power.STOPPED
+    if order.verb is Verb.SEND and order.live:
+        return Power.NONE
+    return _POWER_AFTER.get(order.verb, before)
+
+
 class Outcome(StrEnum):
     DONE = "done"
     PENDING = "pending"
@@ -73,3 +87,14 @@ class Ack(Value, frozen=True):
     """The node's. A pending answer has it only if the order must come again with this epoch."""
     seq: Counter = 0
     """Of the cast that tells the ledger of `power`."""
+    blocked: bool = False
+    """The order is pending because the agent cannot act on it, and not because the driver is at work."""
+
+    def __post_init__(self) -> None:
+        # Agents of the first release do not send `blocked`. They give a pending answer a reason only when it is.
+        if self.outcome is Outcome.PENDING and self.reason:
+            force_setattr(self, "blocked", True)
+
+
+def blocked(reason: str) -> Ack:
+    return Ack(Outcome.PENDING, reason, blocked=True)

@@ -7,8 +7,8 @@ a time may use it.
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from itertools import islice
+from types import MappingProxyType
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -17,7 +17,7 @@ from roost.agent.claims import admission
 from roost.agent.claims.journal import Journal, JournalEntry
 from roost.agent.drivers.base import Guest
 from roost.common.claims import Claim, ClaimState, Power
-from roost.common.orders import Ack, Order, Outcome, Verb
+from roost.common.orders import Ack, Order, Outcome, Verb, blocked, power_after
 from roost.common.reports import ClaimStatus, Grant, Snapshot, Usage
 from roost.common.resources import NodeSpec
 
@@ -32,42 +32,52 @@ class Task(NamedTuple):
     claim: Claim
 
 
-@dataclass(slots=True)
-class ServedNode:
+class ServedNode(NamedTuple):
     spec: NodeSpec
     epoch: int
-    returning: bool
-    """It takes no orders but the drops that it fetches. Any other may date from before it was fenced."""
-    withdrawn: set[tuple[str, str]] = field(default_factory=set)
+    withdrawn: frozenset[tuple[str, str]] = frozenset()
+    """The providers and resource classes that it has offered, and no longer does."""
 
 
 class ResourceTracker:
+    """Only its own methods change its state. `nodes` and `epochs` are read-only views."""
+
     def __init__(self, journal: Journal, clock: Callable[[], float], checks: Sequence[admission.Check] = ()) -> None:
         """`checks` may object to a claim that the node has room for."""
         self._checks = checks
         self._journal = journal
-        self.journal_id, stamp, self.epochs, self._entries = journal.read()
+        self.journal_id, stamp, self._epochs, self._entries = journal.read()
         self._clock = clock
         self._offset = stamp - clock()
-        self.nodes: dict[str, ServedNode] = {}
+        self._nodes: dict[str, ServedNode] = {}
+        self.nodes = MappingProxyType(self._nodes)
+        """The nodes that it serves now."""
+        self.epochs = MappingProxyType(self._epochs)
+        """The last epoch of every node that this journal has served."""
+        self._returning: set[str] = set()
         self._on_node: dict[str, dict[str, JournalEntry]] = {}
         for key, entry in self._entries.items():
             self._on_node.setdefault(entry.held.claim.node, {})[key] = entry
         self._seq = 0
         self._busy: set[str] = set()
-        self._disturbed: set[str] = set()
+        self._changed_since_poll: set[str] = set()
         """Claims that have changed since the driver was last asked for its guests."""
-        self._agreed: dict[str, Sequence[Guest]] = {}
+        self._reconciled: dict[str, Sequence[Guest]] = {}
         """For each node, guests with which its entries are known to agree, so that the same again cost nothing."""
         self._before: dict[str, JournalEntry | None] = {}
         self._refused: dict[str, float] = {}
-        self._news: dict[str, tuple[str, str]] = {}
+        self._to_announce: dict[str, tuple[str, str]] = {}
         self._outbox: dict[str, Usage] = {}
 
     @property
     def stamp(self) -> float:
         """The agent's running time. It never falls below a stamp that a snapshot has carried."""
         return self._clock() + self._offset
+
+    @property
+    def returning(self) -> list[str]:
+        """Served nodes that were fenced, and whose drop orders have not been fetched."""
+        return sorted(self._returning)
 
     def held_on(self, node: str) -> tuple[ClaimStatus, ...]:
         return tuple(entry.held for entry in self._on_node.get(node, {}).values())
@@ -80,33 +90,41 @@ class ResourceTracker:
         with self._writing(epochs={grant.node: grant.epoch for _, grant in granted}):
             for spec, grant in granted:
                 self._reconcile(spec.id, guests.get(spec.id, ()), stale=grant.journal not in ("", self.journal_id))
-            self._news.clear()  # the first snapshot says it all
+            self._to_announce.clear()  # the first snapshot says it all
         tasks = []
         for spec, grant in granted:
-            self.epochs[spec.id] = grant.epoch
-            self.nodes[spec.id] = ServedNode(spec, grant.epoch, grant.returning)
+            self._epochs[spec.id] = grant.epoch
+            self._nodes[spec.id] = ServedNode(spec, grant.epoch)
+            if grant.returning:
+                self._returning.add(spec.id)
+                continue
             for key, entry in self._on_node.get(spec.id, {}).items():
-                if entry.held.state is ClaimState.DROPPING and key not in self._busy and not grant.returning:
+                if entry.held.state is ClaimState.DROPPING and key not in self._busy:
                     self._busy.add(key)
                     tasks.append(Task(Order(Verb.DROP, key, spec.id, keep_disks=entry.keep_disks), entry.held.claim))
         return tasks
 
     def describe(self, spec: NodeSpec) -> bool:
         """Take a served node's new description. True if it differs."""
-        node = self.nodes[spec.id]
+        node = self._nodes[spec.id]
         if node.spec is spec or node.spec == spec:
             return False
-        node.withdrawn |= admission.capacities(node.spec).keys() - admission.capacities(spec).keys()
-        node.spec = spec
+        withdrawn = admission.capacities(node.spec).keys() - admission.capacities(spec).keys()
+        self._nodes[spec.id] = ServedNode(spec, node.epoch, node.withdrawn | withdrawn)
         return True
+
+    def let_go(self, node: str) -> None:
+        """Stop serving a node. Its claims stay in the journal and the ledger, since its guests may still run."""
+        del self._nodes[node]
+        self._returning.discard(node)
 
     def begin_observing(self) -> None:
         """Call before asking the driver for its guests, so that a slow answer cannot undo newer facts."""
-        self._disturbed = set(self._busy)
+        self._changed_since_poll = set(self._busy)
 
     def observe(self, guests: Mapping[str, Sequence[Guest]]) -> None:
         with self._writing(durable=False):
-            for node in [key for key in self.nodes if key in self._on_node or key in guests]:
+            for node in [key for key in self._nodes if key in self._on_node or key in guests]:
                 self._reconcile(node, guests.get(node, ()), stale=False)
 
     def accept(self, orders: Sequence[Order]) -> list[Ack | Task]:
@@ -115,6 +133,12 @@ class ResourceTracker:
         with self._writing():
             results = [self._accept(order, started) for order in orders]
         self._busy |= started
+        return results
+
+    def accept_fetched_drops(self, nodes: Iterable[str], orders: Sequence[Order]) -> list[Ack | Task]:
+        """Accept the drop orders of these returning nodes, which then take orders and report again."""
+        results = self.accept(orders)
+        self._returning.difference_update(nodes)
         return results
 
     def finish(self, task: Task, ack: Ack) -> Ack:
@@ -127,10 +151,10 @@ class ResourceTracker:
         entry = self._entries[key]
         with self._writing(durable=order.verb is Verb.DROP):
             if order.verb is not Verb.DROP:
-                power = _power_after(order, entry.held.power) if ack.outcome is Outcome.DONE else entry.held.power
-                ack = replace(ack, power=power, epoch=self.epochs.get(order.node, 0), seq=self._seq + 1)
+                power = power_after(order, entry.held.power) if ack.outcome is Outcome.DONE else entry.held.power
+                ack = replace(ack, power=power, epoch=self._epochs.get(order.node, 0), seq=self._seq + 1)
                 self._set(key, replace(entry, held=replace(entry.held, power=power), ack=ack))
-                self._news[key] = order.node, order.request_id
+                self._to_announce[key] = order.node, order.request_id
             elif ack.outcome is Outcome.DONE:
                 self._set(key, None)
                 self._refuse(order, entry.deadline)
@@ -140,7 +164,7 @@ class ResourceTracker:
         stamp = self.stamp
         self._journal.write(stamp=stamp)
         self._seq += 1
-        served = [node for node in map(self.nodes.get, nodes) if node and not node.returning]
+        served = [self._nodes[key] for key in nodes if key in self._nodes and key not in self._returning]
         return stamp, [Snapshot(node.spec, node.epoch, self._seq, self.held_on(node.spec.id)) for node in served]
 
     def take_usages(self, limit: int) -> list[Usage]:
@@ -153,35 +177,57 @@ class ResourceTracker:
             self._outbox.setdefault(usage.claim, usage)
 
     def _accept(self, order: Order, started: set[str]) -> Ack | Task:
-        key, node = order.claim, self.nodes.get(order.node)
-        if node is None or (node.returning and not order.fetched):
-            return Ack(Outcome.PENDING, "the agent does not serve this node at present")
-        entry = self._entries.get(key)
-        if entry is None:
-            reason = "" if order.verb is Verb.DROP else self._objection(node, order)
-            if reason is not None or order.decision is None:
-                self._refuse(order, order.deadline)
-                stale = order.epoch != node.epoch or self.stamp > order.deadline
-                return Ack(Outcome.REFUSED, reason, stale=stale) if reason else Ack(Outcome.DONE)
-            entry = JournalEntry(ClaimStatus(order.decision), order.deadline)
-        if entry.held.claim.node != order.node:
+        """The rules are those of docs/architecture.md. `started` has the claims that got a task in this commit."""
+        node, entry = self._nodes.get(order.node), self._entries.get(order.claim)
+        # Rule 15: after a fence, any order that was not fetched may date from before it.
+        if node is None or (order.node in self._returning and not order.fetched):
+            return blocked("the agent does not serve this node at present")
+        if entry and entry.held.claim.node != order.node:
             return Ack(Outcome.DONE if order.verb is Verb.DROP else Outcome.REFUSED, "the claim is on another node")
         if order.verb is Verb.DROP:
-            entry = _dropping(entry, order)
-            order = replace(order, keep_disks=entry.keep_disks)
-            self._set(key, entry)
-            self._news[key] = order.node, order.request_id
-        elif entry.held.state is ClaimState.DROPPING or order.serial < entry.serial:
+            return self._accept_drop(order, entry, started)
+        # Rule 9: a claim that is held is answered for, whatever its deadline.
+        if entry:
+            return self._accept_for_held_claim(node, order, entry, started)
+        return self._accept_new_claim(node, order, started)
+
+    def _accept_new_claim(self, node: ServedNode, order: Order, started: set[str]) -> Ack | Task:
+        """Rule 9: the claim is journalled before the driver sees it, or else its id is refused for good."""
+        if reason := self._objection(node, order):
+            self._refuse(order, order.deadline)
+            return Ack(Outcome.REFUSED, reason, stale=order.epoch != node.epoch or self.stamp > order.deadline)
+        assert order.decision
+        return self._start(order, JournalEntry(ClaimStatus(order.decision), order.deadline), started)
+
+    def _accept_for_held_claim(
+        self, node: ServedNode, order: Order, entry: JournalEntry, started: set[str]
+    ) -> Ack | Task:
+        """Rule 8: orders are sent until acknowledged, so this one may be late or a repeat."""
+        if entry.held.state is ClaimState.DROPPING or order.serial < entry.serial:
             return Ack(Outcome.FAILED, "a later order has overtaken this one", entry.held.power)
-        elif order.serial == entry.serial and entry.ack:
+        if order.serial == entry.serial and entry.ack:
             return entry.ack
-        elif key in self._entries and _may_be_outdated(order, entry, node.epoch):
-            return Ack(Outcome.PENDING, epoch=node.epoch)
-        if key in self._busy or key in started:
+        if _may_be_outdated(order, entry, node.epoch):
+            return Ack(Outcome.PENDING, epoch=node.epoch)  # if it still stands, it comes again with this epoch
+        return self._start(order, entry, started)
+
+    def _accept_drop(self, order: Order, entry: JournalEntry | None, started: set[str]) -> Ack | Task:
+        """Rule 10: the claim counts, as dropping, until `finish` records that its guest is gone."""
+        if entry is None:
+            self._refuse(order, order.deadline)  # rule 9: its build order may still be on its way
+            return Ack(Outcome.DONE)
+        entry = _dropping(entry, order)
+        self._set(order.claim, entry)
+        self._to_announce[order.claim] = order.node, order.request_id
+        return self._start(replace(order, keep_disks=entry.keep_disks), entry, started)
+
+    def _start(self, order: Order, entry: JournalEntry, started: set[str]) -> Ack | Task:
+        """A claim has one task at a time."""
+        if order.claim in self._busy or order.claim in started:
             return Ack(Outcome.PENDING)
         if order.verb is not Verb.DROP:
-            self._set(key, replace(entry, serial=order.serial, ack=None))
-        started.add(key)
+            self._set(order.claim, replace(entry, serial=order.serial, ack=None))
+        started.add(order.claim)
         return Task(order, entry.held.claim)
 
     def _objection(self, node: ServedNode, order: Order) -> str | None:
@@ -202,50 +248,36 @@ class ResourceTracker:
 
     def _refuse(self, order: Order, deadline: float) -> None:
         self._refused[order.claim] = max(deadline, order.deadline, self.stamp) + REMEMBER_S
-        self._news[order.claim] = order.node, order.request_id
+        self._to_announce[order.claim] = order.node, order.request_id
 
     def _reconcile(self, node: str, guests: Sequence[Guest], *, stale: bool) -> None:
         """Guests add to the journal. A missing guest frees nothing, unless another journal has served the node."""
-        if not stale and self._agreed.get(node) == guests:
+        if not stale and self._reconciled.get(node) == guests:
             return
         found = {guest.claim.id: guest for guest in guests}
         entries = self._on_node.get(node, {})
         if found.keys() <= entries.keys():
-            self._agreed[node] = guests
+            self._reconciled[node] = guests
         for key in [*entries, *(key for key in found if key not in self._entries)]:
-            if key in self._disturbed or key in self._busy:
-                self._agreed.pop(node, None)
+            if key in self._changed_since_poll or key in self._busy:
+                self._reconciled.pop(node, None)
                 continue
             entry, guest = entries.get(key), found.get(key)
-            if guest and guest.awaited:
-                # One that has been seen and is awaited again came and went.
-                came = entry is not None and entry.held.power is not Power.NONE
-                held = ClaimStatus(guest.claim) if entry is None else replace(entry.held, power=Power.MISSING)
-                if entry is None or (came and held != entry.held):
-                    self._set(key, replace(entry or JournalEntry(held), held=held))
-                    self._news[key] = node, ""
-                continue
-            if guest:
-                power = Power.RUNNING if guest.running else Power.STOPPED
-                entry = entry or JournalEntry(ClaimStatus(guest.claim))
-            elif entry is None or stale:
+            if guest is None and stale:
                 self._set(key, None)
-                continue
-            else:
-                power = Power.NONE if entry.held.power is Power.NONE else Power.MISSING
-            if power is not entry.held.power:
-                self._set(key, replace(entry, held=replace(entry.held, power=power)))
-                self._news[key] = node, ""
+            elif (observed := _observed(entry, guest)) is not entry:
+                self._set(key, observed)
+                self._to_announce[key] = node, ""
 
     def _set(self, key: str, entry: JournalEntry | None) -> None:
         old = self._entries.pop(key, None)
         self._before.setdefault(key, old)
-        self._disturbed.add(key)
+        self._changed_since_poll.add(key)
         if old:
-            self._agreed.pop(old.held.claim.node, None)
+            self._reconciled.pop(old.held.claim.node, None)
             del self._on_node[old.held.claim.node][key]
         if entry:
-            self._agreed.pop(entry.held.claim.node, None)
+            self._reconciled.pop(entry.held.claim.node, None)
             self._entries[key] = self._on_node.setdefault(entry.held.claim.node, {})[key] = entry
 
     @contextmanager
@@ -263,14 +295,26 @@ class ResourceTracker:
         else:
             self._announce()
         finally:
-            self._before, self._refused, self._news = {}, {}, {}
+            self._before, self._refused, self._to_announce = {}, {}, {}
 
     def _announce(self) -> None:
-        for key, (node, request_id) in self._news.items():
-            if served := self.nodes.get(node):
+        for key, (node, request_id) in self._to_announce.items():
+            if served := self._nodes.get(node):
                 self._seq += 1
                 entry = self._entries.get(key)
                 self._outbox[key] = Usage(node, served.epoch, self._seq, key, entry.held if entry else None, request_id)
+
+
+def _observed(entry: JournalEntry | None, guest: Guest | None) -> JournalEntry:
+    """The entry with the power state that the driver shows. It is the same object if that has not changed."""
+    if entry is None:
+        assert guest
+        entry = JournalEntry(ClaimStatus(guest.claim))
+    if guest and not guest.awaited:
+        power = Power.RUNNING if guest.running else Power.STOPPED
+    else:  # a guest that is absent or still incoming is missing only if it has existed here before
+        power = Power.NONE if entry.held.power is Power.NONE else Power.MISSING
+    return entry if power is entry.held.power else replace(entry, held=replace(entry.held, power=power))
 
 
 def _dropping(entry: JournalEntry, order: Order) -> JournalEntry:
@@ -291,13 +335,3 @@ def _may_be_outdated(order: Order, entry: JournalEntry, epoch: int) -> bool:
     if order.verb in (Verb.BUILD, Verb.RECEIVE):
         return entry.serial < 0 and entry.held.power is not Power.RUNNING
     return True
-
-
-def _power_after(order: Order, before: Power) -> Power:
-    if order.verb is Verb.BUILD and order.guest and order.guest.stopped:
-        return Power.STOPPED
-    if order.verb in (Verb.BUILD, Verb.START):
-        return Power.RUNNING
-    if order.verb is Verb.STOP:
-        return Power.STOPPED
-    return Power.NONE if order.verb is Verb.SEND and order.live else before

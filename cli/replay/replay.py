@@ -20,6 +20,7 @@ from roost.common.requests import Request
 from roost.common.resources import Amounts
 from roost.common.wire import View
 from roost.sched.claims import reports, reserve
+from roost.sched.claims.lifecycle import ClaimEvent, advance
 from roost.sched.decision.policy import load_policy
 from roost.sched.fleet import registration
 from roost.sched.ledger.cache import Cache
@@ -102,7 +103,7 @@ class Replay:
     def _depart_until(self, at: float) -> None:
         while self._departures and self._departures[0][0] <= round(at, 6):
             record = self.cache.claims[heapq.heappop(self._departures)[1]]
-            self.cache.remove(record)
+            advance(self.cache, ClaimEvent.REPORT_GONE, record)
             for amounts in record.claim.allocations.values():
                 for name, amount in amounts.items():
                     self._used[name] -= amount

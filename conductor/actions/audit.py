@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from msgspec.structs import replace
 
 from roost.common.chunks import chunks
-from roost.common.claims import ClaimState, Power
+from roost.common.claims import ClaimState, Power, with_ledger_fields
 from roost.common.clients import PAGE, AgentClient, SchedulerClient
 from roost.common.context import Context, Role
 from roost.common.errors import Conflict, NotFound, RoostError, Unavailable, quoted
@@ -67,12 +67,14 @@ class Auditor:
         agent, request_id = self._agent(where.agent), context.request_id or ""
         # After a restore, the ledger may count it under another id than its journal does.
         held = (each.claim for each in agent.get_holdings(context, [where.node]).held)
-        key = next((each.id for each in held if replace(each, id=claim) == where.decision), claim)
+        recorded = where.decision
+        copies = (each for each in held if with_ledger_fields(replace(each, id=claim), recorded) == recorded)
+        key = next((each.id for each in copies), claim)
         event(LOG, "destroying a stray", request=request_id, claim=key, node=where.node_name, by=context.user_id)
         # Disks belong to the instance, so they stay if that still exists.
         order = Order(Verb.DROP, key, where.node, 0, request_id, deadline=where.deadline, keep_disks=bool(owners))
         [ack] = agent.execute_orders(context, [order])
-        if ack.outcome is not Outcome.DONE and ack.reason:
+        if ack.blocked or ack.outcome in (Outcome.FAILED, Outcome.REFUSED):
             raise Conflict(f"cannot destroy it yet: {ack.reason}")
 
     def compare(self, context: Context) -> AuditResult:
@@ -115,7 +117,7 @@ def _with_journal(
         if held is None:
             kind = "unclaimed-reservation" if view.state is ClaimState.RESERVED else "not-in-journal"
             yield Difference(kind, key, view.node_name, f"the ledger has it as {view.state}; the journal lacks it")
-        elif (held.claim, held.state) != (view.claim, view.state):
+        elif (with_ledger_fields(held.claim, view.claim), held.state) != (view.claim, view.state):
             detail = f"ledger: {view.claim.resources} {view.state}; journal: {held.claim.resources} {held.state}"
             yield Difference("ledger-differs", key, view.node_name, detail)
     for key, held in journal.items():

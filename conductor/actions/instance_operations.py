@@ -8,7 +8,7 @@ from roost.common.claims import Power
 from roost.common.clients import SchedulerClient
 from roost.common.context import Context, Role
 from roost.common.errors import Conflict, InvalidInput, quoted
-from roost.common.instances import InstanceState, InstanceView, Operation, Placing, Sizing
+from roost.common.instances import OPERATIONS, InstanceState, InstanceView, Operation, Placing, Sizing
 from roost.common.names import DISK_GB
 from roost.common.resources import Feature, Kind
 from roost.common.shape import parse_shape
@@ -16,7 +16,6 @@ from roost.common.views import NodeDetail, NodeState
 from roost.conductor.actions.instances import Instances
 from roost.conductor.state.instance import Instance, MoveState
 from roost.conductor.workflows import move, transitions
-from roost.conductor.workflows.move_request import FEATURES
 
 _CONFIRMED = (Operation.CONFIRM, Operation.MIGRATE, Operation.LIVE_MIGRATE, Operation.EVACUATE)
 
@@ -29,10 +28,10 @@ class Operations:
         self._scheduler = scheduler
 
     def stop_instance(self, context: Context, instance: str) -> InstanceView:
-        return self._switch(context, instance, Operation.STOP, InstanceState.STOPPING)
+        return self._single_order(context, instance, Operation.STOP)
 
     def start_instance(self, context: Context, instance: str) -> InstanceView:
-        return self._switch(context, instance, Operation.START, InstanceState.STARTING)
+        return self._single_order(context, instance, Operation.START)
 
     def resize_instance(self, context: Context, instance: str, request: Sizing) -> InstanceView:
         def begin(found: Instance) -> Instance:
@@ -77,10 +76,10 @@ class Operations:
 
         return self._change(context, instance, Operation.REVERT, begin)
 
-    def _switch(self, context: Context, instance: str, operation: Operation, state: InstanceState) -> InstanceView:
+    def _single_order(self, context: Context, instance: str, operation: Operation) -> InstanceView:
         def begin(found: Instance) -> Instance:
             self._ready(context, found, operation)
-            return transitions.begin_operation(found, operation, state, context.request_id or "")
+            return transitions.begin_operation(found, operation, OPERATIONS[operation].state, context.request_id or "")
 
         return self._change(context, instance, operation, begin)
 
@@ -134,7 +133,7 @@ def obstacle(instance: Instance, operation: Operation) -> str | None:
 
 
 def node_obstacle(node: NodeDetail, operation: Operation) -> str | None:
-    if FEATURES[operation] not in node.facts.features:
+    if OPERATIONS[operation].feature not in node.facts.features:
         return f"the {node.driver} driver of {node.name} cannot {operation}"
     if node.state in (NodeState.DOWN, NodeState.FENCED) and operation is not Operation.EVACUATE:
         return f"{node.name} {node.reason}"

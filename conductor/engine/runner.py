@@ -10,7 +10,7 @@ from roost.common.clients import AgentClient, SchedulerClient
 from roost.common.context import Context
 from roost.common.errors import RoostError, Unavailable
 from roost.common.logs import Outage
-from roost.common.orders import Ack, Outcome
+from roost.common.orders import Ack, Outcome, blocked
 from roost.common.requests import Request, Selection
 from roost.common.views import Location
 from roost.conductor.state.instance import Instance
@@ -29,8 +29,8 @@ class Work(NamedTuple):
     def lane(self) -> tuple[str, str]:
         """Work in the same lane can share a message."""
         match self.step:
-            case Select(together=together):
-                return "select", together
+            case Select(batch=batch):
+                return "select", batch
             case Send(agent=agent):
                 return "send", agent
             case Find():
@@ -114,8 +114,8 @@ class Runner:
         ]
         due = [index for index, instance in enumerate(instances) if results[index] == instance]
         acks = self._orders(context, steps[0].agent, [steps[index] for index in due]) if due else []
-        silent = sorted({steps[index].order.node for index, ack in zip(due, acks, strict=True) if _is_silent(ack)})
-        places = self._scheduler.locate_nodes(context, silent) if silent else {}
+        unreachable = sorted({steps[index].order.node for index, ack in zip(due, acks, strict=True) if ack.blocked})
+        places = self._scheduler.locate_nodes(context, unreachable) if unreachable else {}
         for index, ack in zip(due, acks, strict=True):
             results[index] = _after(instances[index], steps[index], ack, places.get(steps[index].order.node))
         return results
@@ -125,17 +125,17 @@ class Runner:
             acks = self._agent(agent).execute_orders(context, [step.order for step in steps])
         except RoostError as error:
             self._agent_outages.setdefault(agent, Outage(LOG, f"the agent {agent}")).failed(error.message)
-            return [Ack(Outcome.PENDING, error.message)] * len(steps)
+            return [blocked(error.message)] * len(steps)
         if outage := self._agent_outages.pop(agent, None):
             outage.ended()
         return acks
 
 
 def _after(instance: Instance, step: Send, ack: Ack, place: Location | None) -> Instance:
-    """`place` is known if the agent was silent and the node exists."""
+    """`place` is known if the order is blocked and the node exists."""
     if ack.outcome is not Outcome.PENDING:
         return step.then(ack)
-    if not _is_silent(ack):
+    if not ack.blocked:
         return instance.in_epoch(step.order.claim, ack.epoch) if ack.epoch else instance
     if place and place.agent != step.agent:
         return instance.served_by(step.order.node, place.agent)
@@ -143,8 +143,3 @@ def _after(instance: Instance, step: Send, ack: Ack, place: Location | None) -> 
         return instance
     otherwise = step.if_fenced if place else step.if_removed or step.if_fenced
     return otherwise() if otherwise else instance
-
-
-def _is_silent(ack: Ack) -> bool:
-    """Pending with a reason: not work in progress, but an agent that cannot act."""
-    return ack.outcome is Outcome.PENDING and bool(ack.reason)

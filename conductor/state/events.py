@@ -108,7 +108,7 @@ def _event(old: Instance | None, new: Instance | None, now: float) -> Event | No
         return None
     new = None if instance.tombstoned else new
     view = view_of(instance)
-    if old and new and (old.state, old.reason, old.power) == (new.state, new.reason, new.power):
+    if old and new and (old.state, old.shown_reason, old.power) == (new.state, new.shown_reason, new.power):
         return None
     what = "deleted" if new is None else "requested" if old is None else str(view.state)
     failure = new.failures[-1].reason if old and new and len(new.failures) > len(old.failures) else None

@@ -38,10 +38,12 @@ class Drop(Value, frozen=True):
     """Its node is fenced, so nothing is sent until that returns or is removed."""
     of_home: bool = False
     """The instance lived in this claim until it was deleted."""
+    error: str = ""
+    """Why the agent's last try failed."""
 
 
 class Phase(StrEnum):
-    """How far a move has got. The module `workflows.move` has the transitions."""
+    """How far a move has got. `workflows.move_phases` has the transitions."""
 
     SELECT = "select"
     RECEIVE = "receive"
@@ -129,6 +131,12 @@ class Instance(Value, frozen=True):
         known = (self.home, self.attempt and self.attempt.selection, self.move and self.move.former)
         return [each for each in known if each]
 
+    @property
+    def shown_reason(self) -> str | None:
+        """Why its operation failed; or else why a drop is failing; or else what befell its guest."""
+        failing = (drop.error for drop in self.drops if drop.error and not self.failed)
+        return next(failing, self.reason)
+
     def agent_of(self, selection: Selection) -> str:
         return self.agents.get(selection.node, selection.agent)
 
@@ -176,7 +184,7 @@ def view_of(instance: Instance) -> InstanceView:
         node=where.node_name if where else None,
         resources=claim.resources if claim else placing.resources,
         pinned_cpus=claim.pinned_cpus if claim else [],
-        reason=instance.reason,
+        reason=instance.shown_reason,
         explanation=instance.explanation,
         power=instance.power,
         kind=placing.kind,
@@ -193,3 +201,23 @@ def view_of(instance: Instance) -> InstanceView:
         operation=instance.operation,
         failed=instance.failed,
     )
+
+
+def next_drop(instance: Instance) -> Drop | None:
+    return next((drop for drop in instance.drops if not drop.parked), None)
+
+
+def has_work(instance: Instance) -> bool:
+    """Whether its workflow has a step to take. A delete has none once it has recorded that it waits for a fence."""
+    if instance.state is not InstanceState.DELETING:
+        return instance.state.busy or next_drop(instance) is not None
+    return bool(instance.attempt or next_drop(instance) or not instance.drops) or awaiting_fence(instance) != instance
+
+
+def awaiting_fence(instance: Instance) -> Instance:
+    """A deleted instance whose remaining drops are all parked. It stays visible only if its guest may still exist."""
+    homes = [drop.selection for drop in instance.drops if drop.of_home]
+    if not homes:
+        return replace(instance, tombstoned=True)
+    reason = f"{homes[-1].node_name} is fenced: the instance goes when that node returns or is removed"
+    return replace(instance, failed=True, reason=reason)

@@ -16,8 +16,8 @@ from roost.common.chunks import chunks
 from roost.common.db.engine import DOCUMENT, TABLE_OPTIONS, Database, Upsert
 from roost.common.errors import Conflict, quoted
 from roost.conductor.state.events import MAX_EVENTS, Event, History
-from roost.conductor.state.instance import Instance
-from roost.conductor.workflows.dispatch import has_work
+from roost.conductor.state.instance import Instance, has_work
+from roost.conductor.state.unknown_fields import encode_keeping_unknown
 
 LEASE_S = 10.0
 """How long others leave an instance to the conductor that last wrote it."""
@@ -48,7 +48,7 @@ _BODIES = sa.select(INSTANCES.c.body)
 _KEYS: sa.BindParameter[Sequence[str]] = sa.bindparam("keys", expanding=True)
 _BY_ID, _BY_NAME, _BY_BATCH = (_BODIES.where(INSTANCES.c[name].in_(_KEYS)) for name in ("id", "name", "batch"))
 _LOCK = (
-    sa.select(INSTANCES.c.id, INSTANCES.c.version)
+    sa.select(INSTANCES.c.id, INSTANCES.c.version, INSTANCES.c.body)
     .where(INSTANCES.c.id.in_(_KEYS))
     .order_by(INSTANCES.c.id)
     .with_for_update()
@@ -78,7 +78,7 @@ class InstanceStore:
         stamped = [replace(instance, changed_at=now) for instance in instances]
 
         def write(db: sa.Connection) -> list[Event]:
-            db.execute(INSTANCES.insert(), [_row(each, now) for each in stamped])
+            db.execute(INSTANCES.insert(), [_row(each, msgspec.json.encode(each), now) for each in stamped])
             return self.history.record(db, [(None, each) for each in stamped], now)
 
         try:
@@ -95,17 +95,21 @@ class InstanceStore:
         now = self.clock()
 
         def write(db: sa.Connection) -> tuple[list[Swap], list[Event]]:
-            versions: dict[str, int] = {}
-            for keys in chunks(sorted(old.id for old, _ in swaps)):
-                versions.update(db.execute(_LOCK, {"keys": keys}).all())
+            ids = sorted(old.id for old, _ in swaps)
+            stored = {row.id: row for keys in chunks(ids) for row in db.execute(_LOCK, {"keys": keys})}
             made = [
                 (old, new and replace(new, version=old.version + 1, changed_at=now))
                 for old, new in swaps
-                if versions.get(old.id) == old.version
+                if old.id in stored and stored[old.id].version == old.version
             ]
             if all_or_none and len(made) < len(swaps):
                 return [], []
-            _UPSERT(db, [_row(new, now) for new in {new.id: new for _, new in made if new}.values()])
+            rows = {
+                new.id: _row(new, encode_keeping_unknown(new, old, stored[old.id].body.encode()), now)
+                for old, new in made
+                if new
+            }
+            _UPSERT(db, list(rows.values()))
             for keys in chunks([old.id for old, new in made if new is None]):
                 db.execute(INSTANCES.delete().where(INSTANCES.c.id.in_(keys)))
             return made, self.history.record(db, made, now)
@@ -169,8 +173,7 @@ def _page(marker: str, limit: int) -> sa.Select[Any]:
     return _BODIES.where(INSTANCES.c.id > marker).order_by(INSTANCES.c.id).limit(limit)
 
 
-def _row(instance: Instance, now: float) -> dict[str, Any]:
-    body = msgspec.json.encode(instance)
+def _row(instance: Instance, body: bytes, now: float) -> dict[str, Any]:
     wire.decode(body, Instance, "the instance")  # one that cannot be read back would fail every listing and sweep
     return {
         "id": instance.id,

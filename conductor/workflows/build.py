@@ -6,7 +6,7 @@ from roost.common.errors import RoostError
 from roost.common.instances import InstanceState
 from roost.common.orders import Ack, Outcome, Verb
 from roost.common.requests import Selection
-from roost.conductor.state.instance import Attempt, Instance
+from roost.conductor.state.instance import Attempt, Instance, next_drop
 from roost.conductor.workflows.attempts import (
     FENCED,
     describe_failures,
@@ -15,7 +15,7 @@ from roost.conductor.workflows.attempts import (
     with_attempt,
     without_attempt,
 )
-from roost.conductor.workflows.drop import drop_step, next_drop
+from roost.conductor.workflows.drop import drop_step
 from roost.conductor.workflows.instructions import Become, Instruction, Select, Send, order_for
 from roost.conductor.workflows.transitions import apply_ack, end_operation
 

@@ -4,8 +4,8 @@ from msgspec.structs import replace
 
 from roost.common.instances import InstanceState, Operation
 from roost.common.requests import Selection
-from roost.conductor.state.instance import Drop, Instance
-from roost.conductor.workflows.drop import drop_step, next_drop, with_drop
+from roost.conductor.state.instance import Drop, Instance, awaiting_fence, next_drop
+from roost.conductor.workflows.drop import drop_step, with_drop
 from roost.conductor.workflows.instructions import Become, Find, Instruction
 from roost.conductor.workflows.transitions import begin_operation
 
@@ -14,12 +14,13 @@ def begin(instance: Instance, request_id: str) -> Instance:
     """No drop keeps disks any more, since there is no telling which claim is the last to reach them."""
     if instance.state is InstanceState.DELETING:
         return instance
+    instance = begin_operation(instance, Operation.DELETE, InstanceState.DELETING, request_id)
     drops = (
         *(Drop(where, of_home=where is instance.home) for where in instance.in_use),
         *(replace(drop, keep_disks=False, serial=drop.serial + 1) for drop in instance.drops),
     )
     return replace(
-        begin_operation(instance, Operation.DELETE, InstanceState.DELETING, request_id),
+        instance,
         batch=None,
         home=None,
         move=None,
@@ -40,8 +41,5 @@ def next_step(instance: Instance, now: float) -> Instruction | None:
         return drop_step(instance, drop, now)
     if not instance.drops:
         return Become(None)
-    waiting = replace(instance, tombstoned=True)
-    for home in (drop.selection for drop in instance.drops if drop.of_home):
-        reason = f"{home.node_name} is fenced: the instance goes when that node returns or is removed"
-        waiting = replace(instance, failed=True, reason=reason)
+    waiting = awaiting_fence(instance)
     return None if waiting == instance else Become(waiting)

@@ -25,10 +25,6 @@ def with_drop(instance: Instance, where: Selection, *, parked: bool = False) -> 
     return replace(instance, drops=(*instance.drops, _parked(instance, drop) if parked else drop))
 
 
-def next_drop(instance: Instance) -> Drop | None:
-    return next((drop for drop in instance.drops if not drop.parked), None)
-
-
 def unpark(instance: Instance, nodes: Collection[str]) -> Instance:
     """These nodes are no longer fenced."""
 
@@ -60,12 +56,11 @@ def drop_step(instance: Instance, drop: Drop, now: float) -> Send | Find:
             return becomes(replace(drop, acknowledged=True))
         if instance.failed:
             return instance
-        return replace(instance, reason=f"cannot drop the claim on {where.node_name} yet: {ack.reason}")
+        return becomes(replace(drop, error=f"cannot drop the claim on {where.node_name} yet: {ack.reason}"))
 
     def looked_up(found: Selection | None) -> Instance:
         if found is None or found.node != where.node:
-            gone = becomes(None)
-            return replace(gone, reason=None) if (gone.reason or "").startswith("cannot drop") else gone
+            return becomes(None)
         return instance if found.agent == instance.agent_of(where) else instance.served_by(found.node, found.agent)
 
     if drop.acknowledged and abs(now - instance.changed_at) <= CAST_S:

@@ -16,10 +16,10 @@ from roost.conductor.state.instance import Instance
 
 @dataclass(frozen=True)
 class Select:
-    """Reserve a claim. Steps with the same `together` become one request, which gets all or none."""
+    """Reserve a claim. Steps with the same `batch` become one request, which gets all or none."""
 
     request: Request
-    together: str
+    batch: str
     then: Callable[[Selection | RoostError], Instance]
 
 

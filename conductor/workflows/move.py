@@ -1,15 +1,4 @@
-"""Resizing, migrating and evacuating: a second claim is made, the guest passes to it, and one of the two is dropped.
-
-    resize     select, receive, stop, send, build, verify, then finish (confirm) or revert, restart, finish
-    migrate    select, receive, stop, send, build, finish
-    live       select, receive, send, build, finish
-    evacuate   select, build
-
-A cold move leaves out `send` when both claims use the same disks. Until the guest has been disturbed, a failure
-leads back to `select`, for another node. After that it leads to `restart`, which starts the source only once the
-destination is gone or fenced, so that two copies never run. A live migration that fails may have handed the guest
-over all the same, so it seeks the guest at both ends, and drops neither claim until one end has shown it.
-"""
+"""What each phase of a resize, a migration or an evacuation does. `move_phases` says which phase follows."""
 
 from collections.abc import Callable
 from typing import Any
@@ -18,15 +7,16 @@ from msgspec.structs import replace
 
 from roost.common.claims import Power
 from roost.common.errors import RoostError
-from roost.common.instances import InstanceState, Operation
+from roost.common.instances import OPERATIONS, InstanceState, Operation
 from roost.common.orders import Ack, Outcome, Verb
-from roost.common.requests import Selection
-from roost.conductor.state.instance import Instance, MoveState, Phase, share_disks
+from roost.common.requests import Explanation, Miss, Selection
+from roost.conductor.state.instance import Instance, MoveState, Phase, next_drop, share_disks
 from roost.conductor.workflows.attempts import FENCED, describe_failures, explanation_of, with_attempt, without_attempt
-from roost.conductor.workflows.drop import drop_step, next_drop, with_drop
+from roost.conductor.workflows.drop import drop_step, with_drop
 from roost.conductor.workflows.instructions import Become, Instruction, Select, Send, order_for
+from roost.conductor.workflows.move_phases import DONE, FAILED, GAVE_UP, MoveEvent, advance
 from roost.conductor.workflows.move_request import request_of
-from roost.conductor.workflows.transitions import apply_ack, begin_operation, end_operation
+from roost.conductor.workflows.transitions import apply_ack, begin_operation
 
 SEEK_ROUNDS = 6
 SEEK_PAUSE_S = 1.0
@@ -40,29 +30,29 @@ def begin(instance: Instance, operation: Operation, move: MoveState, request_id:
     """An earlier migration that lost its guest is given up."""
     if instance.attempt:
         instance = without_attempt(instance, "")
-    return with_attempt(replace(begin_operation(instance, operation, InstanceState.MOVING, request_id), move=move))
+    return with_attempt(
+        replace(begin_operation(instance, operation, OPERATIONS[operation].state, request_id), move=move)
+    )
 
 
 def confirm(instance: Instance, request_id: str) -> Instance:
     assert instance.move and instance.move.former
-    confirming = _enter(
-        begin_operation(instance, Operation.CONFIRM, InstanceState.MOVING, request_id), Phase.FINISH, former=None
-    )
-    return with_drop(confirming, instance.move.former)
+    confirming = begin_operation(instance, Operation.CONFIRM, InstanceState.MOVING, request_id)
+    return with_drop(advance(confirming, MoveEvent.CONFIRMED, former=None), instance.move.former)
 
 
 def revert(instance: Instance, request_id: str) -> Instance:
-    return _enter(begin_operation(instance, Operation.REVERT, InstanceState.MOVING, request_id), Phase.REVERT)
+    return advance(begin_operation(instance, Operation.REVERT, InstanceState.MOVING, request_id), MoveEvent.REVERTED)
 
 
 def seek_again(instance: Instance) -> Instance:
     """For a guest that was lost between two nodes, and has been seen."""
-    return _enter(replace(instance, state=InstanceState.MOVING, failed=False), Phase.SEEK_AT_SOURCE, rounds=0)
+    return advance(replace(instance, failed=False), MoveEvent.GUEST_SEEN, rounds=0)
 
 
 def call_off(instance: Instance, reason: str) -> Instance:
     """End an evacuation that has reserved a destination."""
-    return _enter(without_attempt(instance, reason), Phase.FINISH, failure=reason)
+    return advance(without_attempt(instance, reason), GAVE_UP, failure=reason)
 
 
 def next_step(instance: Instance, now: float, max_attempts: int) -> Instruction:
@@ -77,11 +67,6 @@ def next_step(instance: Instance, now: float, max_attempts: int) -> Instruction:
     if move.phase is Phase.SEEK_AT_SOURCE and abs(now - instance.changed_at) < SEEK_PAUSE_S * (2**move.rounds - 1):
         return Become(instance)
     return _STEPS[move.phase](steps)
-
-
-def _enter(instance: Instance, phase: Phase, **changes: Any) -> Instance:
-    assert instance.move
-    return replace(instance, serial=instance.serial + 1, move=replace(instance.move, phase=phase, **changes))
 
 
 class _Steps:
@@ -103,45 +88,38 @@ class _Steps:
         instance, move, attempt = self.instance, self.move, self.instance.attempt
         if attempt is None:
             if len(instance.failures) >= max_attempts:
-                return Become(
-                    end_operation(
-                        instance, describe_failures(instance, f"gave up after {len(instance.failures)} attempts")
-                    )
-                )
+                why = describe_failures(instance, f"gave up after {len(instance.failures)} attempts")
+                return Become(advance(instance, FAILED, failure=why))
             return Become(with_attempt(instance))
 
         def answered(answer: Selection | RoostError) -> Instance:
             alone = replace(instance, batch=None)
             if isinstance(answer, Selection):
-                reserved = replace(alone, attempt=replace(attempt, selection=answer))
-                return _enter(reserved, Phase.BUILD if self.evacuating else Phase.RECEIVE)
+                return advance(replace(alone, attempt=replace(attempt, selection=answer)), DONE)
             why = explanation_of(answer)
-            nearest = why.nearest[0] if why and why.nearest else None
             if move.in_place and move.may_leave:
-                return _enter(alone, Phase.SELECT, in_place=False, cannot_stay=nearest)
-            reasons, own = [answer.message], move.cannot_stay
-            if own and not (nearest and nearest.node == own.node and own.reason in nearest.reason):
-                reasons.append(f"its own node {own.node_name} {own.reason}")
-            return end_operation(replace(alone, attempt=None, explanation=why), describe_failures(instance, *reasons))
+                return advance(alone, MoveEvent.NO_ROOM_IN_PLACE, in_place=False, cannot_stay=_nearest(why))
+            failure = describe_failures(instance, *_refusal_reasons(answer.message, why, move.cannot_stay))
+            return advance(replace(alone, attempt=None, explanation=why), FAILED, failure=failure)
 
         return Select(request_of(instance), instance.batch or attempt.claim, answered)
 
     def receive(self) -> Send:
         def done(ack: Ack) -> Instance:
-            return _enter(self.instance, Phase.SEND if self.live else Phase.STOP, address=ack.address)
+            return advance(self.instance, DONE, address=ack.address)
 
         fields = {"decision": self.target.decision, "guest": self.instance.guest, "live": self.live}
         return self._order(Verb.RECEIVE, self.target, done, self._try_elsewhere, **fields)
 
     def stop(self) -> Send:
-        following = Phase.BUILD if share_disks(self.source, self.target) else Phase.SEND
-        return self._order(Verb.STOP, self.source, lambda _: _enter(self.instance, following), self._go_back)
+        event = MoveEvent.DISKS_SHARED if share_disks(self.source, self.target) else DONE
+        return self._order(Verb.STOP, self.source, lambda _: advance(self.instance, event), self._go_back)
 
     def send(self) -> Send:
         return self._order(
             Verb.SEND,
             self.source,
-            lambda _: _enter(self.instance, Phase.BUILD, sent=self.live),
+            lambda _: advance(self.instance, DONE, sent=self.live),
             self._seek if self.live else self._go_back,
             decision=self.target.decision,
             address=self.move.address,
@@ -154,57 +132,54 @@ class _Steps:
         return self._build(self._try_elsewhere if self.evacuating else self._go_back)
 
     def seek_at_source(self) -> Send:
-        """Starting a guest that runs changes nothing, and starting one that has left fails."""
+        """A start order is the probe: it does nothing to a guest that runs, and fails for one that has left."""
 
         def found(ack: Ack) -> Instance:
-            return _enter(without_attempt(apply_ack(self.instance, ack), self.move.failure or ""), Phase.FINISH)
+            return advance(without_attempt(apply_ack(self.instance, ack), self.move.failure or ""), DONE)
 
-        return self._order(Verb.START, self.source, found, lambda *_: _enter(self.instance, Phase.SEEK_AT_DESTINATION))
+        return self._order(Verb.START, self.source, found, lambda *_: advance(self.instance, FAILED))
 
     def seek_at_destination(self) -> Send:
         def failed(reason: str, ack: Ack | None) -> Instance:
-            if self.move.sent and ack is None:
-                return self._arrived(Ack(Outcome.DONE, power=Power.RUNNING), failure=reason)  # to be evacuated
+            if self.move.sent and ack is None:  # it reached a node that is now fenced, and can be evacuated from there
+                return self._arrived(Ack(Outcome.DONE, power=Power.RUNNING), failure=reason)
             failure = self.move.failure or reason
             if self.move.rounds + 1 < SEEK_ROUNDS:
-                return _enter(self.instance, Phase.SEEK_AT_SOURCE, rounds=self.move.rounds + 1, failure=failure)
+                return advance(self.instance, FAILED, rounds=self.move.rounds + 1, failure=failure)
             ends = f"{self.source.node_name} nor {self.target.node_name}"
             why = f"{self.instance.operation} failed: {failure}; neither {ends} shows the guest"
-            return replace(_enter(self.instance, Phase.LOST), state=InstanceState.ERROR, failed=True, reason=why)
+            return replace(advance(self.instance, GAVE_UP), failed=True, reason=why)
 
         return self._build(failed)
 
     def revert(self) -> Send:
-        """The new guest goes only once the former one is known to be there."""
+        """The new guest is dropped only once a stop order has shown that the former one still exists."""
         instance, former = self.instance, self.move.former
         assert former
 
-        def there(ack: Ack) -> Instance:
+        def found(ack: Ack) -> Instance:
             power = Power.RUNNING if self.move.running else Power.STOPPED
             back = replace(apply_ack(instance, ack), home=former, placing=self.move.placing, power=power)
-            return with_drop(_enter(back, Phase.RESTART, former=None), self.source)
+            return with_drop(advance(back, DONE, former=None), self.source)
 
         def failed(reason: str, _: Ack | None) -> Instance:
-            why = f"revert failed: {reason}"
-            return replace(_enter(instance, Phase.VERIFY), state=InstanceState.VERIFY, failed=True, reason=why)
+            return replace(advance(instance, FAILED), failed=True, reason=f"revert failed: {reason}")
 
-        return self._order(Verb.STOP, former, there, failed)
+        return self._order(Verb.STOP, former, found, failed)
 
     def restart(self) -> Instruction:
-        instance, failure = self.instance, self.move.failure
+        instance = self.instance
         if not self.move.running:
             return self.finish()
 
         def failed(reason: str, ack: Ack | None) -> Instance:
-            why = "; ".join(filter(None, (failure, f"the guest could not be started again {reason}")))
-            return end_operation(apply_ack(instance, ack) if ack else instance, why)
+            why = "; ".join(filter(None, (self.move.failure, f"the guest could not be started again {reason}")))
+            return advance(apply_ack(instance, ack) if ack else instance, FAILED, failure=why)
 
-        return self._order(
-            Verb.START, self.source, lambda ack: end_operation(apply_ack(instance, ack), failure), failed
-        )
+        return self._order(Verb.START, self.source, lambda ack: advance(apply_ack(instance, ack), DONE), failed)
 
     def finish(self) -> Become:
-        return Become(end_operation(self.instance, self.move.failure))
+        return Become(advance(self.instance, DONE))
 
     def _build(self, failed: Failed) -> Send:
         keep_disks = not self.evacuating or share_disks(self.source, self.target)
@@ -216,24 +191,22 @@ class _Steps:
         placing = replace(self.move.placing, force=instance.placing.force)
         moved = replace(apply_ack(instance, ack), home=self.target, attempt=None, placing=placing, failures=())
         if instance.operation is Operation.RESIZE:
-            verifying = _enter(moved, Phase.VERIFY, former=self.source, placing=instance.placing)
-            return replace(verifying, state=InstanceState.VERIFY, reason=None)
-        moved = with_drop(moved, self.source)
-        return end_operation(moved) if self.evacuating else _enter(moved, Phase.FINISH, failure=failure)
+            return advance(replace(moved, reason=None), DONE, former=self.source, placing=instance.placing)
+        return advance(with_drop(moved, self.source), DONE, failure=failure)
 
     def _try_elsewhere(self, reason: str, ack: Ack | None) -> Instance:
         stale, move = bool(ack and ack.stale), self.move
         given_up = without_attempt(self.instance, ack.reason if ack else FENCED, stale=stale, parked=ack is None)
         if move.companions:
-            return _enter(given_up, Phase.FINISH, failure=reason)  # only the whole group may choose another node
-        return _enter(given_up, Phase.SELECT, in_place=move.in_place and (stale or not move.may_leave))
+            return advance(given_up, GAVE_UP, failure=reason)  # only the whole batch may choose another node
+        return advance(given_up, FAILED, in_place=move.in_place and (stale or not move.may_leave))
 
     def _go_back(self, reason: str, ack: Ack | None) -> Instance:
         parked = ack is None and self.move.phase is Phase.BUILD
-        return _enter(without_attempt(self.instance, reason, parked=parked), Phase.RESTART, failure=reason)
+        return advance(without_attempt(self.instance, reason, parked=parked), FAILED, failure=reason)
 
     def _seek(self, reason: str, _: Ack | None) -> Instance:
-        return _enter(self.instance, Phase.SEEK_AT_SOURCE, failure=reason)
+        return advance(self.instance, FAILED, failure=reason)
 
     def _order(
         self, verb: Verb, where: Selection, done: Callable[[Ack], Instance], failed: Failed, **fields: Any
@@ -257,3 +230,16 @@ _STEPS: dict[Phase, Callable[[_Steps], Instruction]] = {
     Phase.RESTART: _Steps.restart,
     Phase.FINISH: _Steps.finish,
 }
+
+
+def _nearest(why: Explanation | None) -> Miss | None:
+    return why.nearest[0] if why and why.nearest else None
+
+
+def _refusal_reasons(message: str, why: Explanation | None, own: Miss | None) -> list[str]:
+    """`own` is why a resize did not fit on the instance's own node. That node is named only once."""
+    if own is None:
+        return [message]
+    if why and (nearest := _nearest(why)) and nearest.node == own.node:
+        message = replace(why, nearest=()).summary
+    return [message, f"its own node {own.node_name} {own.reason}"]

@@ -2,22 +2,12 @@
 
 from msgspec.structs import replace
 
-from roost.common.instances import Operation
+from roost.common.instances import OPERATIONS, Operation
 from roost.common.names import DISK_GB
 from roost.common.requests import Move, Request
 from roost.common.resources import Feature
 from roost.conductor.state.instance import Instance, pool_of
 from roost.conductor.workflows.attempts import request_for
-
-FEATURES = {
-    Operation.STOP: Feature.STOP,
-    Operation.START: Feature.STOP,
-    Operation.RESIZE: Feature.RESIZE,
-    Operation.MIGRATE: Feature.MIGRATE,
-    Operation.LIVE_MIGRATE: Feature.LIVE_MIGRATE,
-    Operation.EVACUATE: Feature.EVACUATE,
-}
-"""What a node's driver must declare for each operation."""
 
 
 def request_of(instance: Instance) -> Request:
@@ -26,7 +16,7 @@ def request_of(instance: Instance) -> Request:
     assert move and home and attempt
     placing = replace(move.placing, kind=move.kind)
     request = request_for(placing, instance.group, instance.project, instance.user, instance.id, (attempt.claim,))
-    features = {FEATURES[instance.operation]}
+    features = {OPERATIONS[instance.operation].feature}
     beyond_node = [key for key, amounts in home.allocations.items() if DISK_GB in amounts and key != home.node]
     disk = beyond_node[-1] if beyond_node else home.node  # of several pools, a claim names the last
     if move.in_place:

@@ -1,7 +1,7 @@
-"""Stopping and starting a guest."""
+"""Operations that are a single order to the instance's agent, such as stop and start."""
 
-from roost.common.instances import InstanceState
-from roost.common.orders import Ack, Outcome, Verb
+from roost.common.instances import OPERATIONS
+from roost.common.orders import Ack, Outcome
 from roost.conductor.state.instance import Instance
 from roost.conductor.workflows.instructions import Send, order_for
 from roost.conductor.workflows.transitions import apply_ack, end_operation
@@ -12,8 +12,9 @@ def next_step(instance: Instance) -> Send:
         return end_operation(apply_ack(instance, ack), None if ack.outcome is Outcome.DONE else ack.reason)
 
     home = instance.home
-    assert home
-    order = order_for(instance, Verb.STOP if instance.state is InstanceState.STOPPING else Verb.START, home)
+    verb = OPERATIONS[instance.operation].verb
+    assert home and verb
+    order = order_for(instance, verb, home)
     return Send(
         instance.agent_of(home), order, answered, lambda: end_operation(instance, f"{home.node_name} is fenced")
     )

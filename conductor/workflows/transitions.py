@@ -23,6 +23,7 @@ def begin_operation(instance: Instance, operation: Operation, state: InstanceSta
         failures=(),
         reason=None,
         explanation=None,
+        drops=tuple(replace(drop, error="") for drop in instance.drops),
     )
 
 

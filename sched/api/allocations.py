@@ -14,6 +14,7 @@ from roost.sched.api.call import DONE, EVERYONE, Call, Reply, Routes
 from roost.sched.api.consumers import Consumer
 from roost.sched.api.fields import MAX_ITEMS, Body, Symbol, as_uuid, by_uuid, check_since, check_uuid
 from roost.sched.claims.consumers import NOBODY, AllocationWrite, find_writable, set_allocations
+from roost.sched.claims.lifecycle import ClaimEvent, advance
 from roost.sched.ledger.cache import Cache
 from roost.sched.ledger.records import ClaimRecord, Provider
 
@@ -136,7 +137,7 @@ def delete_consumer(call: Call, uuid: str) -> Reply:
     def delete(cache: Cache) -> None:
         if not (record := find_writable(cache, as_uuid(uuid) or "")):
             raise NotFound(f"the consumer {quoted(uuid)} has no allocations")
-        cache.remove(record)
+        advance(cache, ClaimEvent.DEALLOCATE, record)
 
     call.write(delete)
     return DONE

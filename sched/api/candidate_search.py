@@ -17,7 +17,7 @@ from roost.common.shape import Shape
 from roost.sched.api import lookups
 from roost.sched.api.call import Call
 from roost.sched.filters.pool_masks import or_by_pool, reaching, reaching_trait
-from roost.sched.fitting.tree import Assignment, ProviderTree, TreeSearch, on_lone_root
+from roost.sched.fitting.tree import Assignment, ProviderTree, TreeSearch, assign_to_root
 from roost.sched.fleet.providers import check_classes, check_traits
 from roost.sched.ledger.cache import Cache
 from roost.sched.ledger.hosts import Hosts, Mask
@@ -108,7 +108,9 @@ class Search:
     def _search(self, site: ProviderTree, wanted: int) -> None:
         self._steps -= len(site.providers) * len(self._shape.groups)
         if len(site.providers) == len(self._shape.groups) == 1:
-            if (assignment := on_lone_root(site, self._shape)) and (not site.root.is_pool or self._is_new(assignment)):
+            if (assignment := assign_to_root(site, self._shape)) and (
+                not site.root.is_pool or self._is_new(assignment)
+            ):
                 self.found.append(assignment)
             return
         allowed = min(self._steps, MAX_TREE_STEPS)

@@ -12,6 +12,7 @@ from roost.common.resources import Writer
 from roost.sched.api import lookups
 from roost.sched.api.call import DONE, Call, Reply, Routes
 from roost.sched.api.fields import Body
+from roost.sched.claims.lifecycle import ClaimEvent, advance
 from roost.sched.ledger.cache import Cache
 from roost.sched.ledger.records import CustomClass
 
@@ -117,4 +118,4 @@ def _rename(cache: Cache, old: CustomClass, name: str, now: float) -> None:
         cache.put(replace(provider, inventories=renamed(provider.inventories)))
     for record in records:
         allocations = {key: renamed(amounts) for key, amounts in record.claim.allocations.items()}
-        cache.put(replace(record, claim=replace(record.claim, allocations=allocations)))
+        advance(cache, ClaimEvent.AMEND, replace(record, claim=replace(record.claim, allocations=allocations)))

@@ -15,6 +15,7 @@ from roost.sched.api import codes, lookups
 from roost.sched.api.call import DONE, Call, Reply, Routes
 from roost.sched.api.fields import Body, check_since, check_uuid
 from roost.sched.claims.consumers import with_allocations
+from roost.sched.claims.lifecycle import ClaimEvent, advance
 from roost.sched.fleet.nodes import forget_node
 from roost.sched.fleet.providers import check_classes, check_traits
 from roost.sched.ledger.cache import Cache
@@ -201,7 +202,8 @@ def _move(cache: Cache, provider: Provider, parent: str | None) -> None:
     for each in moving.values():
         cache.put(replace(each, root=root, parent=parent if each is provider else each.parent))
     for record in records:
-        cache.put(replace(record, claim=with_allocations(cache, record.claim, record.claim.allocations)))
+        claim = with_allocations(cache, record.claim, record.claim.allocations)
+        advance(cache, ClaimEvent.AMEND, replace(record, claim=claim))
 
 
 def _delete(cache: Cache, provider: Provider) -> None:

@@ -6,9 +6,10 @@ from typing import NamedTuple
 from msgspec import UNSET, UnsetType
 from msgspec.structs import replace
 
-from roost.common.claims import Allocations, Claim, ClaimState
+from roost.common.claims import Allocations, Claim
 from roost.common.errors import Conflict, InvalidInput
 from roost.common.resources import Writer
+from roost.sched.claims.lifecycle import ClaimEvent, admit
 from roost.sched.fleet.providers import check_classes, store_next_generation
 from roost.sched.ledger.cache import Cache
 from roost.sched.ledger.records import ClaimRecord
@@ -36,17 +37,12 @@ def set_allocations(cache: Cache, consumers: Mapping[str, AllocationWrite], now:
     olds = {key: _writable(cache, key, wanted.generation) for key, wanted in consumers.items()}
     for wanted in consumers.values():
         _check_names(cache, wanted.allocations)
-    touched = {key for wanted in consumers.values() for key in wanted.allocations}
-    before = {key: dict(cache.used.get(key, ())) for key in touched}
-    for key, wanted in consumers.items():
-        old = olds[key]
-        if wanted.allocations:
-            _check_units(cache, wanted.allocations)
-            cache.put(_record(cache, key, wanted, old, now))
-        elif old:
-            touched.update(old.claim.allocations)
-            cache.remove(old)
-    _check_room(cache, before)
+    for wanted in consumers.values():
+        _check_units(cache, wanted.allocations)
+    records = [_record(cache, key, wanted, olds[key], now) for key, wanted in consumers.items() if wanted.allocations]
+    freed = [old for key, old in olds.items() if old and not consumers[key].allocations]
+    admit(cache, ClaimEvent.ALLOCATE, records, freed)
+    touched = {key for record in (*records, *freed) for key in record.claim.allocations}
     for key in sorted(touched & cache.providers.keys()):
         store_next_generation(cache, cache.providers[key], now)
 
@@ -81,7 +77,7 @@ def _writable(cache: Cache, key: str, generation: int | UnsetType | None) -> Cla
 
 
 def _record(cache: Cache, key: str, wanted: AllocationWrite, old: ClaimRecord | None, now: float) -> ClaimRecord:
-    old = old or ClaimRecord(Claim(key, key, "", {}), ClaimState.CLAIMED, writer=Writer.API)
+    old = old or ClaimRecord(Claim(key, key, "", {}), writer=Writer.API)
     claim = replace(with_allocations(cache, old.claim, wanted.allocations), project=wanted.project, user=wanted.user)
     kind = wanted.consumer_type or old.consumer_type
     return replace(old, claim=claim, generation=old.generation + 1, consumer_type=kind, updated_at=now)
@@ -106,11 +102,3 @@ def _check_units(cache: Cache, allocations: Allocations) -> None:
                     f"{provider.name} does not give out {amount} {name} at once (min_unit {inventory.min_unit}, "
                     f"max_unit {inventory.max_unit}, step_size {inventory.step_size})"
                 )
-
-
-def _check_room(cache: Cache, before: Allocations) -> None:
-    for key, was_used in before.items():
-        provider = cache.providers[key]
-        for name, used in cache.used[key].items():
-            if used > was_used.get(name, 0) and (free := cache.free(provider, name)) < 0:
-                raise Conflict(f"{provider.name} is short of {-free} {name}")

@@ -2,9 +2,10 @@
 
 from roost.common.errors import Conflict
 from roost.common.resources import Writer
+from roost.sched.claims.lifecycle import ClaimEvent, advance
 from roost.sched.ledger.cache import Cache
 from roost.sched.ledger.hosts import HostState
-from roost.sched.ledger.records import Record, Removal
+from roost.sched.ledger.records import FleetRecord, Removal
 
 
 def remove_node(cache: Cache, host: HostState) -> None:
@@ -20,8 +21,8 @@ def remove_node(cache: Cache, host: HostState) -> None:
         raise Conflict(f"{host.name} still has {claims}: drain it, or turn it off and fence it")
     heartbeat = [host.heartbeat] if host.heartbeat else []
     for record in records:
-        cache.remove(record)
-    rest: list[Record] = [*cache.tombstones.members(host.id), *heartbeat, node, *reversed(tree)]
+        advance(cache, ClaimEvent.REMOVE_NODE, record)
+    rest: list[FleetRecord] = [*cache.tombstones.members(host.id), *heartbeat, node, *reversed(tree)]
     for each in rest:
         cache.remove(each)
     cache.put(Removal(node.id, node.epoch))

@@ -8,16 +8,18 @@ epoch that the agent no longer honours, or the snapshot is stamped past its dead
 
 from msgspec.structs import replace
 
-from roost.common.claims import ClaimState
+from roost.common.claims import ClaimState, with_ledger_fields
 from roost.common.errors import Conflict, InvalidInput
 from roost.common.names import derive_id
 from roost.common.reports import Applicant, ClaimStatus, Report, Snapshot, Usage
 from roost.common.resources import NodeSpec, Writer
+from roost.sched.claims.lifecycle import ClaimEvent, admit, advance
 from roost.sched.fleet import registration
 from roost.sched.ledger.cache import Cache
 from roost.sched.ledger.records import ClaimRecord, Heartbeat, Node, Tombstone
 
 _MAX_REASON = 255
+_EVENTS = {ClaimState.CLAIMED: ClaimEvent.REPORT_CLAIMED, ClaimState.DROPPING: ClaimEvent.REPORT_DROPPING}
 
 
 def apply_usage(cache: Cache, usage: Usage) -> None:
@@ -32,10 +34,10 @@ def apply_usage(cache: Cache, usage: Usage) -> None:
     if _is_later(record, usage.epoch, usage.seq - 1) or _is_later(tombstone, usage.epoch, usage.seq - 1):
         return
     if usage.held:
-        cache.put(_record(key, usage.held, usage.epoch, usage.seq, record))
+        _record_report(cache, key, usage.held, usage.epoch, usage.seq)
         return
     if record:
-        cache.remove(record)
+        advance(cache, ClaimEvent.REPORT_GONE, record)
     cache.put(Tombstone(usage.node, usage.claim, usage.epoch, usage.seq))
 
 
@@ -80,12 +82,12 @@ def _settle_claims(cache: Cache, snapshot: Snapshot, stamp: float) -> None:
         if old and (old.state, old.power, old.epoch) == (held.state, held.power, epoch):
             continue
         if not _is_later(old, epoch, seq) and not _is_later(tombstones.get(held.claim.id), epoch, seq):
-            cache.put(_record(key, held, epoch, seq, old))
+            _record_report(cache, key, held, epoch, seq)
     for record in list(cache.on_node.members(node)):
         if record.id in reported or record.writer is Writer.API or _is_later(record, epoch, seq):
             continue
-        if record.state is not ClaimState.RESERVED or record.epoch < epoch or stamp > record.deadline:
-            cache.remove(record)
+        late = record.epoch < epoch or stamp > record.deadline
+        advance(cache, ClaimEvent.OMITTED_LATE if late else ClaimEvent.OMITTED, record)
     for tombstone in list(tombstones.values()):
         if not _is_later(tombstone, epoch, seq):
             cache.remove(tombstone)
@@ -103,15 +105,18 @@ def _ledger_id(cache: Cache, node: str, claim: str) -> str:
     return derive_id("displaced", node, claim)
 
 
-def _record(key: str, held: ClaimStatus, epoch: int, seq: int, old: ClaimRecord | None) -> ClaimRecord:
-    claim = held.claim if key == held.claim.id else replace(held.claim, id=key)
-    if old and old.claim == claim:
-        claim = old.claim  # it shares its strings and amounts with other claims
-    return ClaimRecord(claim, held.state, epoch, seq, old.deadline if old else 0, held.power)
+def _record_report(cache: Cache, key: str, held: ClaimStatus, epoch: int, seq: int) -> None:
+    claim, old = held.claim if key == held.claim.id else replace(held.claim, id=key), cache.claims.get(key)
+    if old:
+        claim = with_ledger_fields(claim, old.claim)
+        if claim == old.claim:
+            claim = old.claim  # its parts are interned, and the cache need not count it again
+    record = ClaimRecord(claim, epoch=epoch, seq=seq, deadline=old.deadline if old else 0, power=held.power)
+    admit(cache, _EVENTS[held.state], [record])
 
 
 def _check(held: ClaimStatus, node: str, claim: str) -> None:
     if (held.claim.node, held.claim.id) != (node, claim):
         raise InvalidInput(f"the report of claim {claim} on node {node} carries another claim")
-    if held.state not in (ClaimState.CLAIMED, ClaimState.DROPPING):
+    if held.state not in _EVENTS:
         raise InvalidInput(f"claim {claim} is reported as {held.state}, which no journal holds")

@@ -8,15 +8,15 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from roost.common import wire
-from roost.common.claims import Claim, ClaimState
+from roost.common.claims import Claim
 from roost.common.errors import Conflict, InvalidInput, NoValidHost
 from roost.common.names import DISK_GB, derive_id
 from roost.common.requests import Properties, Request, RequestBatch, Selection
 from roost.common.resources import Writer
+from roost.sched.claims.lifecycle import ClaimEvent, admit
 from roost.sched.decision.policy import Policy
 from roost.sched.decision.rank import Decision
-from roost.sched.decision.refusal import explain
+from roost.sched.decision.refusal import no_valid_host
 from roost.sched.fitting.node import Fit
 from roost.sched.ledger.cache import Cache
 from roost.sched.ledger.hosts import Hosts, HostState, Mask
@@ -62,8 +62,7 @@ def choose(cache: Cache, policy: Policy, ask: Ask, among: Mask, placed: int = 0)
         decision = Decision(cache.hosts, policy, ask, among)
         if found := list(itertools.islice(decision.fits(), 1 + policy.alternates)):
             return found
-        explanation = explain(decision, placed)
-    raise NoValidHost(explanation.summary, explanation=wire.plain(explanation))
+        raise no_valid_host(decision, placed)
 
 
 def make_claim(claim_id: str, host: HostState, fit: Fit, ask: Ask, request_id: str) -> Claim:
@@ -130,8 +129,8 @@ def _reserve(cache: Cache, policy: Policy, ask: Ask, claim_id: str, request_id: 
         raise Conflict(f"node {move.fenced} is not fenced, so it cannot be evacuated")
     (host, fit), *alternates = choose(cache, policy, ask, served_by_agents(cache.hosts), placed)
     claim = make_claim(claim_id, host, fit, ask, request_id)
-    record = ClaimRecord(claim, ClaimState.RESERVED, cache.nodes[host.id].epoch, deadline=_deadline(host, policy))
-    cache.put(record)
+    record = ClaimRecord(claim, epoch=cache.nodes[host.id].epoch, deadline=_deadline(host, policy))
+    admit(cache, ClaimEvent.RESERVE, [record])
     return [selection_of(cache, record), *(_alternate(claim_id, *each, policy) for each in alternates)]
 
 

@@ -14,8 +14,12 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
+from roost.common import wire
+from roost.common.errors import NoValidHost
 from roost.common.requests import Explanation, Miss, Step
+from roost.common.resources import Amounts
 from roost.sched.decision.rank import Decision
+from roost.sched.filters.base import Rule
 from roost.sched.filters.pool_masks import reaching
 from roost.sched.fitting.equivalence import equivalence_key, names_trees_or_aggregates
 from roost.sched.fitting.node import fit
@@ -28,6 +32,17 @@ BUILDS = 32
 """How many kinds of node are tried empty."""
 _FAR = 2.0
 """The distance of a node that fails a rule with no measure of its own."""
+
+
+def no_valid_host(decision: Decision, placed: int = 0) -> NoValidHost:
+    """The error for a decision that found no node. It carries the explanation, and what the nearest node lacks."""
+    explanation = explain(decision, placed)
+    shortages: Amounts = {}
+    for host in (decision.hosts.by_id[miss.node] for miss in explanation.nearest[:1]):
+        failed = [rule for rule in decision.rules if not rule.passes[host.row]]
+        if not explanation.never_fits or not all(_passes_when_empty(rule, host) for rule in failed):
+            shortages = {name: n for rule in failed if rule.shortage for name, n in rule.shortage(host).items()}
+    return NoValidHost(explanation.summary, explanation=wire.plain(explanation), shortages=shortages)
 
 
 def explain(decision: Decision, placed: int = 0) -> Explanation:
@@ -65,6 +80,10 @@ def funnel(decision: Decision) -> list[Step]:
 def why_not(decision: Decision, host: HostState) -> str:
     reasons = [rule.why(host) for rule in decision.rules if not rule.passes[host.row]]
     return " and ".join(reasons) or decision.unfit.get(host.row, "")
+
+
+def _passes_when_empty(rule: Rule, host: HostState) -> bool:
+    return rule.ever is not None and bool(np.broadcast_to(rule.ever(), len(rule.passes))[host.row])
 
 
 def _never_fits(decision: Decision, ever: Mask) -> bool:

@@ -10,6 +10,7 @@ from oslo_config import cfg
 
 from roost.common.errors import quoted
 from roost.common.options import Options
+from roost.common.resources import Amounts
 from roost.sched.ledger.hosts import Hosts, HostState, Mask, Vector
 from roost.sched.request import Ask
 
@@ -31,6 +32,8 @@ class Rule:
     A rule with no `ever` needs none. One with an `ever` and no `room` makes `roost capacity` place one by one."""
     by_name: bool = False
     """The request itself names the nodes, so one that fails is no near miss, whatever room it has."""
+    shortage: Callable[[HostState], Amounts] | None = None
+    """For a node that fails, how much it lacks. Unlike `why`, this names no pool, so a tenant of Nova may see it."""
 
 
 def unlimited() -> float:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
+from roost.common.resources import Amounts
 from roost.sched.filters.base import Filter, Rule, unlimited
 from roost.sched.ledger.hosts import Hosts, HostState, Mask, Vector
 from roost.sched.ledger.records import Provider
@@ -37,13 +38,17 @@ def _plus_pools(hosts: Hosts, name: str, own: Vector, amount_of: Callable[[Provi
 def _enough(hosts: Hosts, name: str, amount: int) -> Rule:
     free = free_with_pools(hosts, name)
 
+    def shortage(host: HostState) -> Amounts:
+        offered = host.capacity(name) or any(name in pool.inventories for pool in host.pools)
+        return {name: round(amount - free[host.row])} if offered else {}
+
     def why(host: HostState) -> str:
-        pools = [pool.name for pool in host.pools if name in pool.inventories]
-        if not pools and not host.capacity(name):
+        if not (short := shortage(host)):
             return f"has no {name}"
-        return f"is short of {amount - free[host.row]:.0f} {name}" + (f" in pool {', '.join(pools)}" if pools else "")
+        pools = [pool.name for pool in host.pools if name in pool.inventories]
+        return f"is short of {short[name]} {name}" + (f" in pool {', '.join(pools)}" if pools else "")
 
     def ever() -> Mask:
         return _plus_pools(hosts, name, hosts.capacity(name), lambda p: p.inventories[name].capacity) >= amount
 
-    return Rule(name, free >= amount, why, ever, lambda: np.clip(1 - free / amount, 0, 1), unlimited)
+    return Rule(name, free >= amount, why, ever, lambda: np.clip(1 - free / amount, 0, 1), unlimited, shortage=shortage)

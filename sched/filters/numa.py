@@ -119,4 +119,5 @@ def _ordinary_memory(hosts: Hosts, ask: Ask, amount: int) -> Rule:
         lambda: hosts.column("ordinary memory", partial(ordinary_room_mb, empty=True)) >= amount,
         lambda: np.clip(1 - room / amount, 0, 1),
         lambda: np.floor(room / amount),
+        shortage=lambda host: {MEMORY_MB: round(amount - room[host.row])},
     )

@@ -12,7 +12,7 @@ from roost.common.shape import Affinity, Layout, Pages
 from roost.sched.fitting.device_affinity import affinity_of, free_devices, is_device, within_reach
 from roost.sched.fitting.numa import NumaPlacement, cell_combinations, place_in_cells, why_no_cells_fit
 from roost.sched.fitting.numa_free import FreeCell, cell_needs_of, free_cells_of, ordinary_room_mb
-from roost.sched.fitting.tree import STEPS, ProviderTree, Slot, TreeSearch
+from roost.sched.fitting.tree import STEPS, ProviderTree, Slot, TreeSearch, assign_to_root
 from roost.sched.ledger.hosts import HostState
 from roost.sched.ledger.records import Provider
 from roost.sched.request import Ask
@@ -112,18 +112,11 @@ def _seated(host: HostState, layout: Layout, found: Fit, seating: NumaPlacement)
 
 def _on_root_alone(host: HostState, ask: Ask) -> Fit | None:
     """The common case, without a search. It is also the first answer that the search would give."""
-    shape, root = ask.shape, host.provider
-    group = shape.groups[0]
-    if len(shape.groups) > 1 or group.suffix or group.aggregates or group.in_tree or ask.request.move:
+    if len(ask.shape.groups) > 1 or ask.shape.groups[0].suffix or ask.request.move:
         return None
-    for name, amount in group.resources.items():
-        inventory = root.inventories.get(name)
-        if not inventory or not inventory.allows(amount) or host.cache.free(root, name) < amount:
-            return None
-    for need in (group.traits, shape.root_traits):
-        if need and not need.met_by(root.traits):
-            return None
-    return Fit({root.id: group.resources}, {"": [root.id]})
+    root, cache = host.provider, host.cache
+    found = assign_to_root(ProviderTree(root, (root,), cache.providers, cache.free), ask.shape)
+    return Fit(*found) if found else None
 
 
 def _arrange(host: HostState, ask: Ask, slot: Slot) -> list[Provider]:

@@ -51,8 +51,8 @@ Arrange = Callable[[Slot], list[Provider]]
 """Puts a slot's choices in the order in which to try them, and may leave some out."""
 
 
-def on_lone_root(tree: ProviderTree, shape: Shape) -> Assignment | None:
-    """What `TreeSearch` finds for one request group on a site of one provider, at a fraction of the cost."""
+def assign_to_root(tree: ProviderTree, shape: Shape) -> Assignment | None:
+    """A shape of one request group, served wholly by the root provider. It is much cheaper than `TreeSearch`."""
     root, [group] = tree.root, shape.groups
     if not _suits(tree, root, group, group.resources):
         return None

@@ -1,6 +1,6 @@
 """The whole ledger in memory, with its indexes. One thread owns it, and it does no I/O.
 
-Every change goes through `put` or `remove`, which note what stood there before. So any run of changes
+Every change goes through `put`, `remove` or `set_claim`, which note what stood there before. So any run of changes
 can be taken back, and those that are kept are exactly what has to be written to the database.
 """
 
@@ -23,6 +23,7 @@ from roost.sched.ledger.records import (
     CustomClass,
     CustomTrait,
     FlavorCatalog,
+    FleetRecord,
     Heartbeat,
     Node,
     Provider,
@@ -100,17 +101,15 @@ class Cache:
         """The same object for as long as the flavors stay the same."""
         return next(iter(self.records[FlavorCatalog].values()), _NO_FLAVORS)
 
-    def put(self, record: Record) -> None:
-        kind, key = type(record), record.id
-        old = self.records[kind].get(key)
-        if old != record:
-            self.changes.append(Change(kind, key, old, record))
-            self.apply(kind, key, record)
+    def put(self, record: FleetRecord) -> None:
+        self._change(type(record), record.id, record)
 
-    def remove(self, record: Record) -> None:
-        kind, key = type(record), record.id
-        self.changes.append(Change(kind, key, self.records[kind][key], None))
-        self.apply(kind, key, None)
+    def remove(self, record: FleetRecord) -> None:
+        self._change(type(record), record.id, None)
+
+    def set_claim(self, key: str, record: ClaimRecord | None) -> None:
+        """For `claims.lifecycle` alone. None removes the claim."""
+        self._change(ClaimRecord, key, record)
 
     def roll_back(self, to: int = 0) -> None:
         """Take back every change after the first `to`."""
@@ -133,7 +132,7 @@ class Cache:
         claims = self.of_instance[instance]
         with self.trial():
             for claim in claims:
-                self.remove(self.claims[claim.id])
+                self._change(ClaimRecord, claim.id, None)
             excess: Allocations = {}
             for key, amounts in charge(claims).items():
                 inventories = self.providers[key].inventories if key in self.providers else {}
@@ -193,6 +192,12 @@ class Cache:
                 self.on_node.add(claim.node, claim.id, record)
                 self.of_instance[claim.instance] = (claim,)
                 add_usage(self.used, claim.allocations, +1)
+
+    def _change(self, kind: type[Record], key: str, new: Record | None) -> None:
+        old = self.records[kind].get(key)
+        if old != new:
+            self.changes.append(Change(kind, key, old, new))
+            self.apply(kind, key, new)
 
     def _index_claim(self, key: str, old: ClaimRecord | None, new: ClaimRecord | None) -> None:
         if old and new and old.claim is new.claim and old.writer is new.writer:

@@ -62,10 +62,10 @@ class Heartbeat(Value, frozen=True):
 
 
 class ClaimRecord(Value, frozen=True):
-    """A claim, and how far it has got."""
+    """A claim with its state in the ledger. `claims.lifecycle` sets the state, which is GONE until it is admitted."""
 
     claim: Claim
-    state: ClaimState
+    state: ClaimState = ClaimState.GONE
     epoch: int = 0
     seq: int = 0
     deadline: float = 0
@@ -126,19 +126,10 @@ class FlavorCatalog(Value, frozen=True):
     id: str = "flavors"
 
 
-Record = (
-    Provider
-    | Node
-    | Heartbeat
-    | ClaimRecord
-    | Tombstone
-    | Removal
-    | Aggregate
-    | Group
-    | CustomClass
-    | CustomTrait
-    | FlavorCatalog
+FleetRecord = (
+    Provider | Node | Heartbeat | Tombstone | Removal | Aggregate | Group | CustomClass | CustomTrait | FlavorCatalog
 )
+Record = FleetRecord | ClaimRecord
 
 TABLE_NAMES: dict[type[Record], str] = {
     FlavorCatalog: "catalogues",

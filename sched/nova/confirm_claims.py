@@ -12,6 +12,7 @@ import sqlalchemy as sa
 from msgspec.structs import replace
 
 from roost.common.claims import ClaimState
+from roost.sched.claims.lifecycle import ClaimEvent, advance
 from roost.sched.ledger.cache import Cache
 from roost.sched.ledger.hosts import Follows, HostState
 from roost.sched.ledger.records import ClaimRecord
@@ -45,8 +46,9 @@ def settle(cache: Cache, records: Sequence[ClaimRecord], rows: Sightings, now: f
             continue
         overdue = now - record.updated_at > GIVE_UP_S
         if overdue or (row is not None and row.node == fact(host, "nodename")):
-            state = ClaimState.RESERVED if row is not None and row.task_state and not overdue else ClaimState.CLAIMED
-            cache.put(replace(record, state=state, claim=replace(record.claim, cells=(), emulator_cpus=())))
+            building = row is not None and row.task_state and not overdue
+            unpinned = replace(record, claim=replace(record.claim, cells=(), emulator_cpus=()))
+            advance(cache, ClaimEvent.AMEND if building else ClaimEvent.NOVA_CONFIRM, unpinned)
 
 
 def _reserved(host: HostState) -> list[ClaimRecord]:

@@ -1,7 +1,6 @@
 """Nova's scheduler RPC API. Nova's context holds the user's token, so only two ids are ever taken from it."""
 
 import logging
-import re
 import threading
 import time
 from collections.abc import Mapping
@@ -28,7 +27,6 @@ LOG = logging.getLogger(__name__)
 
 _Refusal = type("NoValidHost", (Exception,), {"__module__": "nova.exception"})
 """Nova's client rebuilds an error from the names of its class and module."""
-_SHORTAGE = re.compile(r"is short of \d+ \w+")
 
 
 class NovaEndpoint:
@@ -50,7 +48,7 @@ class NovaEndpoint:
             policy = self.policy
             answers = self._decide(caller, self._read(arguments, str(context.get("user_id") or ""), policy), policy)
         except NoValidHost as refusal:
-            reason = _for_tenants(wire.parse(refusal.explanation, Explanation, "the explanation"))
+            reason = _for_tenants(refusal)
         except RoostError as error:
             event(LOG, "refused", request=caller.request_id, why=error.message)
             reason = error.message if isinstance(error, InvalidInput) else f"the scheduler failed ({error.code})"
@@ -96,12 +94,13 @@ class NovaEndpoint:
         return self._scheduler.decide(caller, [call.request], select, refresh=self._sync.catch_up)
 
 
-def _for_tenants(explanation: Explanation) -> str:
+def _for_tenants(refusal: NoValidHost) -> str:
     """The instance's owner reads it, so it names no host, pool or project. Nova keeps only 255 characters."""
+    explanation = wire.parse(refusal.explanation, Explanation, "the explanation")
     if not explanation.nodes:
         return "no nova-compute has reported a host"
     before = [explanation.nodes, *(step.left for step in explanation.steps)]
     losses = tuple(step for step, left in zip(explanation.steps, before, strict=False) if step.left < left)
-    shortages = [found for miss in explanation.nearest[:1] for found in _SHORTAGE.findall(miss.reason)]
+    shortages = [f"is short of {amount} {name}" for name, amount in refusal.kwargs["shortages"].items()]
     summary = replace(explanation, steps=losses, nearest=()).summary
     return f"{summary}; the nearest {' and '.join(shortages)}" if shortages else summary

@@ -10,16 +10,15 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from roost.common import wire
-from roost.common.claims import Claim, ClaimState
-from roost.common.errors import NoValidHost
+from roost.common.claims import Claim
 from roost.common.names import MEMORY_MB, VCPU, derive_id
 from roost.common.resources import Writer
 from roost.sched.claims import reserve
 from roost.sched.claims.consumers import find_writable
+from roost.sched.claims.lifecycle import ClaimEvent, admit, advance
 from roost.sched.decision.policy import Policy
 from roost.sched.decision.rank import Decision
-from roost.sched.decision.refusal import explain
+from roost.sched.decision.refusal import no_valid_host
 from roost.sched.fitting.node import Fit
 from roost.sched.fleet.providers import store_next_generation
 from roost.sched.ledger.cache import Cache
@@ -76,8 +75,7 @@ class Selector:
         policy = dataclasses.replace(self.policy, filters=[Destinations(self.call.spec, self.sync), *filters])
         decision = Decision(cache.hosts, policy, ask, nova_nodes(cache.hosts))
         if not len(decision.rows):
-            explanation = explain(decision)
-            raise NoValidHost(explanation.summary, explanation=wire.plain(explanation))
+            raise no_valid_host(decision)
         return self._selection(cache.hosts.at(decision.rows[0]), None)
 
     def _enrol_members(self, cache: Cache) -> None:
@@ -85,7 +83,7 @@ class Selector:
         if group := self.call.request.group:
             for record in filter(None, map(cache.claims.get, self.call.spec.instance_group.members)):
                 if record.writer is Writer.API and record.claim.group != group.id:
-                    cache.put(replace(record, claim=replace(record.claim, group=group.id)))
+                    advance(cache, ClaimEvent.AMEND, replace(record, claim=replace(record.claim, group=group.id)))
 
     def _unseen_members(self, cache: Cache) -> Iterator[ClaimRecord]:
         """Stand-ins for members on hosts where only their migration has an allocation.
@@ -100,7 +98,7 @@ class Selector:
             for row in named(cache.hosts, "host", [name]).nonzero()[0][:1]:
                 key = derive_id("member on", name)
                 claim = Claim(key, key, cache.hosts.at(row).id, {}, group=group.id)
-                yield ClaimRecord(claim, ClaimState.CLAIMED, writer=Writer.API)
+                yield ClaimRecord(claim, writer=Writer.API)
 
     def _allocate(self, cache: Cache, ask: Ask, host: HostState, fit: Fit) -> None:
         """An instance that has allocations is being evacuated, and keeps them beside the new ones."""
@@ -108,9 +106,9 @@ class Selector:
         claim = reserve.make_claim(ask.instance, host, fit, ask, self.request_id)
         if old:
             claim = replace(claim, allocations=claim.allocations | old.claim.allocations)
-        record = old or ClaimRecord(claim, ClaimState.RESERVED, writer=Writer.API)
-        generation = record.generation + 1
-        cache.put(replace(record, claim=claim, state=ClaimState.RESERVED, generation=generation, updated_at=self.now))
+        record = old or ClaimRecord(claim, writer=Writer.API)
+        record = replace(record, claim=claim, generation=record.generation + 1, updated_at=self.now)
+        admit(cache, ClaimEvent.NOVA_RESERVE, [record])
         for key in fit.allocations:
             store_next_generation(cache, cache.providers[key], self.now)
 
@@ -160,6 +158,5 @@ def _choose_in_one_cell(cache: Cache, policy: Policy, ask: Ask, placed: int) -> 
 @contextlib.contextmanager
 def _assuming(cache: Cache, records: Sequence[ClaimRecord]) -> Iterator[None]:
     with cache.trial():
-        for record in records:
-            cache.put(record)
+        admit(cache, ClaimEvent.ALLOCATE, records)
         yield

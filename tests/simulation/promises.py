@@ -179,4 +179,4 @@ def _summary(instance):
     for drop in instance.drops:
         flags = [name for name in ("keep_disks", "acknowledged", "parked") if getattr(drop, name)]
         words.append(f"drop({' '.join([drop.selection.claim[:6], *flags])})")
-    return " ".join([*words, (instance.reason or "")[:150]]).strip()
+    return " ".join([*words, (instance.shown_reason or "")[:150]]).strip()

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from roost.common.errors import Conflict, Unavailable
 from roost.conductor.state import events
 from roost.conductor.state import store as instances
-from roost.conductor.workflows.dispatch import has_work
+from roost.conductor.state.instance import has_work
 from roost.sched.ledger import store as ledger
 from roost.sched.ledger.cache import Cache
 

@@ -1,0 +1,129 @@
+"""Begins the moves that take every instance off a node.
+
+A drain or an evacuation is nothing but the moves that it begins, so running it again takes up whatever is left.
+"""
+
+from collections.abc import Callable, Collection, Sequence
+
+from msgspec.structs import replace
+
+from roost.common.clients import SchedulerClient
+from roost.common.context import Context
+from roost.common.instances import Departure, InstanceState, Operation
+from roost.common.names import MEMORY_MB, derive_id
+from roost.common.requests import GroupPolicy
+from roost.common.views import ClaimView, NodeDetail
+from roost.conductor.actions.instance_operations import move_state_of, node_obstacle, obstacle
+from roost.conductor.state.instance import Instance, next_drop
+from roost.conductor.state.store import InstanceStore
+from roost.conductor.workflows import move
+from roost.conductor.workflows.move_request import request_of
+
+SWAP_ATTEMPTS = 5
+
+
+class Relocator:
+    def __init__(
+        self, store: InstanceStore, scheduler: SchedulerClient, push: Callable[[Sequence[Instance]], None]
+    ) -> None:
+        self._store = store
+        self._scheduler = scheduler
+        self._push = push
+
+    def relocate(
+        self, context: Context, node: NodeDetail, operation: Callable[[Instance], Operation], dry_run: bool
+    ) -> list[Departure]:
+        def plan(batch: Sequence[Instance]) -> list[Instance] | list[Departure]:
+            return _begin_moves(batch, node, operation, context.request_id or "")
+
+        batches = _batches([each for each in owners_of(self._store, node.claims) if _lives_on(each, node)])
+        if dry_run:
+            return self._dry_run(context, [plan(batch) for batch in batches])
+        return [departure for batch in batches for departure in self._store_moves(batch, node, plan)]
+
+    def _store_moves(
+        self,
+        batch: list[Instance],
+        node: NodeDetail,
+        plan: Callable[[Sequence[Instance]], list[Instance] | list[Departure]],
+    ) -> list[Departure]:
+        for _ in range(SWAP_ATTEMPTS):
+            planned = plan(batch)
+            if not (leaving := [each for each in planned if isinstance(each, Instance)]):
+                return [each for each in planned if isinstance(each, Departure)]
+            if stored := self._store.swap(list(zip(batch, leaving, strict=True)), all_or_none=True):
+                self._push([new for _, new in stored if new])
+                return [Departure(each.id, each.name, each.operation, None, None) for each in leaving]
+            batch = [each for each in self._store.get([each.id for each in batch]) if _lives_on(each, node)]
+        return [_not_moved(each, "it keeps changing") for each in batch]
+
+    def _dry_run(self, context: Context, plans: Sequence[list[Instance] | list[Departure]]) -> list[Departure]:
+        departures = [each for plan in plans for each in plan if isinstance(each, Departure)]
+        batches = [batch for plan in plans if (batch := [each for each in plan if isinstance(each, Instance)])]
+        answers = self._scheduler.try_moves(context, [tuple(map(request_of, batch)) for batch in batches])
+        for batch, answer in zip(batches, answers, strict=True):
+            for index, each in enumerate(batch):
+                if isinstance(answer, str):
+                    departures.append(_not_moved(each, answer))
+                else:
+                    departures.append(Departure(each.id, each.name, each.operation, answer[index].node_name, None))
+        return departures
+
+
+def owners_of(store: InstanceStore, claims: Sequence[ClaimView]) -> list[Instance]:
+    return store.get(sorted({view.claim.instance for view in claims}))
+
+
+def _lives_on(instance: Instance, node: NodeDetail) -> bool:
+    return any(where.node == node.id for where in instance.in_use)
+
+
+def _batches(instances: Sequence[Instance]) -> list[list[Instance]]:
+    """Those that must move as one, largest first, since the small ones find room more easily."""
+    batches: dict[str, list[Instance]] = {}
+    for each in sorted(instances, key=lambda each: (-each.placing.resources.get(MEMORY_MB, 0), each.name)):
+        bound = each.group if each.group and each.group.policy is GroupPolicy.AFFINITY else each
+        batches.setdefault(bound.id, []).append(each)
+    return list(batches.values())
+
+
+def _begin_moves(
+    batch: Sequence[Instance], node: NodeDetail, operation: Callable[[Instance], Operation], request_id: str
+) -> list[Instance] | list[Departure]:
+    """Each member with its move begun; or else, if one cannot begin, what becomes of each."""
+    obstacles = {each.id: _obstacle(each, node, operation(each), alone=len(batch) == 1) for each in batch}
+    if blocked := next((each for each in batch if obstacles[each.id]), None):
+        return [
+            Departure(each.id, each.name, each.operation, None, None)
+            if is_leaving(each, [node.id], any_move=True)
+            else _not_moved(each, obstacles[each.id] or f"its affinity group moves as one, and {blocked.name} cannot")
+            for each in batch
+        ]
+    batch_id = derive_id("party", request_id, batch[0].id) if len(batch) > 1 else None
+    leaving = []
+    for each in batch:
+        companions = tuple(other.id for other in batch if other is not each)
+        move_state = replace(move_state_of(each, node, each.placing), companions=companions)
+        leaving.append(replace(move.begin(each, operation(each), move_state, request_id), batch=batch_id))
+    return leaving
+
+
+def _obstacle(instance: Instance, node: NodeDetail, operation: Operation, *, alone: bool) -> str | None:
+    if why := obstacle(instance, operation) or node_obstacle(node, operation):
+        return why
+    if instance.home and instance.home.node != node.id:
+        return f"it is in error: {instance.reason}"
+    if not alone and (instance.attempt or next_drop(instance)):
+        return "a claim that it left behind has yet to be dropped"
+    return None
+
+
+def _not_moved(instance: Instance, reason: str) -> Departure:
+    return Departure(instance.id, instance.name, None, None, reason)
+
+
+def is_leaving(instance: Instance, nodes: Collection[str], *, any_move: bool = False) -> bool:
+    """Whether it is being evacuated from one of the nodes, or with `any_move`, migrated."""
+    kinds = (Operation.EVACUATE, Operation.MIGRATE, Operation.LIVE_MIGRATE) if any_move else (Operation.EVACUATE,)
+    moving = instance.state is InstanceState.MOVING and instance.operation in kinds
+    return moving and instance.home is not None and instance.home.node in nodes
