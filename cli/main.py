@@ -1,28 +1,13 @@
-"""The entry point of `roost`. Exit status: 0 done, 1 refused or failed, 2 bad input."""
+"""The entry point of `roost`."""
 
-import os
 import sys
 from collections.abc import Sequence
 
-from roost.cli.output import warn
-from roost.cli.parsing.parser import build_parser
+from roost.cli.commands import build_parser
+from roost.cli.parsing.dispatch import run
 from roost.common.daemon.concurrency import tame_eventlet
-from roost.common.errors import InvalidInput, RoostError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     tame_eventlet()
-    try:
-        args = build_parser().parse(sys.argv[1:] if arguments is None else arguments)
-        status: int | None = args.handler(args)
-        sys.stdout.flush()
-    except RoostError as error:
-        advice = f"; {error.kwargs['advice']}" if "advice" in error.kwargs else ""
-        warn(error.message + advice)
-        return 2 if isinstance(error, InvalidInput) else 1
-    except KeyboardInterrupt:
-        return 130
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
-    return status or 0
+    return run(build_parser(), sys.argv[1:] if arguments is None else arguments)

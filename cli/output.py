@@ -5,7 +5,6 @@ import re
 import shutil
 import sys
 import textwrap
-import unicodedata
 from argparse import Namespace
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -101,7 +100,9 @@ def _width(text: str) -> int:
     """In a terminal's columns: an ideograph takes two, and an accent none."""
     if text.isascii():
         return len(text)
-    return sum(1 + (unicodedata.east_asian_width(each) in "WF") for each in text if not unicodedata.combining(each))
+    from wcwidth import wcswidth  # slow to import, and most tables are ASCII
+
+    return wcswidth(text)
 
 
 def _ranges(numbers: Sequence[int]) -> str:

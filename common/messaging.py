@@ -13,10 +13,10 @@ from typing import Any
 
 import oslo_messaging
 from oslo_config import cfg
-from oslo_messaging._drivers import impl_rabbit
 
 from roost.common import config, errors, wire
 from roost.common.bus import EXCHANGE, VERSION, Endpoint, Plain, Server, describe
+from roost.common.config.oslo_private import RABBIT_LOGGER, rabbit_options
 from roost.common.errors import Busy, InvalidInput, RoostError, Unavailable
 from roost.common.logs import Outage, without_passwords
 from roost.common.options import SHARED
@@ -32,9 +32,8 @@ HANDLER_THREADS = 256
 
 def set_library_defaults() -> None:
     """Quorum queues, without which RabbitMQ 4.3 refuses RPC, and a connection for each sender."""
-    cfg.set_defaults(impl_rabbit.rabbit_opts, rabbit_quorum_queue=True, rabbit_transient_quorum_queue=True)
-    cfg.set_defaults(impl_rabbit.rabbit_opts, rpc_conn_pool_size=MAX_SENDS, rabbit_qos_prefetch_count=PREFETCH)
-    cfg.set_defaults(oslo_messaging.server._pool_opts, executor_thread_pool_size=HANDLER_THREADS)
+    cfg.set_defaults(rabbit_options(), rabbit_quorum_queue=True, rabbit_transient_quorum_queue=True)
+    cfg.set_defaults(rabbit_options(), rpc_conn_pool_size=MAX_SENDS, rabbit_qos_prefetch_count=PREFETCH)
     oslo_messaging.set_transport_defaults(EXCHANGE)
 
 
@@ -80,7 +79,7 @@ class OsloBus:
             config.check(conf)
             raise InvalidInput("[DEFAULT] transport_url must be like rabbit://USER:PASSWORD@HOST:5672/VHOST") from None
         config.check(conf)
-        logging.getLogger(impl_rabbit.LOG.name).addFilter(BROKER)
+        logging.getLogger(RABBIT_LOGGER).addFilter(BROKER)
         self._exchange = conf.control_exchange
         self._client = oslo_messaging.get_rpc_client(
             self._transport,
@@ -94,6 +93,7 @@ class OsloBus:
         """Returns once the server listens, however long the broker is down."""
         target = oslo_messaging.Target(exchange=self._exchange, topic=topic, server=server)
         listener = oslo_messaging.get_rpc_server(self._transport, target, [_Adapter(endpoint)])
+        self._transport.conf.set_default("executor_thread_pool_size", HANDLER_THREADS)  # the server has registered it
         listener.start()
         BROKER.outage.ended()
         return _OsloServer(listener)

@@ -1,6 +1,5 @@
 """The command's client for the conductor's HTTP API."""
 
-import http.client
 import json
 import os
 import time
@@ -24,7 +23,7 @@ class Api:
         url, token = url or os.environ.get("ROOST_URL", ""), token or os.environ.get("ROOST_TOKEN", "")
         if not url.strip() or not token.strip():
             raise InvalidInput("set ROOST_URL and ROOST_TOKEN; after `roost up --state-dir DIR`, run `. DIR/env`")
-        self._remote = ApiEndpoint(url, "ROOST_URL", token, "ROOST_TOKEN")
+        self._endpoint = ApiEndpoint(url, "ROOST_URL", token, "ROOST_TOKEN")
 
     def get(self, *path: str, **query: object) -> Any:
         return self.request("GET", path, query=query)
@@ -72,27 +71,22 @@ class Api:
     ) -> Any:
         if not all(path) or any("/" in part for part in path):
             raise InvalidInput("a name cannot be empty or have a slash; an id works in place of a name")
-        target = f"{self._remote.prefix}/v1/" + "/".join(quote(part, safe="", errors="replace") for part in path)
-        headers = {"X-Auth-Token": self._remote.token, "Content-Type": "application/json"}
-        connection = self._remote.connect()
+        target = "/v1/" + "/".join(quote(part, safe="", errors="replace") for part in path)
+        data = None if body is None else json.dumps(body).encode()
         try:
-            data = None if body is None else json.dumps(body)
-            connection.request(verb, f"{target}?{urlencode(query)}" if query else target, data, headers)
-            response = connection.getresponse()
-            text = response.read()
-        except (OSError, http.client.HTTPException) as error:
+            status, text = self._endpoint.send(verb, f"{target}?{urlencode(query)}" if query else target, data)
+        except Unavailable as error:
+            message = f"cannot reach the conductor at {self._endpoint.url}: {error.message}"
             advice = "check ROOST_URL, and that `roost up` or roost-conductor is running"
-            raise Unavailable(f"cannot reach the conductor at {self._remote.url}: {error}", advice=advice) from None
-        finally:
-            connection.close()
+            raise Unavailable(message, advice=advice) from None
         try:
             answer = json.loads(text) if text else None
-            if response.status < 300:
+            if status < 300:
                 return answer
             details = dict(answer["error"])  # type: ignore[index]
             # Someone who typed a command knows of no body and no URL.
             message = str(details.pop("message")).removeprefix("the body: ").removeprefix("the URL: ")
             failure = by_code(details.pop("code"))(message, **details)
         except (ValueError, KeyError, TypeError):
-            raise Unavailable(f"{self._remote.url} is not a Roost conductor: it answers {response.status}") from None
+            raise Unavailable(f"{self._endpoint.url} is not a Roost conductor: it answers {status}") from None
         raise failure

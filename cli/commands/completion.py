@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 
+from roost.cli.commands import build_parser
 from roost.cli.parsing.command import Commands, arg
 
 COMMANDS = Commands()
@@ -11,7 +12,5 @@ COMMANDS = Commands()
 def completion(args: Namespace) -> None:
     """Print a script that completes commands and flags in a shell. Load it with eval "$(roost completion bash)"."""
     import shtab
-
-    from roost.cli.parsing.parser import build_parser
 
     print(shtab.complete(build_parser(), args.shell))

@@ -11,7 +11,8 @@ from pathlib import Path
 
 from roost.agent.service import AgentService
 from roost.cli.local.cloud import Embedded, configure
-from roost.cli.main import main
+from roost.cli.parsing.dispatch import run
+from roost.cli.parsing.parser import Parser
 from roost.common.errors import Unavailable
 
 _WORKLOAD = (
@@ -25,7 +26,7 @@ _WORKLOAD = (
 _TOO_BIG = "instance create huge --kind vm --vcpus 16 --ram 256.5G --wait"
 
 
-def run_demo() -> int:
+def run_demo(parser: Parser) -> int:
     with tempfile.TemporaryDirectory(prefix="roost-demo-") as folder:
         cloud = Embedded(configure(folder, _fleet()))
         here = configure(Path(folder, "this-machine"), None)
@@ -38,7 +39,7 @@ def run_demo() -> int:
                 raise Unavailable("this machine's agent did not report")
             cloud.scheduler.core.loop.wait_for_reports()
             os.environ.update(ROOST_URL=cloud.conductor.http.url, ROOST_TOKEN=cloud.token)
-            return _tour()
+            return _tour(parser)
         finally:
             machine.stop()
             cloud.stop()
@@ -48,27 +49,27 @@ def _fleet() -> str:
     return str(files("roost.etc") / "fleet.yaml")
 
 
-def _tour() -> int:
+def _tour(parser: Parser) -> int:
     print("Scheduler, conductor and agents are up, on a sample fleet and this machine. Guests are simulated.")
     print("\nA mixed workload: VMs that keep apart, pinned CPUs, containers, a GPU and bare metal.\n")
-    statuses = [_run("group create apart --policy anti-affinity", quiet=True)]
-    statuses += [_run(f"{command} --wait", quiet=True) for command in _WORKLOAD]
+    statuses = [_show(parser, "group create apart --policy anti-affinity", quiet=True)]
+    statuses += [_show(parser, f"{command} --wait", quiet=True) for command in _WORKLOAD]
     print("\nWhere it went:\n")
-    statuses.append(_run("instance list"))
+    statuses.append(_show(parser, "instance list"))
     print()
-    statuses.append(_run("node list"))
+    statuses.append(_show(parser, "node list"))
     print("\nA refusal says how many nodes each rule left, and which came nearest:\n")
-    refused = _run(_TOO_BIG, quiet=True) == 1
+    refused = _show(parser, _TOO_BIG, quiet=True) == 1
     print("\nLedger, journals, guests and instances can be compared at any time:\n")
-    statuses.append(_run("audit"))
+    statuses.append(_show(parser, "audit"))
     print(f"\nFor a cloud that stays:\n  {shlex.join([sys.argv[0], 'up', '--state-dir', 'DIR', '--fleet', _fleet()])}")
     return 0 if refused and not any(statuses) else 1
 
 
-def _run(command: str, *, quiet: bool = False) -> int:
+def _show(parser: Parser, command: str, *, quiet: bool = False) -> int:
     print(f"$ roost {command}", flush=True)
     with (
         contextlib.redirect_stderr(sys.stdout),
         contextlib.redirect_stdout(io.StringIO() if quiet else sys.stdout),
     ):
-        return main(shlex.split(command))
+        return run(parser, shlex.split(command))

@@ -1,11 +1,12 @@
-"""The command line's grammar, gathered from cli/commands, with its help and its answers to mistakes."""
+"""The command line's grammar, with its help and its answers to mistakes."""
 
 import argparse
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from functools import partial
+from types import ModuleType
 from typing import Any, NoReturn
 
-from roost.cli import commands
 from roost.cli.output import printable, wrapped
 from roost.common.errors import did_you_mean, quoted
 from roost.common.packages import modules_of
@@ -29,10 +30,17 @@ class Parser(argparse.ArgumentParser):
     """
 
     def __init__(self, **settings: Any) -> None:
+        self.arguments: list[argparse.Action] = []
         super().__init__(allow_abbrev=False, **settings)
         self.children: dict[str, Parser] = {}
         self._branches: Any = None
         self.set_defaults(parser=self)
+
+    def add_argument(self, *flags: str, **settings: Any) -> argparse.Action:
+        if "choices" in settings:
+            settings["type"] = partial(_choose, settings["choices"])
+        self.arguments.append(super().add_argument(*flags, **settings))
+        return self.arguments[-1]
 
     def child(self, word: str, docstring: str | None) -> "Parser":
         if self._branches is None:
@@ -45,6 +53,7 @@ class Parser(argparse.ArgumentParser):
         """Exits with help if no command is named, and with status 2 on a mistake."""
         if words and words[0] == "help":
             words = [*words[1:], "--help"]
+        self.check_command(words)
         args, extra = self.parse_known_args(words)
         chosen: Parser = args.parser
         if extra:
@@ -56,7 +65,7 @@ class Parser(argparse.ArgumentParser):
 
     def refuse_empty(self, args: argparse.Namespace) -> None:
         """An empty value is most often a variable that the shell did not know, so it never counts as an absent flag."""
-        for action in self._actions:
+        for action in self.arguments:
             value = getattr(args, action.dest, None)
             if action.default != "" and "" in (value if isinstance(value, list) else [value]):
                 self.error(f"{action.option_strings[-1] if action.option_strings else action.metavar} cannot be empty")
@@ -65,7 +74,7 @@ class Parser(argparse.ArgumentParser):
         flag = next((word.partition("=")[0] for word in extra if word.startswith("-")), None)
         if flag is None:
             self.error(f"unexpected argument {quoted(extra[0])}")
-        known = [name for action in self._actions for name in action.option_strings]
+        known = [name for action in self.arguments for name in action.option_strings]
         longer = [name for name in known if name.startswith(flag) and len(flag) > len("--")]
         hint = f"; did you mean {' or '.join(longer)}?" if longer else did_you_mean(flag, known)
         self.error(f"unknown flag {quoted(flag)}{hint}")
@@ -89,16 +98,27 @@ class Parser(argparse.ArgumentParser):
         lines = [wrapped(f"  {word:<{width}}  ", _summary(self.children[word].description)) for word in words]
         return "\n".join([f"{title}:", *lines])
 
-    def _check_value(self, action: argparse.Action, value: Any) -> None:
-        if action.choices is None or value in action.choices:
-            return
-        known = [str(choice) for choice in action.choices]
-        hint = did_you_mean(str(value), known) or f"; choose from {', '.join(known)}"
-        if action is not self._branches:
-            raise argparse.ArgumentError(action, f"unknown {quoted(value)}{hint}")
-        if below := [f"{word} {value}" for word, child in self.children.items() if value in child.children]:
-            hint = f"; did you mean {' or '.join(below)}?"
-        self.error(f"unknown command {quoted(value)}{hint}")
+    def check_command(self, words: Sequence[str]) -> None:
+        """Refuse an unknown command with a hint, before argparse would refuse it with a list of them all."""
+        for place, word in enumerate(words if self.children else ()):
+            if word in self.children:
+                self.children[word].check_command(words[place + 1 :])
+            if word in self.children or word in ("-h", "--help", "--version"):
+                break
+            if not word.startswith("-"):
+                below = [f"{noun} {word}" for noun, child in self.children.items() if word in child.children]
+                hint = f"; did you mean {' or '.join(below)}?" if below else _hint(word, self.children)
+                self.error(f"unknown command {quoted(word)}{hint}")
+
+
+def _choose(choices: Collection[str], word: str) -> str:
+    if word not in choices:
+        raise argparse.ArgumentTypeError(f"unknown {quoted(word)}{_hint(word, choices)}")
+    return word
+
+
+def _hint(word: str, known: Collection[str]) -> str:
+    return did_you_mean(word, known) or f"; choose from {', '.join(known)}"
 
 
 class _Version(argparse.Action):
@@ -111,10 +131,11 @@ class _Version(argparse.Action):
         parser.exit()
 
 
-def build_parser() -> Parser:
+def parser_for(package: ModuleType) -> Parser:
+    """Each of the package's modules has `COMMANDS`, and a docstring that describes their noun."""
     top = Parser(prog="roost", description="A cluster scheduler for virtual machines, containers and bare metal.")
     top.add_argument("--version", action=_Version, nargs=0, help="print the version")
-    for module in modules_of(commands):
+    for module in modules_of(package):
         for (*noun, verb), arguments, handler in module.COMMANDS:
             leaf = (top.child(noun[0], module.__doc__) if noun else top).child(verb, handler.__doc__)
             for flags, settings in arguments:

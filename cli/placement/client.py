@@ -1,8 +1,7 @@
 """A client for the Placement protocol, for use from several threads."""
 
 import http.client
-import queue
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import msgspec
 
@@ -35,11 +34,10 @@ class _Faults(msgspec.Struct):
 class PlacementClient:
     """A refusal of one request is a `NotFound` or a `Conflict`. Any other error would recur with the next."""
 
-    def __init__(self, remote: ApiEndpoint) -> None:
-        self.url = remote.url
+    def __init__(self, endpoint: ApiEndpoint) -> None:
+        self.url = endpoint.url
         self.version = 0
-        self._remote = remote
-        self._idle: queue.SimpleQueue[http.client.HTTPConnection] = queue.SimpleQueue()
+        self._endpoint = endpoint
 
     def negotiate(self) -> None:
         try:
@@ -57,14 +55,13 @@ class PlacementClient:
             raise Unavailable(f"{self.url} does not speak Placement's protocol: {error.message}") from None
 
     def send(self, verb: str, path: str, body: object = None, version: int | None = None) -> bytes:
-        headers = {
-            "X-Auth-Token": self._remote.token,
-            "OpenStack-API-Version": f"placement 1.{version or self.version}",
-            "Accept": "application/json",
-            "Content-Type": "application/json",
-        }
+        headers = {"OpenStack-API-Version": f"placement 1.{version or self.version}", "Accept": "application/json"}
         data = None if body is None else msgspec.json.encode(body)
-        status, text = self._exchange(verb, self._remote.prefix + path, data, headers)
+        try:
+            # One retry, because the server may close an idle connection just as it is used again.
+            status, text = self._endpoint.send(verb, path, data, headers, retries=1)
+        except Unavailable as error:
+            raise Unavailable(f"cannot reach {self.url}: {error.message}") from None
         if status < 300:
             return text
         try:
@@ -72,34 +69,13 @@ class PlacementClient:
         except msgspec.DecodeError:
             detail = http.client.responses.get(status, "")
         if status in (401, 403):
-            raise Forbidden(f"{self.url} does not let {self._remote.token_name} {verb} {path}: {detail}")
+            raise Forbidden(f"{self.url} does not let {self._endpoint.token_name} {verb} {path}: {detail}")
         if 400 <= status < 500:
             raise (NotFound if status == 404 else Conflict)(f"{verb} {path}: {detail}")
         raise Unavailable(f"{self.url} answers {status} to {verb} {path}: {detail}")
 
     def close(self) -> None:
-        while not self._idle.empty():
-            self._idle.get().close()
-
-    def _exchange(self, *request: Any) -> tuple[int, bytes]:
-        try:
-            connection = self._idle.get_nowait()
-        except queue.Empty:
-            connection = self._remote.connect()
-        while True:
-            was_open = connection.sock is not None
-            try:
-                connection.request(*request)
-                response = connection.getresponse()
-                answer = response.status, response.read()
-            except (OSError, http.client.HTTPException) as error:
-                connection.close()
-                # The server may have closed an idle connection. A new one is not tried twice.
-                if not was_open or isinstance(error, TimeoutError):
-                    raise Unavailable(f"cannot reach {self.url}: {error}") from None
-            else:
-                self._idle.put(connection)
-                return answer
+        self._endpoint.close()
 
 
 _decode_faults = msgspec.json.Decoder(_Faults).decode

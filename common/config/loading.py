@@ -13,6 +13,7 @@ from oslo_config import cfg
 from oslo_log import log
 
 from roost.common.config.ini import ConfigFile, read_config
+from roost.common.config.oslo_private import add_parsed_file
 from roost.common.config.typos import ineffective_options
 from roost.common.errors import InvalidInput
 from roost.common.logs import event
@@ -48,10 +49,8 @@ def load(arguments: Sequence[str], option_sets: Iterable[Options] = (), *, searc
         _add(conf, options)
     conf.files_read = [read_config(path) for path in paths]
     _resolve_foreign(conf)
-    assert conf._namespace is not None
     for file in conf.files_read:
-        # oslo.config opens files in the locale's encoding, and has no public way to be given their text.
-        conf._namespace._add_parsed_config_file(file.path, file.sections, file.sections)
+        add_parsed_file(conf, file.path, file.sections)
     conf.set_override("config_file", [path.replace("$", "$$") for path in paths])
     check(conf)
     return conf

@@ -15,6 +15,7 @@ from oslo_log import formatters, log
 
 from roost.common import config
 from roost.common.bus import Bus
+from roost.common.config.oslo_private import AMQP_LOGGER
 from roost.common.daemon.systemd import Watchdog, notify
 from roost.common.daemon.threads import spawn
 from roost.common.errors import InvalidInput, RoostError, Unavailable
@@ -32,7 +33,7 @@ DRAIN_S = 25.0
 """How long work in hand may take after SIGTERM. What is left is durable, and resumes at the next start."""
 
 _LINE = "%(asctime)s.%(msecs)03d %(levelname)s %(name)s %(message)s"
-_QUIET_LIBRARIES = ["alembic=WARN", "eventlet.wsgi=WARN", "amqp=ERROR", "oslo.messaging._drivers.amqpdriver=ERROR"]
+_QUIET_LIBRARIES = ["alembic=WARN", "eventlet.wsgi=WARN", "amqp=ERROR", f"{AMQP_LOGGER}=ERROR"]
 
 
 class Service(Protocol):

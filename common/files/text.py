@@ -1,7 +1,8 @@
 """Reads the files that people write, however their editor saved them."""
 
-import codecs
 from pathlib import Path
+
+from bs4 import UnicodeDammit
 
 from roost.common.errors import InvalidInput, TooLarge
 
@@ -20,15 +21,10 @@ def read_bytes(path: str | Path, limit: int = MAX_BYTES) -> bytes:
 
 
 def decode_text(data: bytes, source: str | Path) -> str:
-    """UTF-8 with or without a mark, UTF-16 with one, or else Windows-1252. Every line ends in a newline."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = data.decode("utf-16", errors="replace")
-    else:
-        try:
-            text = data.decode("utf-8-sig")
-        except UnicodeDecodeError:
-            text = data.decode("cp1252", errors="replace")
-    if "\0" in text:
+    """What a byte-order mark says, or else UTF-8, or else Windows-1252. Every line ends in a newline."""
+    # A detector that guesses by statistics reads some short UTF-8 files as Windows-1252, and so corrupts passwords.
+    text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup
+    if text is None or "\0" in text:
         raise InvalidInput(f"{source} is not a text file: save it as UTF-8")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 

@@ -1,26 +1,20 @@
-"""What the two HTTP APIs do alike: routes, request ids, tokens, bodies, and what a failure comes to.
+"""What both HTTP APIs do for every request: request ids, tokens, bodies, and turning an error into a reply.
 
-Each API keeps its own form of a route and of an error, because the scheduler's are Placement's.
+Each API has its own format for errors, because the scheduler's is Placement's.
 """
 
 import logging
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
-from types import ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import falcon
 
 from roost.common.context import new_request_id
 from roost.common.errors import InvalidInput, RoostError, TooLarge, quoted
-from roost.common.packages import modules_of
 
 LOG = logging.getLogger(__name__)
-
-Responder = Callable[..., None]
-"""It takes the request, the response, and the parameters that are named in the path."""
 
 
 class ErrorReply(NamedTuple):
@@ -37,20 +31,12 @@ class HttpApi:
     request_id_header: str
     request_id_form: str
     """A caller's own request id is kept if it matches this, so that one id runs through its logs and Roost's."""
-    admit: Callable[[falcon.Request, falcon.Response, str], None]
+    authenticate: Callable[[falcon.Request, falcon.Response, str], None]
     """It gets the request id too, and runs before a route is looked for."""
-    show_failure: Callable[[falcon.Request, falcon.Response, ErrorReply], None]
+    show_error: Callable[[falcon.Request, falcon.Response, ErrorReply], None]
 
-    def serving(self, routes: Iterable[tuple[str, str, Responder]]) -> falcon.App[Any, Any]:
-        """Each route is a verb, a path and its responder."""
+    def new_app(self) -> falcon.App[Any, Any]:
         app: falcon.App[Any, Any] = falcon.App(middleware=[self])
-        by_path: dict[str, dict[str, Responder]] = {}
-        for verb, path, responder in routes:
-            by_path.setdefault(path, {})[verb] = responder
-        for path, verbs in by_path.items():
-            refuse = partial(_refuse_verb, list(verbs))
-            responders = {f"on_{verb.lower()}": verbs.get(verb, refuse) for verb in falcon.HTTP_METHODS}
-            app.add_route(path, SimpleNamespace(**responders))
         app.add_error_handler(Exception, self._on_error)
         app.add_error_handler(falcon.HTTPError, self._on_error)
         return app
@@ -59,7 +45,7 @@ class HttpApi:
         offered = request.get_header(self.request_id_header) or ""
         request_id = offered if re.fullmatch(self.request_id_form, offered) else new_request_id()
         response.set_header(self.request_id_header, request_id)
-        self.admit(request, response, request_id)
+        self.authenticate(request, response, request_id)
 
     def _on_error(self, request: falcon.Request, response: falcon.Response, error: Exception, params: Any) -> None:
         request_id = response.get_header(self.request_id_header) or ""
@@ -77,12 +63,7 @@ class HttpApi:
         if failure.status in (411, 413):  # the body has not been read
             response.set_header("Connection", "close")
         response.status = failure.status
-        self.show_failure(request, response, failure)
-
-
-def routes_in(package: ModuleType) -> list[Any]:
-    """The `ROUTES` of all its modules."""
-    return [route for module in modules_of(package) for route in getattr(module, "ROUTES", ())]
+        self.show_error(request, response, failure)
 
 
 def token_of(request: falcon.Request) -> str:
@@ -103,7 +84,3 @@ def read_body(request: falcon.Request, max_bytes: int) -> bytes:
     if len(body) < length:
         raise InvalidInput("the body did not arrive whole")
     return body.removeprefix(b"\xef\xbb\xbf")
-
-
-def _refuse_verb(allowed: list[str], request: falcon.Request, response: falcon.Response, **in_path: str) -> None:
-    raise falcon.HTTPMethodNotAllowed(allowed, description=f"this path takes only {', '.join(allowed)}")

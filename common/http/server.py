@@ -10,28 +10,20 @@ import logging
 import socket
 import ssl
 import sys
-import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
-from cheroot import server as cheroot
-from cheroot import wsgi
 from oslo_config import cfg
 
 from roost.common.daemon.concurrency import is_green
 from roost.common.daemon.threads import spawn
 from roost.common.errors import Conflict, InvalidInput, quoted
 from roost.common.http.health import Application
+from roost.common.http.threaded import BACKLOG, IDLE_S, MAX_REQUESTS, ThreadedServer, defer_handshake
 
 LOG = logging.getLogger(__name__)
 
-MAX_REQUESTS = 512
-"""How many are read or served at once."""
-BACKLOG = 1024
-IDLE_S = 30
-MAX_HEADER_BYTES = 64 * 1024
 MAX_DISCARDED_BYTES = 64 * 1024 * 1024
 
 _CHUNK = 64 * 1024
@@ -91,7 +83,7 @@ class HttpServer:
         self._stop()
 
     def _start_native(self, application: Application) -> Callable[[], object]:
-        server = _NativeServer((self._host, self._port), application, self._tls)
+        server = ThreadedServer((self._host, self._port), application, self._tls)
         server.prepare()
         self._port = int(server.bind_addr[1])
         spawn(server.serve)
@@ -114,7 +106,7 @@ class HttpServer:
 
         server = eventlet.spawn(
             eventlet.wsgi.server,
-            _secured(listener, self._tls),
+            defer_handshake(listener, self._tls) if self._tls else listener,
             application,
             logging.getLogger("eventlet.wsgi"),
             protocol=Protocol,
@@ -129,11 +121,6 @@ class HttpServer:
             server.wait()
 
         return stop
-
-
-def _secured(listener: socket.socket, tls: ssl.SSLContext | None) -> socket.socket:
-    """A connection's handshake is left to its first read, so that it is not made in the accept loop."""
-    return tls.wrap_socket(listener, server_side=True, do_handshake_on_connect=False) if tls else listener
 
 
 def _serve(application: Application, scheme: str, environ: dict[str, Any], start: Any) -> Iterator[bytes]:
@@ -154,69 +141,3 @@ def _serve(application: Application, scheme: str, environ: dict[str, Any], start
         for _ in range(0, min(int(length), MAX_DISCARDED_BYTES), _CHUNK):
             if not body.read(_CHUNK):
                 break
-
-
-class _Request(cheroot.HTTPRequest):
-    def send_headers(self) -> None:
-        # To keep the connection, cheroot would first take all that is left of the body into memory.
-        if self.chunked_read or not 0 <= getattr(self.rfile, "remaining", 0) <= _CHUNK:
-            self.close_connection = True
-        super().send_headers()
-
-
-class _Connection(cheroot.HTTPConnection):
-    RequestHandlerClass = _Request
-
-
-class _NativeServer(wsgi.Server):
-    """cheroot gives each new connection one of a fixed number of threads, whether or not it ever speaks."""
-
-    ConnectionClass = _Connection
-    max_request_header_size = MAX_HEADER_BYTES
-    keep_alive_conn_limit = BACKLOG // 2
-
-    def __init__(self, address: tuple[str, int], application: Application, tls: ssl.SSLContext | None) -> None:
-        super().__init__(address, application, 1, "roost", request_queue_size=BACKLOG, timeout=IDLE_S)
-        self._tls = tls
-        self._threads = ThreadPoolExecutor(MAX_REQUESTS, "http")
-        self._lock = threading.Lock()
-        self._active: set[cheroot.HTTPConnection] = set()
-
-    def bind(self, family: int, type: int, proto: int = 0) -> socket.socket:
-        self.socket = listener = _secured(super().bind(family, type, proto), self._tls)
-        return listener
-
-    def process_conn(self, conn: cheroot.HTTPConnection) -> None:
-        if conn.last_used is None:
-            self.put_conn(conn)  # it comes back when there is something to read
-            return
-        with self._lock:
-            if self.ready and len(self._active) < MAX_REQUESTS + BACKLOG:
-                self._active.add(conn)
-                self._threads.submit(self._converse, conn)
-                return
-        conn.close()
-
-    def stop(self) -> None:
-        """Requests that have arrived whole are answered."""
-        super().stop()
-        with self._lock:
-            for conn in self._active:
-                with contextlib.suppress(OSError):
-                    socket.socket.shutdown(conn.socket, socket.SHUT_RD)  # an SSLSocket's own would end its TLS
-        self._threads.shutdown()
-
-    def error_log(self, msg: str = "", level: int = logging.INFO, traceback: bool = False) -> None:
-        LOG.debug("%s", msg, exc_info=traceback)
-
-    def _converse(self, conn: cheroot.HTTPConnection) -> None:
-        keep = False
-        try:
-            keep = conn.communicate()  # type: ignore[no-untyped-call]
-        finally:
-            with self._lock:
-                self._active.discard(conn)
-            if keep:
-                self.put_conn(conn)
-            else:
-                conn.close()

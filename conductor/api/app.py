@@ -6,11 +6,12 @@ from typing import Any
 import falcon
 import msgspec
 
-from roost.common.http.app import ErrorReply, HttpApi, routes_in, token_of
+from roost.common.http.app import ErrorReply, HttpApi, token_of
+from roost.common.http.routing import Route, add_routes, routes_in
 from roost.conductor import api
 from roost.conductor.actions.conductor import Conductor
 from roost.conductor.api.openapi import document
-from roost.conductor.api.parsing import Route
+from roost.conductor.api.parsing import respond
 from roost.conductor.web import add_page
 
 
@@ -19,21 +20,22 @@ def all_routes() -> list[Route]:
 
 
 def create_app(conductor: Conductor) -> falcon.App[Any, Any]:
-    routes = [(route.verb, route.path, partial(route.respond, conductor)) for route in all_routes()]
-    front = HttpApi("conductor", "X-Request-Id", r"req-[0-9a-zA-Z-]{1,60}", partial(_admit, conductor), _show_failure)
-    app = front.serving([*routes, ("GET", "/openapi.json", _describe)])
+    authenticate = partial(_authenticate, conductor)
+    app = HttpApi("conductor", "X-Request-Id", r"req-[0-9a-zA-Z-]{1,60}", authenticate, _show_error).new_app()
+    add_routes(app, all_routes(), partial(respond, conductor))
+    add_routes(app, [Route("GET", "/openapi.json", None, document)], _describe)
     add_page(app)
     return app
 
 
-def _admit(conductor: Conductor, request: falcon.Request, response: falcon.Response, request_id: str) -> None:
+def _authenticate(conductor: Conductor, request: falcon.Request, response: falcon.Response, request_id: str) -> None:
     if request.path.startswith("/v1/"):
         request.context.caller = conductor.tokens.authenticate(token_of(request), request_id)
 
 
-def _describe(request: falcon.Request, response: falcon.Response) -> None:
-    response.data = msgspec.json.encode(document(all_routes()))
+def _describe(route: Route, request: falcon.Request, response: falcon.Response) -> None:
+    response.data = msgspec.json.encode(route.handler(all_routes()))
 
 
-def _show_failure(request: falcon.Request, response: falcon.Response, failure: ErrorReply) -> None:
+def _show_error(request: falcon.Request, response: falcon.Response, failure: ErrorReply) -> None:
     response.data = msgspec.json.encode({"error": {**failure.data, "code": failure.code, "message": failure.message}})

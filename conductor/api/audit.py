@@ -1,10 +1,10 @@
 """Routes for audits."""
 
 from roost.common.context import Context, Role
+from roost.common.http.routing import Routes
 from roost.common.instances import AuditResult
 from roost.common.wire import Uuid, Value
 from roost.conductor.actions.conductor import Conductor
-from roost.conductor.api.parsing import Routes
 
 ROUTES = Routes()
 

@@ -3,9 +3,9 @@
 from roost.common.clients import PAGE, Limit
 from roost.common.context import Context, Role
 from roost.common.errors import NotFound, quoted
+from roost.common.http.routing import Routes
 from roost.common.wire import Counter, Name
 from roost.conductor.actions.conductor import Conductor
-from roost.conductor.api.parsing import Routes
 from roost.conductor.state.events import Event
 
 ROUTES = Routes()

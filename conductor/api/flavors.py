@@ -1,10 +1,10 @@
 """Routes for flavors."""
 
 from roost.common.context import Context, Role
+from roost.common.http.routing import Routes
 from roost.common.instances import Flavor
 from roost.common.wire import Name
 from roost.conductor.actions.conductor import Conductor
-from roost.conductor.api.parsing import Routes
 
 ROUTES = Routes()
 

@@ -2,10 +2,10 @@
 
 from roost.common.clients import PAGE, Limit
 from roost.common.context import Context, Role
+from roost.common.http.routing import Routes
 from roost.common.resources import NodeSpec, Seeds
 from roost.common.wire import Text
 from roost.conductor.actions.conductor import Conductor
-from roost.conductor.api.parsing import Routes
 
 ROUTES = Routes()
 

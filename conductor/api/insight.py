@@ -1,13 +1,13 @@
 """Routes that look ahead or across the fleet, and hold nothing."""
 
 from roost.common.context import Context, Role
+from roost.common.http.routing import Routes
 from roost.common.insight import TOP, FleetMap, Forecast, Headroom, Top
 from roost.common.instances import Placing
 from roost.common.names import derive_id
 from roost.common.requests import Refusal, Request
 from roost.common.wire import Name
 from roost.conductor.actions.conductor import Conductor
-from roost.conductor.api.parsing import Routes
 from roost.conductor.workflows.attempts import request_for
 
 ROUTES = Routes()

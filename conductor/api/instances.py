@@ -2,10 +2,10 @@
 
 from roost.common.clients import PAGE, Limit
 from roost.common.context import Context, Role
+from roost.common.http.routing import Routes
 from roost.common.instances import Build, InstanceView, Names, Sizing
 from roost.common.wire import Name, Text, Value
 from roost.conductor.actions.conductor import Conductor
-from roost.conductor.api.parsing import Routes
 from roost.conductor.state.instance import view_of
 
 ROUTES = Routes()

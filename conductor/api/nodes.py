@@ -2,11 +2,11 @@
 
 from roost.common.clients import PAGE, Limit
 from roost.common.context import Context, Role
+from roost.common.http.routing import Routes
 from roost.common.instances import Departure
 from roost.common.views import NodeDetail, NodeView
 from roost.common.wire import Name, Text, Value
 from roost.conductor.actions.conductor import Conductor
-from roost.conductor.api.parsing import Routes
 
 ROUTES = Routes()
 

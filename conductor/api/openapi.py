@@ -7,8 +7,9 @@ from typing import Any
 
 import msgspec
 
+from roost.common.http.routing import Route
 from roost.common.wire import View
-from roost.conductor.api.parsing import Route
+from roost.conductor.api.parsing import url_parameters
 
 _REFERENCE = "#/components/schemas/{name}"
 _FAILURES = {
@@ -62,7 +63,7 @@ def _operation(route: Route, body: dict[str, Any], result: dict[str, Any]) -> di
                 "required": field.required,
                 "schema": msgspec.json.schema(field.type),
             }
-            for field in msgspec.structs.fields(route.parameters)
+            for field in msgspec.structs.fields(url_parameters(route))
         ],
         "responses": {str(route.status): done},
     }

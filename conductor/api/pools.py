@@ -3,9 +3,9 @@
 from roost.common.aggregates import NewPool, PoolDetail, PoolSize, PoolView
 from roost.common.clients import PAGE, Limit
 from roost.common.context import Context, Role
+from roost.common.http.routing import Routes
 from roost.common.wire import Name, Text
 from roost.conductor.actions.conductor import Conductor
-from roost.conductor.api.parsing import Routes
 
 ROUTES = Routes()
 

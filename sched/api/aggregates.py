@@ -6,8 +6,9 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from roost.common.errors import InvalidInput
+from roost.common.http.routing import Routes
 from roost.sched.api import lookups
-from roost.sched.api.call import Call, Reply, Routes
+from roost.sched.api.call import ADMINS, READERS, Call, Reply
 from roost.sched.api.fields import MAX_ITEMS, Body, check_uuid
 from roost.sched.fleet.aggregates import check_one_zone
 from roost.sched.fleet.nodes import has_agent
@@ -26,12 +27,12 @@ class _Aggregates(Body, frozen=True):
     resource_provider_generation: int
 
 
-@ROUTES.on("GET", _PATH, since=1)
+@ROUTES.on("GET", _PATH, READERS, since=1)
 def list_aggregates(call: Call, uuid: str) -> Reply:
     return _show(call.read(lambda cache: lookups.find_provider(cache, uuid)), call.version)
 
 
-@ROUTES.on("PUT", _PATH, since=1)
+@ROUTES.on("PUT", _PATH, ADMINS, since=1)
 def replace_aggregates(call: Call, uuid: str) -> Reply:
     """Before 1.19 the body is the bare list, and generations play no part."""
     call.read(lambda cache: lookups.find_provider(cache, uuid))  # a 404 comes before any fault of the body

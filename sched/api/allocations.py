@@ -8,9 +8,10 @@ from msgspec import UNSET, Meta, UnsetType
 
 from roost.common.claims import Allocations, add_usage
 from roost.common.errors import Forbidden, InvalidInput, NotFound, quoted
+from roost.common.http.routing import Routes
 from roost.common.wire import Name
 from roost.sched.api import consumers, lookups
-from roost.sched.api.call import DONE, EVERYONE, Call, Reply, Routes
+from roost.sched.api.call import ADMINS, DONE, EVERYONE, READERS, Call, Reply
 from roost.sched.api.consumers import Consumer
 from roost.sched.api.fields import MAX_ITEMS, Body, Symbol, as_uuid, by_uuid, check_since, check_uuid
 from roost.sched.claims.consumers import NOBODY, AllocationWrite, find_writable, set_allocations
@@ -86,7 +87,7 @@ def parse_consumers(written: Mapping[str, Written], version: int) -> dict[str, A
     return {key: each.parse(version) for key, each in by_uuid(written, "a consumer").items()}
 
 
-@ROUTES.on("POST", "/allocations", since=13)
+@ROUTES.on("POST", "/allocations", ADMINS, since=13)
 def write_consumers(call: Call) -> Reply:
     if not (wanted := parse_consumers(call.body(dict[str, Written]), call.version)):
         raise InvalidInput("the body names no consumer")
@@ -94,7 +95,7 @@ def write_consumers(call: Call) -> Reply:
     return DONE
 
 
-@ROUTES.on("GET", "/allocations/{uuid}", roles=EVERYONE)
+@ROUTES.on("GET", "/allocations/{uuid}", EVERYONE)
 def show_consumer(call: Call, uuid: str) -> Reply:
     key = as_uuid(uuid)
 
@@ -122,7 +123,7 @@ def show_consumer(call: Call, uuid: str) -> Reply:
     return Reply({name: value for since, name, value in fields if call.version >= since}, modified=consumer.updated_at)
 
 
-@ROUTES.on("PUT", "/allocations/{uuid}")
+@ROUTES.on("PUT", "/allocations/{uuid}", ADMINS)
 def write_consumer(call: Call, uuid: str) -> Reply:
     wanted = (call.body(Written) if call.version >= 12 else call.body(_Listed)).parse(call.version)
     key = check_uuid(uuid, "the consumer")
@@ -132,7 +133,7 @@ def write_consumer(call: Call, uuid: str) -> Reply:
     return DONE
 
 
-@ROUTES.on("DELETE", "/allocations/{uuid}")
+@ROUTES.on("DELETE", "/allocations/{uuid}", ADMINS)
 def delete_consumer(call: Call, uuid: str) -> Reply:
     def delete(cache: Cache) -> None:
         if not (record := find_writable(cache, as_uuid(uuid) or "")):
@@ -143,7 +144,7 @@ def delete_consumer(call: Call, uuid: str) -> Reply:
     return DONE
 
 
-@ROUTES.on("GET", "/resource_providers/{uuid}/allocations")
+@ROUTES.on("GET", "/resource_providers/{uuid}/allocations", READERS)
 def list_provider_allocations(call: Call, uuid: str) -> Reply:
     provider, records = call.read(lambda cache: _holders(cache, lookups.find_provider(cache, uuid)))
     found = [

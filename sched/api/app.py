@@ -11,13 +11,14 @@ import falcon
 import msgspec
 
 from roost.common.context import Context
-from roost.common.errors import Forbidden, InvalidInput, NotFound, quoted
-from roost.common.http.app import ErrorReply, HttpApi, routes_in
+from roost.common.errors import InvalidInput, NotFound, quoted
+from roost.common.http.app import ErrorReply, HttpApi
 from roost.common.http.health import Application
+from roost.common.http.routing import Route, add_routes, routes_in
 from roost.sched import api
 from roost.sched.api import codes
 from roost.sched.api.access import Access
-from roost.sched.api.call import LATEST, Call, Reply, Route, Shared
+from roost.sched.api.call import LATEST, Call, Reply, Shared
 from roost.sched.loop.scheduler import Scheduler
 
 VERSION = "OpenStack-API-Version"
@@ -25,15 +26,14 @@ _RANGE = {"min_version": "1.0", "max_version": f"1.{LATEST}"}
 
 
 def create_app(scheduler: Scheduler, access: Access) -> Application:
-    shared = Shared(scheduler)
-    routes = [Route("GET", "/", 0, frozenset(), _list_versions), *routes_in(api)]
-    front = HttpApi("scheduler", "X-OpenStack-Request-Id", r"req-[0-9a-f-]{36}", partial(_admit, access), _show_failure)
-    app = front.serving((route.verb, route.path, partial(_respond, shared, route)) for route in routes)
+    authenticate = partial(_authenticate, access)
+    app = HttpApi("scheduler", "X-OpenStack-Request-Id", r"req-[0-9a-f-]{36}", authenticate, _show_error).new_app()
+    add_routes(app, [Route("GET", "/", None, _list_versions), *routes_in(api)], partial(_respond, Shared(scheduler)))
     app.resp_options.default_media_type = None  # type: ignore[assignment]
     return access.wrap(app)
 
 
-def _admit(access: Access, request: falcon.Request, response: falcon.Response, request_id: str) -> None:
+def _authenticate(access: Access, request: falcon.Request, response: falcon.Response, request_id: str) -> None:
     request.context.version = version = _microversion(request.get_header(VERSION) or "")
     response.set_header(VERSION, f"placement 1.{version}")
     response.set_header("Vary", VERSION.lower())
@@ -62,10 +62,8 @@ def _respond(shared: Shared, route: Route, request: falcon.Request, response: fa
     call = Call(shared, request, request.context.caller, request.context.version, time.time())
     if call.version < route.since:
         raise NotFound(f"this needs the header `{VERSION}: placement 1.{route.since}`, or a later microversion")
-    if route.roles and call.caller.role not in route.roles:
-        roles = " or ".join(sorted(route.roles))
-        raise Forbidden(f"this needs the {roles} role, and the caller has the {call.caller.role} role")
-    if route.verb == "GET" and route.roles and not request.client_accepts_json:
+    route.authorize(call.caller)
+    if route.verb == "GET" and route.role and not request.client_accepts_json:
         raise falcon.HTTPNotAcceptable(description="every answer is application/json, which Accept rules out")
     reply = route.handler(call, **path)
     response.status = reply.status
@@ -79,7 +77,7 @@ def _respond(shared: Shared, route: Route, request: falcon.Request, response: fa
         response.set_header("Cache-Control", "no-cache")
 
 
-def _show_failure(request: falcon.Request, response: falcon.Response, failure: ErrorReply) -> None:
+def _show_error(request: falcon.Request, response: falcon.Response, failure: ErrorReply) -> None:
     status, detail = failure.status, failure.message
     body = {"status": status, "title": HTTPStatus(status).phrase, "detail": detail, "request_id": failure.request_id}
     version = request.context.get("version")

@@ -17,7 +17,6 @@ from roost.sched.ledger.cache import Cache
 from roost.sched.loop.scheduler import Scheduler
 
 T = TypeVar("T")
-F = TypeVar("F", bound=Callable[..., "Reply"])
 
 LATEST = 39
 MAX_BODY_BYTES = 4 * 1024 * 1024
@@ -87,21 +86,3 @@ class Reply(NamedTuple):
 
 
 DONE = Reply(status=204)
-
-
-class Route(NamedTuple):
-    verb: str
-    path: str
-    since: int
-    roles: frozenset[Role]
-    handler: Callable[..., Reply]
-    """It takes the `Call`, and the parameters that are named in the path."""
-
-
-class Routes(list[Route]):
-    def on(self, verb: str, path: str, since: int = 0, roles: frozenset[Role] | None = None) -> Callable[[F], F]:
-        def add(handler: F) -> F:
-            self.append(Route(verb, path, since, roles or (READERS if verb == "GET" else ADMINS), handler))
-            return handler
-
-        return add

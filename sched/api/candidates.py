@@ -5,10 +5,11 @@ from collections.abc import Collection
 from typing import Any
 
 from roost.common.errors import InvalidInput, quoted
+from roost.common.http.routing import Routes
 from roost.common.resources import Amounts
 from roost.common.shape import MAX_GROUPS, Need, RequestGroup, Shape
 from roost.sched.api import codes
-from roost.sched.api.call import Call, Reply, Routes
+from roost.sched.api.call import READERS, Call, Reply
 from roost.sched.api.candidate_search import Search
 from roost.sched.api.query import Query
 from roost.sched.fitting.tree import Assignment
@@ -25,7 +26,7 @@ _GROUP_KEY = re.compile(rf"({'|'.join(_OF_GROUP)})([a-zA-Z0-9_-]{{0,64}})")
 _NUMBER = re.compile(r"[1-9][0-9]*")
 
 
-@ROUTES.on("GET", "/allocation_candidates", since=10)
+@ROUTES.on("GET", "/allocation_candidates", READERS, since=10)
 def list_candidates(call: Call) -> Reply:
     query = Query(call.request.query_string, call.version)
     shape = _shape(query)

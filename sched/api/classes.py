@@ -7,10 +7,11 @@ import os_resource_classes
 from msgspec.structs import replace
 
 from roost.common.errors import Conflict, InvalidInput, NotFound, quoted
+from roost.common.http.routing import Routes
 from roost.common.names import STANDARD_CLASSES, is_custom
 from roost.common.resources import Writer
 from roost.sched.api import lookups
-from roost.sched.api.call import DONE, Call, Reply, Routes
+from roost.sched.api.call import ADMINS, DONE, READERS, Call, Reply
 from roost.sched.api.fields import Body
 from roost.sched.claims.lifecycle import ClaimEvent, advance
 from roost.sched.ledger.cache import Cache
@@ -38,26 +39,26 @@ def find_class(cache: Cache, name: str) -> CustomClass | None:
     return cache.custom_classes.get(name)
 
 
-@ROUTES.on("GET", "/resource_classes", since=2)
+@ROUTES.on("GET", "/resource_classes", READERS, since=2)
 def list_classes(call: Call) -> Reply:
     names = [*os_resource_classes.STANDARDS, *call.read(lambda cache: list(cache.custom_classes))]
     return Reply({"resource_classes": [_show(name) for name in names]})
 
 
-@ROUTES.on("POST", "/resource_classes", since=2)
+@ROUTES.on("POST", "/resource_classes", ADMINS, since=2)
 def create_class(call: Call) -> Reply:
     name = check_custom(call.body(_Named).name, "resource class")
     call.write(lambda cache: _create(cache, name, call.now))
     return Reply(status=201, headers={"Location": f"/resource_classes/{name}"})
 
 
-@ROUTES.on("GET", "/resource_classes/{name}", since=2)
+@ROUTES.on("GET", "/resource_classes/{name}", READERS, since=2)
 def show_class(call: Call, name: str) -> Reply:
     custom = call.read(lambda cache: find_class(cache, name))
     return Reply(_show(name), modified=custom.updated_at if custom else 0)
 
 
-@ROUTES.on("PUT", "/resource_classes/{name}", since=2)
+@ROUTES.on("PUT", "/resource_classes/{name}", ADMINS, since=2)
 def put_class(call: Call, name: str) -> Reply:
     """It renames a class before 1.7, and from then on makes sure that there is one."""
     if call.version < 7:
@@ -75,7 +76,7 @@ def put_class(call: Call, name: str) -> Reply:
     return Reply(status=call.write(ensure), headers={"Location": f"/resource_classes/{name}"})
 
 
-@ROUTES.on("DELETE", "/resource_classes/{name}", since=2)
+@ROUTES.on("DELETE", "/resource_classes/{name}", ADMINS, since=2)
 def delete_class(call: Call, name: str) -> Reply:
     def delete(cache: Cache) -> None:
         custom = _custom(cache, name)

@@ -8,10 +8,11 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from roost.common.errors import Conflict, InvalidInput, NotFound, quoted
+from roost.common.http.routing import Routes
 from roost.common.resources import Inventory, Unit, Writer
 from roost.common.wire import MAX_AMOUNT, Amount
 from roost.sched.api import codes, lookups
-from roost.sched.api.call import DONE, Call, Reply, Routes
+from roost.sched.api.call import ADMINS, DONE, READERS, Call, Reply
 from roost.sched.api.classes import find_class
 from roost.sched.api.fields import MAX_ITEMS, Body, Symbol
 from roost.sched.fleet.providers import check_classes, store_next_generation
@@ -75,12 +76,12 @@ def set_inventories(cache: Cache, provider: Provider, wanted: Mapping[str, Inven
     return store_next_generation(cache, replace(provider, inventories=inventories), now)
 
 
-@ROUTES.on("GET", _ALL)
+@ROUTES.on("GET", _ALL, READERS)
 def list_inventories(call: Call, uuid: str) -> Reply:
     return _show_all(call.read(lambda cache: lookups.find_provider(cache, uuid)))
 
 
-@ROUTES.on("POST", _ALL)
+@ROUTES.on("POST", _ALL, ADMINS)
 def add_inventory(call: Call, uuid: str) -> Reply:
     body = call.body(_New)
     name = body.resource_class
@@ -97,7 +98,7 @@ def add_inventory(call: Call, uuid: str) -> Reply:
     return _show_one(provider, name)._replace(status=201, headers={"Location": location})
 
 
-@ROUTES.on("PUT", _ALL)
+@ROUTES.on("PUT", _ALL, ADMINS)
 def replace_inventories(call: Call, uuid: str) -> Reply:
     body = call.body(Inventories)
 
@@ -108,7 +109,7 @@ def replace_inventories(call: Call, uuid: str) -> Reply:
     return _show_all(call.write(store))
 
 
-@ROUTES.on("DELETE", _ALL)
+@ROUTES.on("DELETE", _ALL, ADMINS)
 def delete_inventories(call: Call, uuid: str) -> Reply:
     if call.version < 5:
         raise falcon.HTTPMethodNotAllowed(["GET", "POST", "PUT"], description="this needs microversion 1.5")
@@ -116,12 +117,12 @@ def delete_inventories(call: Call, uuid: str) -> Reply:
     return DONE
 
 
-@ROUTES.on("GET", _ONE)
+@ROUTES.on("GET", _ONE, READERS)
 def show_inventory(call: Call, uuid: str, name: str) -> Reply:
     return _show_one(call.read(lambda cache: _having(cache, uuid, name)), name)
 
 
-@ROUTES.on("PUT", _ONE)
+@ROUTES.on("PUT", _ONE, ADMINS)
 def update_inventory(call: Call, uuid: str, name: str) -> Reply:
     body = call.body(_Change)
 
@@ -136,7 +137,7 @@ def update_inventory(call: Call, uuid: str, name: str) -> Reply:
     return _show_one(call.write(update), name)
 
 
-@ROUTES.on("DELETE", _ONE)
+@ROUTES.on("DELETE", _ONE, ADMINS)
 def delete_inventory(call: Call, uuid: str, name: str) -> Reply:
     def delete(cache: Cache) -> None:
         provider = _having(cache, uuid, name)

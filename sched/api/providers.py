@@ -9,10 +9,11 @@ from msgspec.structs import replace
 
 from roost.common.chunks import chunks
 from roost.common.errors import Conflict, InvalidInput
+from roost.common.http.routing import Routes
 from roost.common.resources import Amounts, Writer
 from roost.common.wire import Name
 from roost.sched.api import codes, lookups
-from roost.sched.api.call import DONE, Call, Reply, Routes
+from roost.sched.api.call import ADMINS, DONE, READERS, Call, Reply
 from roost.sched.api.fields import Body, check_since, check_uuid
 from roost.sched.claims.consumers import with_allocations
 from roost.sched.claims.lifecycle import ClaimEvent, advance
@@ -40,7 +41,7 @@ class _New(_Change, frozen=True):
     uuid: str | UnsetType = UNSET
 
 
-@ROUTES.on("GET", "/resource_providers")
+@ROUTES.on("GET", "/resource_providers", READERS)
 def list_providers(call: Call) -> Reply:
     query = call.query(name=0, uuid=0, member_of=3, resources=4, in_tree=14, required=18)
     name, key, in_tree = query.get("name"), query.uuid("uuid"), query.uuid("in_tree")
@@ -70,7 +71,7 @@ def list_providers(call: Call) -> Reply:
     return Reply({"resource_providers": shown}, modified=max((provider.updated_at for provider in found), default=0))
 
 
-@ROUTES.on("POST", "/resource_providers")
+@ROUTES.on("POST", "/resource_providers", ADMINS)
 def create_provider(call: Call) -> Reply:
     body = call.body(_New)
     parent = _parse(body, call.version) or None
@@ -82,13 +83,13 @@ def create_provider(call: Call) -> Reply:
     return Reply(_show(provider, call.version), headers=headers)
 
 
-@ROUTES.on("GET", "/resource_providers/{uuid}")
+@ROUTES.on("GET", "/resource_providers/{uuid}", READERS)
 def show_provider(call: Call, uuid: str) -> Reply:
     provider = call.read(lambda cache: lookups.find_provider(cache, uuid))
     return Reply(_show(provider, call.version), modified=provider.updated_at)
 
 
-@ROUTES.on("PUT", "/resource_providers/{uuid}")
+@ROUTES.on("PUT", "/resource_providers/{uuid}", ADMINS)
 def update_provider(call: Call, uuid: str) -> Reply:
     body = call.body(_Change)
     parent = _parse(body, call.version)
@@ -110,7 +111,7 @@ def update_provider(call: Call, uuid: str) -> Reply:
     return Reply(_show(call.write(update), call.version))
 
 
-@ROUTES.on("DELETE", "/resource_providers/{uuid}")
+@ROUTES.on("DELETE", "/resource_providers/{uuid}", ADMINS)
 def delete_provider(call: Call, uuid: str) -> Reply:
     call.write(lambda cache: _delete(cache, lookups.find_provider(cache, uuid)))
     return DONE

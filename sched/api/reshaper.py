@@ -5,9 +5,10 @@ from typing import Annotated
 from msgspec import Meta
 
 from roost.common.errors import InvalidInput
+from roost.common.http.routing import Routes
 from roost.sched.api import codes, lookups
 from roost.sched.api.allocations import Written, parse_consumers
-from roost.sched.api.call import DONE, Call, Reply, Routes
+from roost.sched.api.call import ADMINS, DONE, Call, Reply
 from roost.sched.api.fields import MAX_ITEMS, Body, by_uuid
 from roost.sched.api.inventories import Inventories, set_inventories
 from roost.sched.claims.consumers import set_allocations
@@ -21,7 +22,7 @@ class _Reshape(Body, frozen=True):
     allocations: dict[str, Written]
 
 
-@ROUTES.on("POST", "/reshaper", since=30)
+@ROUTES.on("POST", "/reshaper", ADMINS, since=30)
 def reshape(call: Call) -> Reply:
     body = call.body(_Reshape)
     given = by_uuid(body.inventories, "a provider in inventories")

@@ -8,9 +8,10 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from roost.common.errors import Conflict, InvalidInput, NotFound, quoted
+from roost.common.http.routing import Routes
 from roost.common.names import STANDARD_TRAITS
 from roost.sched.api import lookups
-from roost.sched.api.call import DONE, Call, Reply, Routes
+from roost.sched.api.call import ADMINS, DONE, READERS, Call, Reply
 from roost.sched.api.classes import check_custom
 from roost.sched.api.fields import MAX_ITEMS, Body, Symbol
 from roost.sched.fleet.providers import check_traits, store_next_generation
@@ -27,7 +28,7 @@ class _Traits(Body, frozen=True):
     resource_provider_generation: int
 
 
-@ROUTES.on("GET", "/traits", since=6)
+@ROUTES.on("GET", "/traits", READERS, since=6)
 def list_traits(call: Call) -> Reply:
     query = call.query(name=6, associated=6)
     pattern, associated = query.get("name"), query.get("associated")
@@ -47,13 +48,13 @@ def list_traits(call: Call) -> Reply:
     return Reply({"traits": names})
 
 
-@ROUTES.on("GET", "/traits/{name}", since=6)
+@ROUTES.on("GET", "/traits/{name}", READERS, since=6)
 def show_trait(call: Call, name: str) -> Reply:
     custom = call.read(lambda cache: _find(cache, name))
     return Reply(status=204, modified=(custom and custom.updated_at) or call.now)
 
 
-@ROUTES.on("PUT", "/traits/{name}", since=6)
+@ROUTES.on("PUT", "/traits/{name}", ADMINS, since=6)
 def put_trait(call: Call, name: str) -> Reply:
     check_custom(name, "trait")
 
@@ -66,7 +67,7 @@ def put_trait(call: Call, name: str) -> Reply:
     return Reply(None, *call.write(ensure), {"Location": f"/traits/{name}"})
 
 
-@ROUTES.on("DELETE", "/traits/{name}", since=6)
+@ROUTES.on("DELETE", "/traits/{name}", ADMINS, since=6)
 def delete_trait(call: Call, name: str) -> Reply:
     def delete(cache: Cache) -> None:
         if not (custom := _find(cache, name)):
@@ -79,12 +80,12 @@ def delete_trait(call: Call, name: str) -> Reply:
     return DONE
 
 
-@ROUTES.on("GET", _OF_PROVIDER, since=6)
+@ROUTES.on("GET", _OF_PROVIDER, READERS, since=6)
 def list_provider_traits(call: Call, uuid: str) -> Reply:
     return _show(call.read(lambda cache: lookups.find_provider(cache, uuid)))
 
 
-@ROUTES.on("PUT", _OF_PROVIDER, since=6)
+@ROUTES.on("PUT", _OF_PROVIDER, ADMINS, since=6)
 def replace_provider_traits(call: Call, uuid: str) -> Reply:
     body = call.body(_Traits)
 
@@ -94,7 +95,7 @@ def replace_provider_traits(call: Call, uuid: str) -> Reply:
     return _show(call.write(store))
 
 
-@ROUTES.on("DELETE", _OF_PROVIDER, since=6)
+@ROUTES.on("DELETE", _OF_PROVIDER, ADMINS, since=6)
 def delete_provider_traits(call: Call, uuid: str) -> Reply:
     call.write(lambda cache: _set(cache, lookups.find_provider(cache, uuid), (), call))
     return DONE

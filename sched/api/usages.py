@@ -3,9 +3,10 @@
 from collections import Counter
 
 from roost.common.errors import Forbidden, InvalidInput, quoted
+from roost.common.http.routing import Routes
 from roost.sched.api import consumers, lookups
 from roost.sched.api.allocations import CONSUMER_TYPE
-from roost.sched.api.call import EVERYONE, Call, Reply, Routes
+from roost.sched.api.call import EVERYONE, READERS, Call, Reply
 from roost.sched.api.consumers import UNKNOWN_TYPE
 from roost.sched.claims.consumers import NOBODY
 from roost.sched.ledger.cache import Cache
@@ -13,7 +14,7 @@ from roost.sched.ledger.cache import Cache
 ROUTES = Routes()
 
 
-@ROUTES.on("GET", "/resource_providers/{uuid}/usages")
+@ROUTES.on("GET", "/resource_providers/{uuid}/usages", READERS)
 def show_provider_usages(call: Call, uuid: str) -> Reply:
     def count(cache: Cache) -> Reply:
         provider = lookups.find_provider(cache, uuid)
@@ -23,7 +24,7 @@ def show_provider_usages(call: Call, uuid: str) -> Reply:
     return call.read(count)
 
 
-@ROUTES.on("GET", "/usages", since=9, roles=EVERYONE)
+@ROUTES.on("GET", "/usages", EVERYONE, since=9)
 def show_project_usages(call: Call) -> Reply:
     query = call.query(project_id=9, user_id=9, consumer_type=38)
     project, user, kind = query.get("project_id"), query.get("user_id"), query.get("consumer_type")

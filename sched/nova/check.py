@@ -106,8 +106,8 @@ def _flavors(connection: sa.Connection) -> list[objects.NovaFlavor]:
     specs: dict[int, dict[str, str]] = {}
     for number, key, value in connection.execute(sa.select(FLAVOR_EXTRA_SPECS)):
         specs.setdefault(number, {})[key] = value
-    rows = connection.execute(sa.select(FLAVORS).order_by(FLAVORS.c.name))
-    return [objects.read({**r._mapping, "extra_specs": specs.get(r.id)}, objects.NovaFlavor, "a flavor") for r in rows]
+    rows = connection.execute(sa.select(FLAVORS).order_by(FLAVORS.c.name)).mappings()
+    return [objects.read({**r, "extra_specs": specs.get(r["id"])}, objects.NovaFlavor, "a flavor") for r in rows]
 
 
 def _unsupported(flavors: Sequence[objects.NovaFlavor], policy: Policy) -> Iterator[CheckResult]:

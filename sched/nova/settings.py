@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from oslo_config import cfg
-from oslo_messaging._drivers import impl_rabbit
 
 from roost.common import config
+from roost.common.config.oslo_private import rabbit_options
 from roost.common.errors import InvalidInput
 from roost.common.options import Options
 from roost.sched.decision import policy
@@ -17,7 +17,7 @@ _NOVAS_OWN: Options = {
         cfg.BoolOpt("query_placement_for_routed_network_aggregates", default=False),
         cfg.IntOpt("discover_hosts_in_cells_interval", default=-1),
     ],
-    "oslo_messaging_rabbit": impl_rabbit.rabbit_opts,
+    "oslo_messaging_rabbit": rabbit_options(),
 }
 
 

@@ -10,8 +10,8 @@ from importlib.metadata import version
 import pytest
 
 from roost.cli.client.conductor import Api
+from roost.cli.commands import build_parser
 from roost.cli.main import main
-from roost.cli.parsing.parser import build_parser
 from roost.common.errors import InvalidInput
 from roost.testing import wait_until
 
@@ -34,7 +34,7 @@ def test_help_lists_every_command_and_is_what_no_command_gets(cli):
 
 
 def test_help_loads_no_heavy_library():
-    script = "import sys, roost.cli.parsing.parser as parser; parser.build_parser(); print(*sys.modules)"
+    script = "import sys, roost.cli.commands as parser; parser.build_parser(); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert not {"msgspec", "numpy", "sqlalchemy", "oslo_config", "oslo_messaging", "eventlet", "falcon", "yaml"} & set(
         loaded

@@ -7,7 +7,7 @@ from importlib.metadata import entry_points
 import pytest
 from oslo_config import cfg
 
-from roost.cli.parsing.parser import build_parser
+from roost.cli.commands import build_parser
 from roost.cli.sample_config import list_options
 from tests.docs import pages
 from tests.rig.needs import ROOT

@@ -6,10 +6,10 @@ import re
 
 import pytest
 
-from roost.cli.parsing.parser import build_parser
+from roost.cli.commands import build_parser
 from roost.common import clients, errors, reports, requests, wire
 from roost.common.files import text, yaml
-from roost.common.http import server
+from roost.common.http import threaded
 from roost.conductor.api import parsing
 from roost.conductor.api.app import all_routes
 from roost.testing import Cloud
@@ -92,7 +92,7 @@ def test_the_testing_page_gives_each_method_of_a_cloud_as_it_is():
         ("Resource classes", f"{requests.MAX_KEYS}"),
         ("Nodes to force", f"{requests.NodeNames.__metadata__[0].max_length:,}"),
         ("Nodes in one", f"{reports.MAX_NODES_PER_MESSAGE:,}"),
-        ("The headers", f"{server.MAX_HEADER_BYTES >> 10} KiB"),
+        ("The headers", f"{threaded.MAX_HEADER_BYTES >> 10} KiB"),
         ("A body", f"{parsing.MAX_BODY_BYTES >> 20} MiB"),
         ("Any YAML", f"{text.MAX_BYTES >> 20} MiB"),
         ("Its values", f"{yaml.MAX_YAML_VALUES:,}"),

@@ -1,0 +1,19 @@
+"""The only uses of a library's private parts. tests/common/config/test_oslo_private.py fails if oslo changes them."""
+
+from oslo_config import cfg
+
+RABBIT_LOGGER = "oslo.messaging._drivers.impl_rabbit"
+AMQP_LOGGER = "oslo.messaging._drivers.amqpdriver"
+
+
+def add_parsed_file(conf: cfg.ConfigOpts, path: str, sections: dict[str, dict[str, list[str]]]) -> None:
+    """oslo.config opens files in the locale's encoding, and has no public way to be given their text."""
+    assert conf._namespace is not None
+    conf._namespace._add_parsed_config_file(path, sections, sections)
+
+
+def rabbit_options() -> list[cfg.Opt]:
+    """The option objects that the RabbitMQ driver registers. oslo.messaging's public listing has only copies."""
+    from oslo_messaging._drivers import impl_rabbit  # slow to import, and most commands need no broker
+
+    return list(impl_rabbit.rabbit_opts)
