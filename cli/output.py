@@ -24,7 +24,7 @@ def print_list(args: Namespace, rows: Sequence[Row], columns: Columns) -> None:
 
 
 def print_one(args: Namespace, row: Row, lines: Columns | None = None) -> None:
-    """A table has one line for each of `lines`, or else for each field, unless it is empty."""
+    """Print one row. A table has a line for each of `lines`, or else for each field; empty values are skipped."""
     if args.format == "json":
         print(as_json(row))
         return
@@ -50,7 +50,7 @@ def table(rows: Sequence[Row], columns: Columns) -> str:
 
 
 def wrapped(start: str, text: str) -> str:
-    """One line for a pipe. On a terminal that is too narrow for it, `text` is folded beside `start`, or below it."""
+    """`start` and `text` on one line. Only on a terminal that is too narrow, `text` wraps beside or below `start`."""
     line = (start + text).rstrip()
     if not sys.stdout.isatty() or not text or len(line) <= (columns := shutil.get_terminal_size().columns):
         return line
@@ -71,7 +71,7 @@ def as_text(value: object) -> str:
 
 
 def printable(text: str) -> str:
-    """Text that cannot steer a terminal."""
+    """The text with control characters escaped, so that it is safe to print on a terminal."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
@@ -97,7 +97,7 @@ def _padded(cell: str, width: int) -> str:
 
 
 def _width(text: str) -> int:
-    """In a terminal's columns: an ideograph takes two, and an accent none."""
+    """The width in terminal columns: an ideograph takes two, and a combining accent none."""
     if text.isascii():
         return len(text)
     from wcwidth import wcswidth  # slow to import, and most tables are ASCII

@@ -13,11 +13,16 @@ from roost.common.plugins import load_plugin, plugin_names
 
 def list_options() -> list[tuple[str, list[cfg.Opt]]]:
     sections: dict[str, dict[str, cfg.Opt]] = {}
-    for options in (SHARED, *OPTIONS, *_of("roost.drivers", Driver), *_of(plugins.NAMESPACE, ResourcePlugin)):
+    for options in (
+        SHARED,
+        *OPTIONS,
+        *_plugin_options("roost.drivers", Driver),
+        *_plugin_options(plugins.NAMESPACE, ResourcePlugin),
+    ):
         for section, members in options.items():
             sections.setdefault(section, {}).update({option.name: option for option in members})
     return [(section, list(members.values())) for section, members in sections.items()]
 
 
-def _of(namespace: str, base: type[Any]) -> list[Options]:
+def _plugin_options(namespace: str, base: type[Any]) -> list[Options]:
     return [load_plugin(namespace, name, base, "setup.cfg").options for name in plugin_names(namespace)]

@@ -1,1 +1,1 @@
-"""What the daemons share: vocabulary, messages, errors, RPC, storage and the daemon shell."""
+"""What the daemons share: the data model, errors, RPC, HTTP, configuration, the database and the daemon shell."""

@@ -20,12 +20,12 @@ class NewAggregate(Value, frozen=True):
 
 
 class AggregateChange(Value, frozen=True):
-    """What it leaves out stays as it is."""
+    """A partial update: fields that are omitted keep their values."""
 
     name: Handle | None = None
     zone: Text | None = None
     metadata: Annotated[dict[Name, Text | None], Meta(max_length=MAX_KEYS)] = {}
-    """Null takes a key away. For the key `availability_zone`, it takes the zone away."""
+    """Null removes a key. For the key `availability_zone`, it removes the zone."""
 
 
 class Members(Value, frozen=True):
@@ -43,7 +43,7 @@ class AggregateView(View, frozen=True):
 
 
 class PoolSize(Value, frozen=True):
-    """By resource class. What it leaves out stays as it is."""
+    """A pool's inventory, by resource class. Values that are omitted do not change."""
 
     resources: Annotated[dict[Name, Amount], Meta(max_length=MAX_KEYS)] = {}
     reserved: Annotated[dict[Name, Amount], Meta(max_length=MAX_KEYS)] = {}
@@ -58,7 +58,7 @@ class NewPool(PoolSize, frozen=True, kw_only=True):
 
 class PoolView(ProviderView, frozen=True):
     nodes: int
-    """The number of nodes that can use it."""
+    """The number of nodes that can use the pool."""
 
 
 class PoolDetail(PoolView, frozen=True):

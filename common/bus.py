@@ -1,4 +1,4 @@
-"""RPC as Roost sees it, whatever carries it: typed methods on one side, plain JSON in between."""
+"""The RPC layer, independent of the transport. Methods are typed, and messages are plain JSON."""
 
 import logging
 from collections.abc import Callable, Mapping
@@ -24,10 +24,10 @@ Plain = Mapping[str, Any]
 
 
 class Method(NamedTuple):
-    """What a declaration in `roost.common.clients` says of an RPC method."""
+    """An RPC method, as declared in `roost.common.clients`."""
 
     role: Role
-    """The least role that may call it."""
+    """The lowest role that may call the method."""
     arguments: type[msgspec.Struct]
 
 
@@ -64,7 +64,7 @@ class Endpoint:
             caller = replace(caller, request_id=new_request_id())
         try:
             parsed = wire.parse(arguments, self.arguments_of(name), name)
-        except InvalidInput as error:  # the sender of a cast never learns of it
+        except InvalidInput as error:  # logged, because the sender of a cast never sees the error
             event(LOG, "refused a message", logging.WARNING, request=caller.request_id, cause=error.message)
             raise
         caller.require(self._methods[name].role)
@@ -79,7 +79,7 @@ class Endpoint:
 
 class Server(Protocol):
     def stop(self) -> None:
-        """Take no more messages, and wait for those in hand."""
+        """Stop accepting messages, and wait for the handlers in progress."""
 
 
 class Bus(Protocol):

@@ -16,8 +16,8 @@ from roost.common.wire import Amount, Name, Scalar, Text, Uuid, Value
 
 Allocations = dict[str, Amounts]
 """Amounts by provider id."""
-_Copied = Annotated[str, Meta(max_length=255)]
-"""Text that was checked in the request. Checking it again would double the cost of reading a claim."""
+_ValidatedText = Annotated[str, Meta(max_length=255)]
+"""Text that was validated in the request. Validating it again would double the cost of reading a claim."""
 
 
 class ClaimState(StrEnum):
@@ -31,41 +31,41 @@ class Power(StrEnum):
     """The state of a claim's guest."""
 
     NONE = "none"
-    """It has not been created yet."""
+    """The guest has not been created yet."""
     RUNNING = "running"
     STOPPED = "stopped"
     MISSING = "missing"
-    """It was created, and the driver no longer finds it."""
+    """The guest was created, and the driver no longer finds it."""
 
 
 class CellClaim(Value, frozen=True):
-    """One NUMA cell of a guest, and where it lies on the node."""
+    """One NUMA cell of a guest, and the host cell that it is placed on."""
 
     cell: Amount
     memory_mb: Amount
     vcpus: tuple[Amount, ...]
     """The guest's CPUs in this cell."""
     pins: dict[Amount, Amount] = {}
-    """The node's CPU for each guest CPU that is pinned. The others float over the cell's shared CPUs."""
+    """The host CPU for each pinned guest CPU. Unpinned CPUs float over the cell's shared CPUs."""
     idle_cpus: tuple[Amount, ...] = ()
-    """Siblings of the pins that are kept empty."""
+    """Thread siblings of the pinned CPUs that are kept unused."""
     page_size_kb: Amount = 0
     """The size of its huge pages, or 0 for ordinary memory."""
 
 
 class Claim(Value, frozen=True):
-    """It never changes: a resize or a move makes a second one."""
+    """What one instance holds on one node. A claim never changes: a resize or a move makes a second one."""
 
     id: Uuid
     instance: Uuid
     node: str
     allocations: Allocations
-    project: _Copied = ""
-    user: _Copied = ""
-    request_id: _Copied = ""
-    flavor: _Copied = ""
-    zone: _Copied = ""
-    """The zone that was asked for, if one was."""
+    project: _ValidatedText = ""
+    user: _ValidatedText = ""
+    request_id: _ValidatedText = ""
+    flavor: _ValidatedText = ""
+    zone: _ValidatedText = ""
+    """The availability zone that was requested, if any."""
     group: Uuid | None = None
     pool: Text = ""
     """The name of the pool that holds its disk, if that is not on the node."""
@@ -77,7 +77,7 @@ class Claim(Value, frozen=True):
     copy_of: Uuid | None = None
     """The claim whose disk this one's is copied from. While both exist, the two disks add up."""
     image_properties: dict[Name, Scalar] = {}
-    """Those of its request, for the weigher that gathers or spreads like images."""
+    """The request's image properties, for the weigher that packs or spreads instances with similar images."""
 
     @property
     def pinned_cpus(self) -> list[int]:
@@ -85,7 +85,7 @@ class Claim(Value, frozen=True):
 
     @property
     def exclusive_cpus(self) -> set[int]:
-        """Every CPU that no other instance may have."""
+        """Every host CPU that no other instance may use."""
         return {
             *self.emulator_cpus,
             *(c for cell in self.cells for c in (*cell.pins.values(), *cell.idle_cpus)),
@@ -107,13 +107,13 @@ changes these."""
 
 def with_ledger_fields(reported: Claim, recorded: Claim) -> Claim:
     """An agent's copy of a claim, with the ledger's values of `LEDGER_FIELDS`."""
-    if reported.instance != recorded.instance:  # a restored ledger has given the id out again
+    if reported.instance != recorded.instance:  # a ledger restored from backup has reused the claim id
         return reported
     return replace(reported, **{name: getattr(recorded, name) for name in LEDGER_FIELDS})
 
 
 def charge(claims: Collection[Claim]) -> Allocations:
-    """What the claims of one instance cost together: the larger amount, except that copied disks add up."""
+    """The combined usage of one instance's claims: the larger of each amount, except that copied disks add up."""
     if len(claims) == 1:
         return next(iter(claims)).allocations
     total: Allocations = {}
@@ -129,7 +129,7 @@ def charge(claims: Collection[Claim]) -> Allocations:
 
 
 def add_usage(used: Allocations, allocations: Allocations, sign: int) -> None:
-    """Add allocations to a running total, or take them off. Entries that reach zero are removed."""
+    """Add allocations to a running total, or subtract them. Entries that reach zero are removed."""
     for provider, amounts in allocations.items():
         held = used.get(provider)
         if held is None:

@@ -1,4 +1,4 @@
-"""Who asks, and under which request id. It travels with every call, as oslo.messaging's context."""
+"""The request context: the caller's identity and the request id. Every call sends it as oslo.messaging's context."""
 
 import uuid
 from enum import StrEnum
@@ -16,7 +16,7 @@ class Role(StrEnum):
 
 
 class Context(Value, frozen=True):
-    """A caller on the broker is an admin unless it says otherwise: the broker has vouched for it."""
+    """An RPC caller is an admin unless it names a lower role, because the broker has authenticated it."""
 
     request_id: Text | None = None
     project_id: Text | None = None

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 
 _MAX_CANDIDATES = 1000
 _MAX_PAIRS = 1_000_000
-"""Of characters that a search for a near word compares. It may run on the scheduler's loop."""
+"""The most pairs of characters that `did_you_mean` compares, because it may run on the scheduler's loop."""
 
 
 class RoostError(Exception):
@@ -34,7 +34,7 @@ class InvalidInput(RoostError):
 
 
 class TooLarge(InvalidInput):
-    """The input is past a stated limit."""
+    """The input exceeds a documented limit."""
 
     code = "too_large"
     status = 413
@@ -75,7 +75,7 @@ class NoValidHost(RoostError):
 
 
 class PluginFailed(RoostError):
-    """A filter, weigher or resource plug-in raised. Only the request at hand fails."""
+    """A filter, weigher or resource plug-in raised. Only the current request fails."""
 
     code = "plugin_failed"
 
@@ -88,7 +88,7 @@ class Unavailable(RoostError):
 
 
 class Busy(Unavailable):
-    """The service shed the request without acting on it."""
+    """The service turned the request away for now, without acting on it."""
 
     code = "busy"
 
@@ -104,13 +104,13 @@ def by_code(code: str) -> type[RoostError]:
 
 
 def quoted(value: object, limit: int = 80) -> str:
-    """A user's value as it may stand in a message: escaped, and cut to length."""
+    """A user's value made safe for a message: escaped and truncated."""
     text = repr(value)
     return text if len(text) <= limit else text[: limit - 3] + "..."
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
-    """A suffix for a message that names the nearest known word, or nothing. Of many, only the first are tried."""
+    """A message suffix that suggests the closest known word, or "". Only the start of a long list is searched."""
     word, by_case, pairs = word[:255].lower(), {}, 0
     for name in itertools.islice(known, _MAX_CANDIDATES):
         if (pairs := pairs + len(word) * len(name)) > _MAX_PAIRS:

@@ -13,7 +13,7 @@ class NewGroup(Value, frozen=True):
     policy: GroupPolicy
     max_server_per_host: Annotated[int, Meta(ge=1, le=10_000)] = 1
     domain: Name | None = None
-    """The key of aggregate metadata, such as `rack`, over whose values the policy holds in place of nodes."""
+    """An aggregate metadata key, such as `rack`. The policy then applies to its values instead of to nodes."""
 
 
 class GroupView(View, frozen=True):

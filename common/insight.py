@@ -1,4 +1,4 @@
-"""Answers that hold nothing: where a shape would go, how many of it fit, and how the fleet stands."""
+"""Answers to queries that reserve nothing: where a shape would go, how many of it fit, and each node's usage."""
 
 from typing import Annotated
 
@@ -20,26 +20,26 @@ class Candidate(View, frozen=True):
     node_name: str
     weight: float
     shares: dict[str, float]
-    """What each weigher adds to `weight`. Weighers that tell no nodes apart are left out."""
+    """What each weigher adds to `weight`. Weighers that score all nodes equally are left out."""
     allocations: dict[str, dict[str, int]]
     """Amounts by the name of the provider."""
     pinned_cpus: list[int]
 
 
 class Standing(View, frozen=True):
-    """How one node fares."""
+    """The result for one node: its rank, or why it was rejected."""
 
     node: str
     node_name: str
     reason: str
-    """Words that follow its name."""
+    """A phrase that follows the node's name, such as "has no agent"."""
     rank: int | None = None
     """Its place by weight among the nodes that pass every rule, from 1; nodes of equal weight share one."""
     candidate: Candidate | None = None
 
 
 class Forecast(View, frozen=True):
-    """What a request for one instance would meet now."""
+    """The result that a request for one instance would get now."""
 
     fits: bool
     summary: str
@@ -50,14 +50,14 @@ class Forecast(View, frozen=True):
     refusal: Explanation | None
     standing: Standing | None
     ignored: list[str]
-    """A remark for each part of the request that only a filter that is turned off would read."""
+    """A note for each part of the request that is ignored because the filter that reads it is disabled."""
 
 
 class Bottleneck(View, frozen=True):
     what: str
-    """A resource class, a class in a pool, a rule, or what fitting lacks."""
+    """A resource class, a class in a pool, a filter's rule, or what fitting ran out of."""
     nodes: int
-    """The number of nodes that it stops. Two things can run out together on one node."""
+    """The number of nodes where this is the limit. One node can have two limits that run out together."""
 
 
 class Headroom(View, frozen=True):
@@ -65,9 +65,9 @@ class Headroom(View, frozen=True):
 
     fits: int
     exact: bool
-    """False if counting stopped at its bound, so that at least `fits` can be placed."""
+    """False if counting stopped at its limit, so that `fits` is a lower bound."""
     runs_out: str | None
-    """What stops the most nodes."""
+    """The bottleneck on the most nodes."""
     bottlenecks: list[Bottleneck]
     refusal: Explanation | None
     """Why not even one fits."""

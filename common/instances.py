@@ -1,4 +1,4 @@
-"""What users ask of the conductor, and what it shows them."""
+"""Instances, flavors and operations: the conductor's request and response types."""
 
 from collections.abc import Sequence
 from enum import StrEnum
@@ -28,7 +28,7 @@ class InstanceState(StrEnum):
 
     @property
     def busy(self) -> bool:
-        """An operation is under way. The other states last until someone acts, or the guest dies."""
+        """Whether an operation is in progress. The other states last until someone acts, or the guest dies."""
         return self not in (InstanceState.ACTIVE, InstanceState.STOPPED, InstanceState.VERIFY, InstanceState.ERROR)
 
 
@@ -47,9 +47,9 @@ class Operation(StrEnum):
 
 class OperationSpec(NamedTuple):
     state: InstanceState
-    """The instance's state while the operation is under way."""
+    """The instance's state while the operation is in progress."""
     feature: Feature
-    """What the node's driver must declare."""
+    """The feature that the node's driver must support."""
     verb: Verb | None = None
     """For an operation that is a single order to the instance's agent, that order. It needs no workflow of its own."""
 
@@ -80,7 +80,7 @@ class Sizing(Value, frozen=True, kw_only=True):
 
 
 class Placing(Sizing, frozen=True, kw_only=True):
-    """All that bears on where an instance may go."""
+    """Everything that affects where an instance may be placed."""
 
     kind: Kind | None = None
     """By default, whatever the chosen node runs."""
@@ -97,7 +97,7 @@ class Placing(Sizing, frozen=True, kw_only=True):
 class Build(Placing, frozen=True, kw_only=True):
     name: Handle
     count: Annotated[int, Meta(ge=1, le=MAX_INSTANCES)] = 1
-    """More than one are named NAME-1, NAME-2 and so on, and get room all together or not at all."""
+    """Several instances are named NAME-1, NAME-2 and so on. Either all are placed or none is."""
 
 
 class InstanceView(View, frozen=True):
@@ -122,9 +122,9 @@ class InstanceView(View, frozen=True):
     node_id: str | None
     request_id: str
     operation: Operation
-    """The one under way, or else the last."""
+    """The operation in progress, or else the last one."""
     failed: bool
-    """That operation did not do what was asked, and `reason` says why."""
+    """`operation` did not do what was asked, and `reason` says why."""
 
 
 class Departure(View, frozen=True):
@@ -133,9 +133,9 @@ class Departure(View, frozen=True):
     instance: str
     name: str
     operation: Operation | None
-    """None if it cannot leave now."""
+    """None if the instance cannot be moved now."""
     destination: str | None
-    """Where a dry run finds room."""
+    """In a dry run, the node that the instance would move to."""
     reason: str | None
 
 

@@ -24,7 +24,7 @@ def escaped(value: object) -> str:
 
 
 def without_passwords(text: object) -> str:
-    """One line of text in which URLs have lost their passwords."""
+    """The text on one line, with the passwords in URLs masked."""
     return _PASSWORD.sub(r"\1***@", " ".join(str(text).split()))
 
 

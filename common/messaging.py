@@ -1,6 +1,6 @@
-"""The bus on oslo.messaging, with the bounds that the library lacks.
+"""The bus on oslo.messaging, with the timeouts and limits that the library lacks.
 
-While the broker is down, its calls and casts block without end. Each is therefore made on a thread of its
+While the broker is down, the library's calls and casts block forever. Each is therefore made on a thread of its
 own, which the caller can abandon; a fixed number of such threads may exist.
 """
 
@@ -25,13 +25,13 @@ LOG = logging.getLogger(__name__)
 
 MAX_SENDS = 256
 PREFETCH = 8
-"""A frozen daemon keeps only this many messages from the others, until the broker gives it up."""
+"""A frozen daemon withholds at most this many messages from its peers, until the broker drops its connection."""
 CAST_TIMEOUT_S = 10.0
 HANDLER_THREADS = 256
 
 
 def set_library_defaults() -> None:
-    """Quorum queues, without which RabbitMQ 4.3 refuses RPC, and a connection for each sender."""
+    """Default to quorum queues, without which RabbitMQ 4.3 refuses RPC, and a connection for each sender."""
     cfg.set_defaults(rabbit_options(), rabbit_quorum_queue=True, rabbit_transient_quorum_queue=True)
     cfg.set_defaults(rabbit_options(), rpc_conn_pool_size=MAX_SENDS, rabbit_qos_prefetch_count=PREFETCH)
     oslo_messaging.set_transport_defaults(EXCHANGE)

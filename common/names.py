@@ -38,7 +38,7 @@ def check_trait(name: str) -> str:
 
 
 def derive_id(*parts: str) -> str:
-    """A UUID that is the same wherever and whenever it is made from the same parts."""
+    """A deterministic UUID: the same parts always give the same one."""
     return str(uuid.uuid5(_NAMESPACE, "\x1f".join(parts)))
 
 

@@ -9,7 +9,7 @@ SHARED_CPUS = -1
 ORDINARY = 0
 
 CellUsage = dict[tuple[int, int], int]
-"""By cell, and by `SHARED_CPUS`, `ORDINARY` memory or a size of huge pages in KiB. Memory is in MiB."""
+"""Keyed by NUMA cell id and one of `SHARED_CPUS`, `ORDINARY` or a huge page size in KiB. Memory is in MiB."""
 
 
 def cell_usage(claims: Iterable[Claim]) -> CellUsage:
@@ -28,7 +28,7 @@ def cell_usage(claims: Iterable[Claim]) -> CellUsage:
 
 
 def memory_mb(cell: Cell, page_size_kb: int) -> int:
-    """How much of the cell's memory is in huge pages of this size, or for `ORDINARY`, in none."""
+    """The cell's memory in huge pages of this size, or for `ORDINARY`, its memory outside huge pages."""
     if page_size_kb != ORDINARY:
         return cell.huge_pages.get(page_size_kb, 0) * page_size_kb // 1024
     return max(0, cell.memory_mb - sum(size * count for size, count in cell.huge_pages.items()) // 1024)

@@ -38,20 +38,20 @@ class Order(Value, frozen=True):
     claim: Uuid
     node: Uuid
     serial: Counter = 0
-    """Rises with each new order for an instance, so that a late order cannot undo a newer one."""
+    """Increases with each new order for an instance, so that a late order cannot undo a newer one."""
     request_id: Text = ""
     epoch: Counter = 0
-    """The reservation's; once the claim is held, the node's present one."""
+    """The reservation's epoch or, once the agent holds the claim, the node's current epoch."""
     deadline: Seconds = 0
     decision: Claim | None = None
-    """The claim to make; for `SEND`, the claim that the guest will have where it arrives."""
+    """The claim to make; for `SEND`, the guest's claim on the destination."""
     guest: GuestSpec | None = None
     keep_disks: bool = False
     """The instance's disks outlive this order: a build uses them as they are, and a drop leaves them."""
     live: bool = False
     address: str = ""
     fetched: bool = False
-    """A returning agent asked for this drop, so nothing from before the fence can have been mistaken for it."""
+    """The agent fetched this drop after its node was fenced, so it cannot be a delayed order from before the fence."""
 
 
 _POWER_AFTER = {Verb.BUILD: Power.RUNNING, Verb.START: Power.RUNNING, Verb.STOP: Power.STOPPED}
@@ -82,16 +82,16 @@ class Ack(Value, frozen=True):
     power: Power = Power.NONE
     address: str = ""
     stale: bool = False
-    """It was refused only because the reservation is too old; the node may take a new one."""
+    """The order was refused only because the reservation is too old; the node may accept a new one."""
     epoch: Counter = 0
-    """The node's. A pending answer has it only if the order must come again with this epoch."""
+    """The node's epoch. A pending answer has it only if the order must be resent with this epoch."""
     seq: Counter = 0
-    """Of the cast that tells the ledger of `power`."""
+    """The sequence number of the cast that reports `power` to the ledger."""
     blocked: bool = False
     """The order is pending because the agent cannot act on it, and not because the driver is at work."""
 
     def __post_init__(self) -> None:
-        # Agents of the first release do not send `blocked`. They give a pending answer a reason only when it is.
+        # Agents of the first release do not send `blocked`. Their pending answers have a reason only when blocked.
         if self.outcome is Outcome.PENDING and self.reason:
             force_setattr(self, "blocked", True)
 

@@ -1,4 +1,4 @@
-"""Finds what a package holds, so that adding a command, a route or a filter is adding a file."""
+"""Discovers a package's modules and classes, so that a new command, route or filter needs only a new file."""
 
 import importlib
 import pkgutil

@@ -1,4 +1,4 @@
-"""Loads plug-ins from entry points, and words the faults of their code."""
+"""Loads plug-ins from entry points, and turns their exceptions into error messages."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,7 +20,7 @@ def plugin_names(namespace: str) -> list[str]:
 
 
 def load_plugin(namespace: str, name: str, base: type[T], option: str) -> type[T]:
-    """The class that `option` names. One that cannot be loaded raises `InvalidInput`, by name."""
+    """The plug-in class that `option` names. Raises `InvalidInput`, naming the plug-in, if it cannot be loaded."""
     known = plugin_names(namespace)
     if name not in known:
         hint = did_you_mean(name, known) or (f"; installed are {', '.join(known)}" if known else "")
@@ -37,7 +37,7 @@ def load_plugin(namespace: str, name: str, base: type[T], option: str) -> type[T
 
 @contextmanager
 def starting(name: str, option: str) -> Iterator[None]:
-    """A plug-in that fails within stops start-up, by name."""
+    """Turn an exception in the block into an `InvalidInput` that names the plug-in and stops start-up."""
     try:
         yield
     except FAULTS as error:

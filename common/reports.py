@@ -1,4 +1,4 @@
-"""What agents tell the scheduler. Each message carries whole states, so any order of delivery will do."""
+"""What agents tell the scheduler. Each message carries whole states, so the order of delivery does not matter."""
 
 from typing import Annotated
 
@@ -12,7 +12,7 @@ MAX_NODES_PER_MESSAGE = 1000
 
 
 class Applicant(Value, frozen=True):
-    """A node that an agent asks to serve."""
+    """A node that an agent asks to register."""
 
     id: Uuid
     name: Name
@@ -36,15 +36,15 @@ class Grant(Value, frozen=True):
     epoch: Counter
     granted: bool
     refusal: str = ""
-    """Why asking again with this epoch will not help."""
+    """Why the node was rejected, if retrying with this epoch will not help."""
     returning: bool = False
-    """It was fenced, so the agent must fetch its drop orders before it starts a guest."""
+    """The node was fenced, so the agent must fetch its drop orders before it starts a guest."""
     journal: str = ""
-    """The id of the journal behind the node's last snapshot."""
+    """The id of the journal that the node's last snapshot came from."""
 
 
 class ClaimStatus(Value, frozen=True):
-    """A claim as a journal has it."""
+    """A claim with its state and its guest's power state, as the agent's journal records them."""
 
     claim: Claim
     state: ClaimState = ClaimState.CLAIMED
@@ -52,7 +52,7 @@ class ClaimStatus(Value, frozen=True):
 
 
 Held = ClaimStatus
-"""An older name that programs may use."""
+"""An alias that client programs may import."""
 
 
 class Usage(Value, frozen=True):
@@ -67,7 +67,7 @@ class Usage(Value, frozen=True):
 
 
 class Snapshot(Value, frozen=True):
-    """All that is true of one node. It overrides whatever has a lower sequence number."""
+    """The full state of one node. It overrides every message with a lower sequence number."""
 
     spec: NodeSpec
     epoch: Counter
@@ -89,9 +89,9 @@ class Owner(Value, frozen=True):
     """The agent that serves a node. Standby agents watch it."""
 
     epoch: int
-    """The last that was granted, or 0."""
+    """The last epoch that was granted, or 0."""
     agent: str = ""
     """Empty if the ledger has no such node."""
     seq: int = 0
-    """Of the last snapshot in this epoch. It rises for as long as the agent reports."""
+    """The sequence number of the last snapshot in this epoch. It increases while the agent keeps reporting."""
     interval_s: float = 0

@@ -33,13 +33,13 @@ class Group(Value, frozen=True):
     policy: GroupPolicy
     max_server_per_host: Annotated[int, Meta(ge=1, le=10_000)] = 1
     domain: Name | None = None
-    """The key of aggregate metadata, such as `rack`, over whose values the policy holds in place of nodes."""
+    """An aggregate metadata key, such as `rack`. The policy then applies to its values instead of to nodes."""
     name: Text = ""
     project: Text = ""
 
 
 class Move(Value, frozen=True):
-    """What a request must respect when its instances already have claims."""
+    """Extra constraints for a resize, migration or evacuation, where the instances already have claims."""
 
     stay: bool = False
     """Prefer a node where the instance already is."""
@@ -50,11 +50,11 @@ class Move(Value, frozen=True):
     fenced: Uuid | None = None
     """Reserve only while this node is fenced."""
     companions: Ids = ()
-    """Members of an affinity group that move too, so that the policy is judged on where they end."""
+    """Members of an affinity group that move too, so that the policy is checked against their destinations."""
 
 
 class Request(Value, frozen=True):
-    """Room for some instances of one shape: for all of them or for none."""
+    """A request to place some instances of one shape. Either all are reserved or none is."""
 
     instances: Annotated[tuple[Uuid, ...], Meta(min_length=1, max_length=MAX_INSTANCES)]
     resources: Resources
@@ -91,7 +91,7 @@ class Selection(Value, frozen=True):
     deadline: Seconds
     """The time on the node's own clock after which its agent refuses the claim."""
     decision: Claim | None = None
-    """The whole reserved claim, down to the pool, the cell and the CPU. Alternates have none."""
+    """The whole reserved claim, including its pool, NUMA cells and pinned CPUs. Alternates have none."""
 
 
 class Step(View, frozen=True):
@@ -113,9 +113,9 @@ class Explanation(View, frozen=True):
     steps: tuple[Step, ...]
     nearest: tuple[Miss, ...]
     never_fits: bool
-    """It would be refused even if every node were empty and in service."""
+    """The request would be refused even if every node were empty and in service."""
     placed: int = 0
-    """How many instances of the request had found room before one did not."""
+    """How many instances of the request had been placed before one failed to fit."""
 
     @property
     def funnel(self) -> str:
@@ -143,4 +143,4 @@ class Refusal(View, frozen=True):
 
 
 RequestBatch = Annotated[tuple[Request, ...], Meta(min_length=1, max_length=MAX_INSTANCES)]
-"""Requests of one instance each, which get room all or none."""
+"""Requests of one instance each. Either all are reserved or none is."""

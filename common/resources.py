@@ -40,7 +40,7 @@ class Feature(StrEnum):
 
 
 class Inventory(Value, frozen=True):
-    """How much of one resource class a provider has, and in which portions it gives it out."""
+    """How much of one resource class a provider has, and the sizes in which it can be allocated."""
 
     total: Amount
     reserved: Amount = 0
@@ -56,7 +56,7 @@ class Inventory(Value, frozen=True):
         return int(usable * self.allocation_ratio) if usable > 0 else 0
 
     def allows(self, amount: int) -> bool:
-        """Whether one allocation may have this size, however much is in use."""
+        """Whether one allocation of this size satisfies the unit limits. Current usage is not checked."""
         return self.min_unit <= amount <= self.max_unit and amount % self.step_size == 0
 
 
@@ -83,13 +83,13 @@ class DeviceSpec(Value, frozen=True):
     inventories: dict[str, Inventory]
     traits: tuple[str, ...] = ()
     parent: Uuid | None = None
-    """An earlier device of the same node, if not the node itself."""
+    """A device listed earlier for the same node, or None if the parent is the node itself."""
     cell: Amount | None = None
     address: Text = ""
 
 
 class PoolSpec(Value, frozen=True):
-    """A shared provider. All who name the same pool mean one provider."""
+    """A shared provider. Pools of the same name are one provider, whichever node reports them."""
 
     name: Name
     inventories: dict[str, Inventory]
@@ -104,7 +104,7 @@ class AggregateSpec(Value, frozen=True):
 
 
 class NodeFacts(Value, frozen=True):
-    """What changes slowly about a node and is not counted."""
+    """A node's slowly changing properties, other than inventories and traits."""
 
     driver: Text = ""
     kinds: tuple[Kind, ...] = ()

@@ -1,4 +1,4 @@
-"""What the scheduler shows of the ledger, and an agent of its journal."""
+"""Read-only views of the scheduler's ledger and of an agent's journal."""
 
 from enum import StrEnum
 
@@ -41,7 +41,7 @@ class NodeView(ProviderView, frozen=True):
     state: NodeState
     reason: str
     disabled: str | None
-    """The operator's reason, which may be empty, for as long as it is disabled, whatever its state."""
+    """The operator's reason, which may be empty, or None unless the node is disabled. It is set in any `state`."""
     agent: str
     driver: str
     epoch: int
@@ -57,7 +57,7 @@ class NodeDetail(NodeView, frozen=True):
 
 
 class Location(Value, frozen=True):
-    """Where orders for a node go at present."""
+    """The agent that currently takes a node's orders."""
 
     agent: str
     fenced: bool
@@ -68,7 +68,7 @@ class JournalView(Value, frozen=True):
 
     held: tuple[ClaimStatus, ...]
     guests: dict[str, Power]
-    """By claim id."""
+    """The power state of each guest, by claim id."""
 
 
 class GuestState(Value, frozen=True, array_like=True):
@@ -82,9 +82,9 @@ class GuestState(Value, frozen=True, array_like=True):
 
 
 class NodeBucket(Value, frozen=True):
-    """Some of the nodes. The digest changes when a guest there stops, vanishes or runs again."""
+    """The nodes whose ids hash to one bucket. The digest changes when a guest on them stops, vanishes or runs again."""
 
     index: int
     digest: int
     guests: list[GuestState]
-    """Of all but fenced nodes."""
+    """The guests on the bucket's nodes, except on fenced ones."""

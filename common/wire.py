@@ -1,4 +1,4 @@
-"""The edge between plain JSON and typed values. Input is parsed here once, and trusted afterwards."""
+"""Converts between plain JSON and typed values. Input is parsed here once, and trusted afterwards."""
 
 import inspect
 import re
@@ -19,14 +19,14 @@ _PRINTABLE = r"[^\x00-\x1f\x7f-\x9f\u2028\u2029]"
 Uuid = Annotated[str, Meta(pattern=r"^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$", max_length=36)]
 Name = Annotated[str, Meta(pattern=rf"^{_PRINTABLE}+$(?!\n)", min_length=1, max_length=255)]
 Handle = Annotated[str, Meta(pattern=rf"^(?!.*/){_PRINTABLE}+$(?!\n)", min_length=1, max_length=255)]
-"""A name that users choose and that stands in URLs, so it has no slash."""
+"""A name that users choose and that appears in URLs, so it has no slash."""
 Text = Annotated[str, Meta(pattern=rf"^{_PRINTABLE}*$(?!\n)", max_length=255)]
 Amount = Annotated[int, Meta(ge=0, le=MAX_AMOUNT)]
 Counter = Annotated[int, Meta(ge=0, le=2**53)]
 Seconds = Annotated[float, Meta(ge=0, le=1e12)]
 Scalar = Text | bool | int | float
 
-_WORDS = {
+_TYPE_NAMES = {
     "int": "a whole number",
     "float": "a number",
     "str": "text",
@@ -87,14 +87,14 @@ def struct_of_parameters(function: Callable[..., Any], without: Collection[str])
 
 
 def plainly(complaint: str) -> str:
-    """One of msgspec's complaints, without its regular expressions and its names for types."""
+    """A msgspec validation error reworded for users, without regular expressions or msgspec's type names."""
     problem, _, place = complaint.partition(" - at ")
     if "matching regex" in problem:
         text = "Expected printable text with no slash" if "/" in problem else "Expected printable text"
         problem = "Expected a UUID in lower case" if "0-9a-f" in problem else text
     elif problem.startswith("Expected"):
         problem = re.sub(
-            r"`([a-z| ]+)`", lambda types: " or ".join(_WORDS.get(t, t) for t in types[1].split(" | ")), problem
+            r"`([a-z| ]+)`", lambda types: " or ".join(_TYPE_NAMES.get(t, t) for t in types[1].split(" | ")), problem
         )
         for sign, words in _BOUNDS.items():
             problem = problem.replace(sign, words)

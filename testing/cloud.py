@@ -101,18 +101,18 @@ class Cloud:
 
     @property
     def url(self) -> str:
-        """Of the conductor's HTTP API."""
+        """The URL of the conductor's HTTP API."""
         return self._one(ConductorService).http.url
 
     @property
     def env(self) -> dict[str, str]:
-        """What the `roost` command needs."""
+        """The environment variables that the `roost` command needs."""
         view = {"ROOST_VIEW_URL": self.view_url} if any(map(_is_scheduler, self.services.values())) else {}
         return {"ROOST_URL": self.url, "ROOST_TOKEN": self.token, **view}
 
     @property
     def view_url(self) -> str:
-        """Of the scheduler's Resource View API."""
+        """The URL of the scheduler's Resource View API."""
         return self._one(SchedulerService).http.url
 
     def start_scheduler(self, name: str = "scheduler", settings: Settings | None = None) -> SchedulerService:
@@ -124,24 +124,24 @@ class Cloud:
     def start_agent(
         self, fleet: FleetSource | None = None, name: str = "agent", settings: Settings | None = None
     ) -> AgentService:
-        """Returns once its nodes have reported. With no fleet, its node is this machine.
+        """Start an agent, and return once its nodes have reported. With no fleet, its node is this machine.
 
-        Its state is in the folder of its name, so an agent that is started again finds its journal and guests.
+        Its state is in a folder named after it, so an agent that is started again finds its journal and guests.
         """
         agent = self._start(name, AgentService(self._configure(name, settings, fleet), self.bus))
         wait_until(agent.reported.is_set)
         served = agent.agent.tracker.nodes
 
-        def heard(scheduler: SchedulerService) -> bool:
+        def has_heartbeats(scheduler: SchedulerService) -> bool:
             return scheduler.core.loop.read(
                 Context(), lambda cache: all(key in cache.heartbeats for key in list(served))
             )
 
-        wait_until(lambda: heard(self._one(SchedulerService)))
+        wait_until(lambda: has_heartbeats(self._one(SchedulerService)))
         return agent
 
     def reload(self, name: str, settings: Settings | None = None, fleet: FleetSource | None = None) -> None:
-        """As SIGHUP does."""
+        """Reload a service's configuration, as SIGHUP does."""
         self.services[name].reload(self._configure(name, settings, fleet))
 
     def stop(self, *names: str) -> None:
@@ -158,7 +158,7 @@ class Cloud:
         return next(iter(self.conductor.get_instances(Context(), [name])), None)
 
     def settled(self, name: str) -> InstanceView:
-        """Wait until no operation on the instance is under way."""
+        """Wait until no operation on the instance is in progress."""
         return wait_until(lambda: found if (found := self.instance(name)) and not found.state.busy else None)
 
     def delete(self, name: str) -> None:
@@ -167,7 +167,7 @@ class Cloud:
         wait_until(lambda: self.instance(key) is None)
 
     def used(self, node: str) -> dict[str, int]:
-        """What the ledger counts on a node, without the zeros."""
+        """A node's non-zero usage in the ledger, by resource class."""
         return {name: amount for name, amount in self.scheduler.get_node(Context(), node).used.items() if amount}
 
     def audit(self) -> list[Difference]:

@@ -44,13 +44,13 @@ class Api:
             yield from (page := self.get(*path, marker=page[-1]["id"]))
 
     def look_up(self, ids: Sequence[str]) -> list[Any]:
-        """Those of the instances that exist."""
+        """Fetch instances by id, omitting any that do not exist."""
         return [row for some in chunks(ids) for row in self.post("instance-lookups", body={"instances": some})]
 
     def await_instances(self, ids: Sequence[str], settled: Callable[[Row], bool] = is_settled) -> list[Row]:
-        """Wait until each instance is settled or gone, and return those that are left."""
+        """Wait until each instance is settled or gone, and return the ones that still exist."""
         latest: dict[str, Row] = {}
-        waiting, pause_s = list(ids), min(0.02 + len(ids) / 1000, 1.0)  # a look costs the conductor more for more
+        waiting, pause_s = list(ids), min(0.02 + len(ids) / 1000, 1.0)  # poll less often for more instances
         line = WaitLine(len(ids))
         try:
             while waiting:
@@ -84,9 +84,9 @@ class Api:
             if status < 300:
                 return answer
             details = dict(answer["error"])  # type: ignore[index]
-            # Someone who typed a command knows of no body and no URL.
+            # These prefixes name parts of the HTTP request, which mean nothing to someone who typed a command.
             message = str(details.pop("message")).removeprefix("the body: ").removeprefix("the URL: ")
-            failure = by_code(details.pop("code"))(message, **details)
+            raised = by_code(details.pop("code"))(message, **details)
         except (ValueError, KeyError, TypeError):
             raise Unavailable(f"{self._endpoint.url} is not a Roost conductor: it answers {status}") from None
-        raise failure
+        raise raised

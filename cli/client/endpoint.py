@@ -10,7 +10,7 @@ MAX_IDLE_CONNECTIONS = 32
 
 
 class ApiEndpoint:
-    """Any thread may use it. `url_name` and `token_name` tell errors where each came from. None shows a secret."""
+    """Thread-safe. `url_name` and `token_name` name each value's source in errors. No error shows a secret."""
 
     def __init__(self, url: str, url_name: str, token: str, token_name: str, ca_file: str | None = None) -> None:
         import ssl  # these two would slow down `roost --help`
@@ -38,7 +38,7 @@ class ApiEndpoint:
     def send(
         self, verb: str, path: str, body: bytes | None, headers: Mapping[str, str] = {}, retries: int = 0
     ) -> tuple[int, bytes]:
-        """The status and the body of the answer. Raises `Unavailable`, with only the cause, if none comes."""
+        """The answer's status and body. Raises `Unavailable`, with only the root cause, if there is no answer."""
         import urllib3
 
         headers = {"X-Auth-Token": self._token, "Content-Type": "application/json", **headers}

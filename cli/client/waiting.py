@@ -1,4 +1,4 @@
-"""`--wait`: when an instance has settled, and the line that tells someone at a terminal how far it has got."""
+"""`--wait`: when an instance has settled, and the progress line that is shown on a terminal."""
 
 import shutil
 import sys
@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from roost.cli.output import Row, printable, warn
 
 QUIET_S = 0.5
-"""Work that ends sooner shows nothing."""
+"""No progress line is shown for work that ends sooner than this."""
 STALLED_S = 10.0
 
 

@@ -53,7 +53,7 @@ def create(args: Namespace) -> int:
         print_list(args, rows, COLUMNS)
     if len(rows) < len(created):
         raise NotFound("an instance was deleted before it was built")
-    return _complain(rows) if args.wait else 0
+    return _report_failures(rows) if args.wait else 0
 
 
 @COMMANDS.add("instance list", FORMAT)
@@ -85,7 +85,7 @@ def delete(args: Namespace) -> int:
         print_list(args, rows, COLUMNS)
     if missing:
         raise NotFound("; ".join(missing))
-    return _complain(rows) if args.wait else 0
+    return _report_failures(rows) if args.wait else 0
 
 
 @COMMANDS.add("instance stop", NAME, WAIT, FORMAT)
@@ -143,10 +143,10 @@ def _operate(args: Namespace, what: str, body: object = None) -> int:
     if args.wait and not (rows := api.await_instances([rows[0]["id"]])):
         raise NotFound(f"the instance was deleted before its {what} had ended")
     _show(args, rows[0])
-    return _complain(rows) if args.wait else 0
+    return _report_failures(rows) if args.wait else 0
 
 
-def _complain(rows: Sequence[Row]) -> int:
+def _report_failures(rows: Sequence[Row]) -> int:
     """Say why instances failed, once for each reason. Returns the exit status."""
     reasons = {row["reason"]: row for row in reversed(rows) if row["failed"] or row["state"] == "error"}
     for reason, row in reasons.items():

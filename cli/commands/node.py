@@ -52,7 +52,7 @@ _CLAIMS: Columns = {
     "RESOURCES": lambda view: list(view["claim"]["allocations"].values()),
 }
 _DEPARTURES: Columns = {"NAME": "name", "OPERATION": "operation", "DESTINATION": "destination", "REASON": "reason"}
-_EMPTYING = (
+_RELOCATE_ARGUMENTS = (
     NODE,
     arg("--dry-run", action="store_true", help="show where each instance would go, and change nothing"),
     arg("--wait", action=BooleanOptionalAction, default=True, help="follow the moves to their end"),
@@ -93,10 +93,10 @@ def enable(args: Namespace) -> None:
     _show(args, Api().post("nodes", args.node, "enable"))
 
 
-@COMMANDS.add("node drain", *_EMPTYING, arg("--cold", action="store_true", help="stop guests to move them"))
+@COMMANDS.add("node drain", *_RELOCATE_ARGUMENTS, arg("--cold", action="store_true", help="stop guests to move them"))
 def drain(args: Namespace) -> int:
     """Disable a node, and migrate its instances: live, where the driver can."""
-    return _empty(args, "drain", {"cold": args.cold})
+    return _relocate(args, "drain", {"cold": args.cold})
 
 
 @COMMANDS.add("node fence", NODE, FORMAT)
@@ -105,10 +105,10 @@ def fence(args: Namespace) -> None:
     _show(args, Api().post("nodes", args.node, "fence"))
 
 
-@COMMANDS.add("node evacuate", *_EMPTYING)
+@COMMANDS.add("node evacuate", *_RELOCATE_ARGUMENTS)
 def evacuate(args: Namespace) -> int:
     """Rebuild a fenced node's instances elsewhere. Disks on pools are kept; local ones start afresh."""
-    return _empty(args, "evacuate", {})
+    return _relocate(args, "evacuate", {})
 
 
 @COMMANDS.add("node remove", NODE, arg("--force", action="store_true", help="give up its instances"), FORMAT)
@@ -118,7 +118,7 @@ def remove(args: Namespace) -> None:
     print_one(args, node, {"removed": "name", "id": "id"})
 
 
-def _empty(args: Namespace, what: str, body: Row) -> int:
+def _relocate(args: Namespace, what: str, body: Row) -> int:
     api = Api()
     rows = api.post("nodes", args.node, what, body={**body, "dry_run": args.dry_run})
     if args.wait and not args.dry_run:
@@ -131,7 +131,7 @@ def _empty(args: Namespace, what: str, body: Row) -> int:
 
 
 def _follow(api: Api, departures: dict[str, dict[str, object]]) -> None:
-    """Fill in how each move ended, and say so as it does."""
+    """Wait for the moves. As each one ends, print its outcome and record it in `departures`."""
     ended: set[str] = set()
 
     def note(instance: Row) -> bool:

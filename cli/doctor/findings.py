@@ -18,7 +18,7 @@ class Finding(NamedTuple):
 
 class Findings(list[Finding]):
     def check(self, name: str, probe: Callable[[], str], advice: str) -> bool:
-        """`probe` says what it found, or raises. Returns whether it passed."""
+        """Record the result of `probe`, which returns a detail or raises `RoostError`. Returns whether it passed."""
         try:
             self.append(Finding(name, "ok", probe()))
         except RoostError as error:
@@ -27,7 +27,7 @@ class Findings(list[Finding]):
 
 
 def report(args: Namespace, findings: Sequence[Finding]) -> int:
-    """Returns the exit status."""
+    """Print the findings, and return the exit status."""
     rows = [finding._asdict() for finding in findings]
     print_list(args, rows, {"CHECK": "check", "RESULT": "result", "DETAIL": "detail", "WHAT TO DO": "advice"})
     return 1 if any(finding.result == "failed" for finding in findings) else 0

@@ -69,7 +69,7 @@ def _schema(database: Database, findings: Findings) -> None:
 
 
 def _broker(conf: cfg.ConfigOpts) -> str:
-    """A connection of its own, since oslo.messaging retries without end and does not say why."""
+    """Connect with kombu directly, because oslo.messaging retries forever and does not report the cause."""
     OsloBus(conf)  # registers the library's options, and checks them
     url, rabbit = oslo_messaging.TransportURL.parse(conf), getattr(conf, "oslo_messaging_rabbit", None)
     if not url.hosts or rabbit is None:
@@ -97,7 +97,7 @@ def _daemons(machine: LocalMachine) -> None:
             nodes = nodes + page
         verdict = _states(wire.plain(nodes))
         names = sorted({node.agent for node in nodes if node.agent and node.state != "fenced"})
-        # A node's user on the broker may not call agents.
+        # A compute node's broker user has no permission to call agents.
         for name in names[:MAX_AGENTS_CALLED] if machine.is_controller else ():
             AgentClient(via, PROBE_S, name).execute_orders(Context(), [])
         return verdict

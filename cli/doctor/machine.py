@@ -19,7 +19,7 @@ from roost.sched.service import SchedulerService
 
 
 class LocalMachine:
-    """A controller, a node or both, as its files suggest."""
+    """This machine. Its configuration decides whether it is checked as a controller, a node or both."""
 
     def __init__(self, arguments: Sequence[str]) -> None:
         logging.getLogger().addHandler(logging.NullHandler())  # each fault is reported once, as a finding
@@ -30,7 +30,7 @@ class LocalMachine:
         self.is_node = not self.is_controller or self._sets("agent", "driver")
 
     def check_configuration(self) -> bool:
-        """As each daemon's `--validate-config` does."""
+        """Validate the configuration, as each daemon's `--validate-config` does."""
 
         def probe() -> str:
             if self.is_controller:

@@ -20,20 +20,22 @@ _DEVICES_IN_ENTRY = 1024
 
 
 def fleet_text(nodes: Sequence[NodeSpec], seeds: Seeds, warn: Callable[[str], None]) -> str:
-    """Nodes that are alike become one entry with a count. `warn` hears of what the file cannot say exactly."""
+    """Identical nodes become one entry with a count. `warn` is called for what the file cannot describe exactly."""
     alike: dict[str, list[NodeSpec]] = {}
     for node in sorted(nodes, key=lambda node: natural(node.name)):
         alike.setdefault(json.dumps(_entry(node, _numa(node.facts.cells)), sort_keys=True), []).append(node)
     fleet = {
-        "nodes": [_readable_entry(group, warn) for group in alike.values()],
-        "pools": [{"name": pool.name, **_offer(pool)} for pool in sorted(seeds.pools, key=lambda pool: pool.name)],
+        "nodes": [_valid_entry(group, warn) for group in alike.values()],
+        "pools": [
+            {"name": pool.name, **_provider_entry(pool)} for pool in sorted(seeds.pools, key=lambda pool: pool.name)
+        ],
         "aggregates": wire.plain(sorted(seeds.aggregates, key=lambda aggregate: aggregate.name)),
     }
     return yaml.safe_dump(fleet, sort_keys=False, default_flow_style=None, width=120)
 
 
-def _readable_entry(group: Sequence[NodeSpec], warn: Callable[[str], None]) -> Entry:
-    """A fleet file has only cells that are all alike, so an uneven machine gets the nearest layout that it has."""
+def _valid_entry(group: Sequence[NodeSpec], warn: Callable[[str], None]) -> Entry:
+    """A fleet file can describe only identical NUMA cells, so an uneven machine gets the nearest valid layout."""
     node, exact = group[0], _numa(group[0].facts.cells)
     naming = {"name": _name([each.name for each in group]), "count": len(group)}
     for numa in (exact, exact | {"threads": 1}, exact | {"threads": 1, "cells": 1, "sockets": 1}) if exact else ():
@@ -68,16 +70,16 @@ def _entry(node: NodeSpec, numa: Entry) -> Entry:
         "kinds": [str(kind) for kind in facts.kinds],
         "capabilities": {key: value for key, value in facts.capabilities.items() if not isinstance(value, tuple)},
     }
-    return _offer(node) | {key: value for key, value in rest.items() if value}
+    return _provider_entry(node) | {key: value for key, value in rest.items() if value}
 
 
-def _offer(offer: NodeSpec | PoolSpec) -> Entry:
-    lists = {"traits": list(offer.traits), "aggregates": list(offer.aggregates)}
-    return {"resources": _resources(offer.inventories)} | {key: value for key, value in lists.items() if value}
+def _provider_entry(provider: NodeSpec | PoolSpec) -> Entry:
+    lists = {"traits": list(provider.traits), "aggregates": list(provider.aggregates)}
+    return {"resources": _resources(provider.inventories)} | {key: value for key, value in lists.items() if value}
 
 
 def _resources(inventories: Mapping[str, Inventory]) -> Entry:
-    """The ratio is always stated, or a configuration that sets one would change the node."""
+    """The allocation ratio is always written, or a ratio in the configuration would change the node's capacity."""
     resources = {}
     for name, inventory in sorted(inventories.items()):
         resources[name] = wire.plain(inventory) | {"allocation_ratio": inventory.allocation_ratio}

@@ -1,4 +1,4 @@
-"""All three services in one process, on SQLite and a bus that calls directly."""
+"""All three services in one process, on SQLite and an in-process bus."""
 
 import contextlib
 import logging
@@ -70,7 +70,7 @@ class Embedded:
         self.scheduler.core.loop.wait_for_reports()
 
     def write_env(self) -> None:
-        """Its appearance says that the cloud is ready, so it is written whole and then renamed."""
+        """Write the `env` file. Its existence signals that the cloud is ready, so it is written aside and renamed."""
         settings = {
             "ROOST_URL": self.conductor.http.url,
             "ROOST_TOKEN": self.token,
@@ -94,7 +94,7 @@ class Embedded:
         self._lock.close()
 
     def _admin_token(self) -> str:
-        """The same as last time, so that shells that have read the file go on working."""
+        """Reuse the last run's token if it is valid, so that shells that have sourced `env` keep working."""
         tokens = Tokens(self._database)
         with contextlib.suppress(NotAuthenticated):
             if last := re.search(r"ROOST_TOKEN=(\S+)", self._last_env):
@@ -106,7 +106,7 @@ class Embedded:
 
 
 def _avoid_taken_port(conf: cfg.ConfigOpts, section: str) -> None:
-    """A default port that is in use gives way to any free one. One that was configured does not."""
+    """If the default port is in use, bind to any free port. A configured port is never changed."""
     origin = conf.get_location("bind", section) if "bind" in conf[section] else None
     if origin is None or origin.location is not cfg.Locations.opt_default:
         return

@@ -15,12 +15,12 @@ FILE_NAME = "roost.sqlite"
 
 
 def url_in(state_dir: str | Path) -> str:
-    """Of the database that `roost up` keeps in its folder."""
+    """The URL of the database that `roost up` keeps in its folder."""
     return f"sqlite:///{quote(str(Path(state_dir, FILE_NAME).absolute()))}"
 
 
 def open_database(args: Namespace) -> "contextlib.closing[Database]":
-    """The one in `--state-dir`, if the command has that flag, or else the configured one."""
+    """The database in `--state-dir`, if the command has that flag, or else the configured one."""
     # A command reports an outage once, as its error.
     logging.getLogger("roost.common.database").addHandler(logging.NullHandler())
     if state_dir := getattr(args, "state_dir", None):

@@ -1,4 +1,4 @@
-"""The command line's grammar, with its help and its answers to mistakes."""
+"""The command-line parser, with its help text and its hints for typos."""
 
 import argparse
 import sys
@@ -24,7 +24,7 @@ Exit status: 0 done, 1 refused or failed, 2 bad input."""
 
 
 class Parser(argparse.ArgumentParser):
-    """Of `roost`, of a noun such as `roost node`, or of one command.
+    """The parser of `roost`, of a noun such as `roost node`, or of one command.
 
     Flags cannot be abbreviated, or each new one could break a script that shortened another.
     """
@@ -64,7 +64,7 @@ class Parser(argparse.ArgumentParser):
         return args
 
     def refuse_empty(self, args: argparse.Namespace) -> None:
-        """An empty value is most often a variable that the shell did not know, so it never counts as an absent flag."""
+        """Reject an empty value instead of treating the flag as absent: it is most often an unset shell variable."""
         for action in self.arguments:
             value = getattr(args, action.dest, None)
             if action.default != "" and "" in (value if isinstance(value, list) else [value]):

@@ -39,7 +39,7 @@ _SIZE = re.compile(r"([0-9]{1,15}(?:\.[0-9]{1,6})?)\s*(?:([KMGT])(?:i?B)?)?", re
 
 
 def resources_of(args: Namespace) -> dict[str, int]:
-    """From those of `--vcpus`, `--ram`, `--disk` and `--resource` that the command has."""
+    """Amounts by resource class, from whichever of `--vcpus`, `--ram`, `--disk` and `--resource` the command has."""
     resources = {}
     if (vcpus := getattr(args, "vcpus", None)) is not None:
         resources["VCPU"] = _count("--vcpus", vcpus)
@@ -71,7 +71,7 @@ def placing_of(args: Namespace) -> dict[str, Any]:
         hints.setdefault(key, []).append(value)
     shape = shape_of(args)
     for node in args.avoid_node:
-        Api().get("nodes", node)  # the scheduler passes over an unknown name, since a node may have been removed
+        Api().get("nodes", node)  # catches typos: the scheduler ignores unknown names, which may be removed nodes
     return shape | {
         "kind": args.kind,
         "image": args.image,

@@ -23,16 +23,16 @@ class _Versions(msgspec.Struct):
     versions: tuple[_Version]
 
 
-class _Fault(msgspec.Struct):
+class _Error(msgspec.Struct):
     detail: str
 
 
-class _Faults(msgspec.Struct):
-    errors: list[_Fault]
+class _Errors(msgspec.Struct):
+    errors: list[_Error]
 
 
 class PlacementClient:
-    """A refusal of one request is a `NotFound` or a `Conflict`. Any other error would recur with the next."""
+    """`NotFound` and `Conflict` concern only one request. Any other error would also fail the requests after it."""
 
     def __init__(self, endpoint: ApiEndpoint) -> None:
         self.url = endpoint.url
@@ -65,7 +65,7 @@ class PlacementClient:
         if status < 300:
             return text
         try:
-            detail = " ".join(" ".join(fault.detail for fault in _decode_faults(text).errors).split())[:400]
+            detail = " ".join(" ".join(each.detail for each in _decode_errors(text).errors).split())[:400]
         except msgspec.DecodeError:
             detail = http.client.responses.get(status, "")
         if status in (401, 403):
@@ -78,4 +78,4 @@ class PlacementClient:
         self._endpoint.close()
 
 
-_decode_faults = msgspec.json.Decoder(_Faults).decode
+_decode_errors = msgspec.json.Decoder(_Errors).decode

@@ -1,7 +1,7 @@
-"""Makes the target's copy of each of the source's providers equal to it, consumers included.
+"""Copies the source's resource providers and their consumers to the target.
 
-Only what differs is written, so a second run takes up where the first stopped, and brings in what has changed.
-The target's other providers are left alone. A write that is refused is noted, and the rest go on.
+Only what differs is written, so a second run resumes where the first stopped, and copies later changes.
+The target's other providers are left alone. A refused write is recorded as a problem, and the copy continues.
 """
 
 import contextlib
@@ -36,7 +36,7 @@ class CopyResult(Struct):
     providers: int = 0
     consumers: int = 0
     written: int = 0
-    """Consumers that the target lacked, or had otherwise."""
+    """Consumers that were missing or different on the target."""
     removed: int = 0
     problems: list[str] = []
 
@@ -48,13 +48,13 @@ class _Generation(Struct):
 class PlacementCopy:
     def __init__(self, source: PlacementClient, target: PlacementClient) -> None:
         self._source, self._target = source, target
-        self._outcome = CopyResult()
+        self._result = CopyResult()
 
     def run(self) -> CopyResult:
         self._source.negotiate()
         self._target.negotiate()
         wanted = read_content(self._source)
-        self._outcome.providers, self._outcome.consumers = len(wanted.providers), len(wanted.consumers)
+        self._result.providers, self._result.consumers = len(wanted.providers), len(wanted.consumers)
         present = read_content(self._target, like=wanted)
         stage("writing resource classes and traits", self._write_name, sorted(wanted.custom - present.custom))
         for depth, level in enumerate(_levels(wanted.providers), 1):
@@ -62,44 +62,46 @@ class PlacementCopy:
             stage(title, lambda each: self._write_provider(each, present.providers.get(each.uuid)), level)
         self._write_usage(wanted, present)
         stage("comparing usages", self._verify, wanted.providers.values())
-        return self._outcome
+        return self._result
 
     @contextlib.contextmanager
-    def _noting(self, subject: str) -> Iterator[None]:
+    def _recording_problems(self, subject: str) -> Iterator[None]:
         try:
             yield
         except (Conflict, NotFound) as error:
-            self._outcome.problems.append(f"{subject}: {error.message}")
+            self._result.problems.append(f"{subject}: {error.message}")
 
     def _write_name(self, path: str) -> None:
-        with self._noting(path.rpartition("/")[2]):
+        with self._recording_problems(path.rpartition("/")[2]):
             self._target.send("PUT", path)
 
     def _write_provider(self, provider: RemoteProvider, old: RemoteProvider | None) -> None:
         place = {"name": provider.name, "parent_provider_uuid": provider.parent_provider_uuid}
-        with self._noting(provider.name):
+        with self._recording_problems(provider.name):
             if old is None:
                 self._target.send("POST", "/resource_providers", {"uuid": provider.uuid, **place})
             elif (old.name, old.parent_provider_uuid) != tuple(place.values()):
                 self._target.send("PUT", provider.path, place)
-            for part in ("traits", "aggregates"):
-                if getattr(provider, part) != getattr(old, part, frozenset()):
-                    self._write_part(provider, part, sorted(getattr(provider, part)))
+            for subresource in ("traits", "aggregates"):
+                if getattr(provider, subresource) != getattr(old, subresource, frozenset()):
+                    self._write_subresource(provider, subresource, sorted(getattr(provider, subresource)))
 
-    def _write_part(self, provider: RemoteProvider, part: str, value: object) -> None:
-        """The target may be in use, and each allocation moves a provider's generation on."""
+    def _write_subresource(self, provider: RemoteProvider, subresource: str, value: object) -> None:
+        """Retry on a conflict: the target may be in use, and each allocation increments the provider's generation."""
         for left in reversed(range(_ATTEMPTS)):
             generation = self._target.get(provider.path, _Generation).generation
             with contextlib.suppress(Conflict) if left else contextlib.nullcontext():
                 self._target.send(
-                    "PUT", f"{provider.path}/{part}", {part: value, "resource_provider_generation": generation}
+                    "PUT",
+                    f"{provider.path}/{subresource}",
+                    {subresource: value, "resource_provider_generation": generation},
                 )
                 return
 
     def _write_usage(self, wanted: Content, present: Content) -> None:
-        """Inventories are wide enough for old and new consumers while those are written, and exact afterwards."""
+        """Widen the inventories to fit both old and new consumers, write the consumers, then set exact inventories."""
         stale = sorted(present.consumers.keys() - wanted.consumers.keys())
-        self._outcome.removed = sum(stage("removing consumers", self._remove_consumer, stale))
+        self._result.removed = sum(stage("removing consumers", self._remove_consumer, stale))
         kept = {key: consumer for key, consumer in present.consumers.items() if key in wanted.consumers}
         changed = {key: each for key, each in wanted.consumers.items() if not _is_copy(kept.get(key), each)}
         before = {key: provider.inventories for key, provider in present.providers.items()}
@@ -108,8 +110,8 @@ class PlacementCopy:
 
         def write_inventories(title: str, old: Mapping[str, Any], new: Mapping[str, Any]) -> None:
             def write(key: str) -> None:
-                with self._noting(wanted.providers[key].name):
-                    self._write_part(wanted.providers[key], "inventories", new[key])
+                with self._recording_problems(wanted.providers[key].name):
+                    self._write_subresource(wanted.providers[key], "inventories", new[key])
 
             stage(title, write, [key for key in new if new[key] != old.get(key, {})])
 
@@ -125,7 +127,7 @@ class PlacementCopy:
         ]
         try:
             # One at a time, because Placement's writers conflict with each other on a shared provider.
-            self._outcome.written = sum(stage("writing batches of consumers", self._write_consumers, batches, 1))
+            self._result.written = sum(stage("writing batches of consumers", self._write_consumers, batches, 1))
         finally:
             write_inventories("narrowing inventories", wide, exact)
 
@@ -133,7 +135,7 @@ class PlacementCopy:
         return consumer.consumer_type != "unknown" and self._target.version >= 38
 
     def _remove_consumer(self, key: str) -> bool:
-        with self._noting(f"consumer {key}"):
+        with self._recording_problems(f"consumer {key}"):
             self._target.send("DELETE", f"/allocations/{key}")
             return True
         return False
@@ -145,7 +147,7 @@ class PlacementCopy:
             return len(batch)
         written = 0
         for key, consumer in batch:
-            with self._noting(f"consumer {key}"):
+            with self._recording_problems(f"consumer {key}"):
                 generation = read_consumer(self._target, key).consumer_generation
                 self._post({key: replace(consumer, consumer_generation=generation)})
                 written += 1
@@ -159,11 +161,13 @@ class PlacementCopy:
         self._target.send("POST", "/allocations", body, None if typed else min(self._target.version, 37))
 
     def _verify(self, provider: RemoteProvider) -> None:
-        here, there = read_usage(self._source, provider), read_usage(self._target, provider)
-        if here != there:
-            said = ["no such provider" if each is None else as_text(each) or "nothing" for each in (here, there)]
-            self._outcome.problems.append(
-                f"{provider.name}: usage differs: {said[0]} at {self._source.url}, {said[1]} at {self._target.url}"
+        at_source, at_target = read_usage(self._source, provider), read_usage(self._target, provider)
+        if at_source != at_target:
+            shown = [
+                "no such provider" if each is None else as_text(each) or "nothing" for each in (at_source, at_target)
+            ]
+            self._result.problems.append(
+                f"{provider.name}: usage differs: {shown[0]} at {self._source.url}, {shown[1]} at {self._target.url}"
             )
 
 
@@ -187,7 +191,7 @@ def _widened(
     kept: Mapping[str, RemoteConsumer],
     changed: Mapping[str, RemoteConsumer],
 ) -> dict[str, dict[str, Figures]]:
-    """A real cloud has providers past capacity, and allocations from before a change of units."""
+    """Inventories that admit every consumer, even on providers that are over capacity or whose unit limits changed."""
     peak: Counter[tuple[str, str]] = Counter()
     for consumer in (*kept.values(), *changed.values()):
         for key, share in consumer.allocations.items():

@@ -1,4 +1,4 @@
-"""Runs the many small requests of one stage side by side, and says how far it has got."""
+"""Runs the many small requests of one stage in parallel, and prints its progress."""
 
 import sys
 import time

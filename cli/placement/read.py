@@ -1,4 +1,4 @@
-"""Reads what a server holds."""
+"""Reads the providers, consumers and custom names of a server that speaks Placement's protocol."""
 
 from collections.abc import Collection
 from functools import partial
@@ -63,7 +63,7 @@ class _Class(Struct):
 
 
 class _Answer(Struct):
-    """Each request fills one of these."""
+    """The reply to any of several GET requests. Each reply fills one of these fields."""
 
     resource_providers: list[RemoteProvider] = []
     resource_classes: list[_Class] = []
@@ -75,7 +75,7 @@ class _Answer(Struct):
 
 
 def read_content(client: PlacementClient, like: Content | None = None) -> Content:
-    """With `like`, only the providers that it has too, and their consumers."""
+    """With `like`, read only the providers that are also in `like`, and their consumers."""
     listed = client.get("/resource_providers", _Answer).resource_providers
     wanted = [provider for provider in listed if like is None or provider.uuid in like.providers]
     found = stage(f"reading providers at {client.url}", partial(_read_provider, client), wanted)
@@ -92,7 +92,7 @@ def read_consumer(client: PlacementClient, key: str) -> RemoteConsumer:
 
 
 def read_usage(client: PlacementClient, provider: RemoteProvider) -> Amounts | None:
-    """Without the zeros. None if there is no such provider."""
+    """The provider's non-zero usages, or None if there is no such provider."""
     try:
         return {name: used for name, used in client.get(f"{provider.path}/usages", _Answer).usages.items() if used}
     except NotFound:

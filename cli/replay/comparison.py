@@ -29,7 +29,7 @@ class Run(NamedTuple):
 
 
 def load_configurations(base: Sequence[str], others: Sequence[str]) -> dict[str, cfg.ConfigOpts]:
-    """The files of `base`, then each of `others` laid over them. A fault in any shows before a replay starts."""
+    """The `base` files alone, then with each of `others` on top. All are validated before any replay starts."""
     found = {BASELINE: _load(base)}
     for path in others:
         try:
@@ -40,7 +40,7 @@ def load_configurations(base: Sequence[str], others: Sequence[str]) -> dict[str,
 
 
 def read_flavors(path: str) -> list[Flavor]:
-    """What `roost flavor list -f json` prints."""
+    """Read flavors from the output of `roost flavor list -f json`."""
     flavors = wire.decode(read_text(path), list[Flavor], path)
     for flavor in flavors:
         try:
@@ -53,7 +53,7 @@ def read_flavors(path: str) -> list[Flavor]:
 def compare(
     fleet: Fleet, arrivals: Sequence[Arrival], confs: Mapping[str, cfg.ConfigOpts], flavors: Sequence[Flavor] = ()
 ) -> Iterator[Run]:
-    """It shows its progress if standard error is a terminal."""
+    """Replay the trace under each configuration, with a progress bar if standard error is a terminal."""
     for name, conf in confs.items():
         replay = Replay(fleet, conf, flavors)
         with tqdm(arrivals, printable(name), leave=False, unit=" arrivals", disable=not sys.stderr.isatty()) as shown:

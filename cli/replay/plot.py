@@ -1,4 +1,4 @@
-"""Draws replays side by side: how full the scarcest class was, and how much of it had been refused."""
+"""Draws replays side by side: how full the scarcest resource class was, and how much of it had been refused."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -51,6 +51,6 @@ def draw(runs: Sequence[Run], path: str) -> None:
 
 
 def _scarcest(results: Sequence[Result]) -> str:
-    """The class that came nearest to running out."""
+    """The resource class that came nearest to running out."""
     peaks = [(used / result.capacity[name], name) for result in results for name, used in result.peak_used.items()]
     return max(peaks, default=(0, "Capacity"))[1]

@@ -1,4 +1,4 @@
-"""Runs arrivals and departures through a cache. At equal times departures go first; nothing is retried."""
+"""Runs arrivals and departures through a scheduler cache. At equal times departures go first; nothing is retried."""
 
 import dataclasses
 import heapq
@@ -27,12 +27,12 @@ from roost.sched.ledger.cache import Cache
 from roost.sched.ledger.records import FlavorCatalog
 
 NOW = 1.0
-"""The scheduler's clock stands still, so no node falls silent."""
+"""The scheduler's clock stands still, so no node's heartbeat expires."""
 MAX_SAMPLES = 2000
 
 
 class Sample(NamedTuple):
-    """How things stood after an arrival."""
+    """The usage and the total refused amounts after an arrival."""
 
     arrivals: int
     at: float
@@ -83,7 +83,7 @@ class Replay:
         self._arrivals = self._refused = 0
         self._used: Amounts = {}
         self._peak: Amounts = {}
-        self._lost = Counter[str]()
+        self._refused_resources = Counter[str]()
         self._first_refusal: FirstRefusal | None = None
 
     def run(self, arrivals: Iterable[Arrival]) -> Result:
@@ -98,7 +98,9 @@ class Replay:
         for provider in self.cache.providers.values():
             capacity.update({name: inventory.capacity for name, inventory in provider.inventories.items()})
         placed = self._arrivals - self._refused
-        return Result(placed, self._refused, dict(self._lost), dict(capacity), dict(self._peak), self._first_refusal)
+        return Result(
+            placed, self._refused, dict(self._refused_resources), dict(capacity), dict(self._peak), self._first_refusal
+        )
 
     def _depart_until(self, at: float) -> None:
         while self._departures and self._departures[0][0] <= round(at, 6):
@@ -115,7 +117,7 @@ class Replay:
             answer = reserve.select_destinations(self.cache, self.policy, request, "", NOW, self._rng)
         except NoValidHost as refusal:
             self._refused += 1
-            self._lost.update(self.policy.shape_of(request).totals)
+            self._refused_resources.update(self.policy.shape_of(request).totals)
             self._first_refusal = self._first_refusal or FirstRefusal(arrival.at, dict(self._used), refusal.message)
             return
         for amounts in answer[0][0].allocations.values():
@@ -124,11 +126,11 @@ class Replay:
                 if used > self._peak.get(name, 0):
                     self._peak[name] = used
         if arrival.lifetime is not None:
-            # Rounded, so that what comes at 0.1 for 0.2 has left at 0.3.
+            # Rounded, so that an instance that arrives at 0.1 with a lifetime of 0.2 has left at 0.3.
             heapq.heappush(self._departures, (round(arrival.at + arrival.lifetime, 6), key))
 
     def _sample(self, at: float) -> None:
-        self.samples.append(Sample(self._arrivals, at, dict(self._used), dict(self._lost)))
+        self.samples.append(Sample(self._arrivals, at, dict(self._used), dict(self._refused_resources)))
         if len(self.samples) == MAX_SAMPLES:
             self.samples = self.samples[1::2]
             self._stride *= 2

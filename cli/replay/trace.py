@@ -19,16 +19,16 @@ from roost.common.requests import Properties
 from roost.common.shape import parse_shape
 
 MAX_BYTES = 512 * 1024 * 1024
-"""Before and after unpacking."""
+"""The limit both before and after decompression."""
 MAX_COLUMNS = 1024
 ANY_KEY = "property:"
-"""Before the key of an extra spec, in a heading that would otherwise mean something else."""
+"""A heading prefix that marks an extra spec whose key would otherwise be read as something else."""
 HEADER_WITHIN = 20
-"""The lines above the header, such as a title, are passed over."""
+"""The header must be within this many lines. Lines above it, such as a title, are skipped."""
 
-_REMARK = "#"
-_REMARKS = re.compile(r"#.*|id|name|instance|(note|comment|remark)s?|description", re.IGNORECASE | re.DOTALL)
-"""Headings of columns that are passed over. Any other that is unknown may be a misspelt class, so it is an error."""
+_IGNORED = "#"
+_IGNORED_HEADING = re.compile(r"#.*|id|name|instance|(note|comment|remark)s?|description", re.IGNORECASE | re.DOTALL)
+"""Headings of ignored columns. Any other unknown heading may be a misspelt resource class, so it is an error."""
 
 
 class TraceShape(NamedTuple):
@@ -40,7 +40,7 @@ class Arrival(NamedTuple):
     at: float
     lifetime: float | None
     demand: TraceShape
-    """The same object for rows that ask for the same."""
+    """Rows with the same shape share one object."""
 
 
 def read_trace(path: str | Path) -> list[Arrival]:
@@ -57,7 +57,7 @@ def read_trace(path: str | Path) -> list[Arrival]:
 
 
 def heading_of(key: str) -> str:
-    """The heading under which an extra spec is read back with this very key."""
+    """The heading under which an extra spec is read back with exactly this key."""
     plain = key[0].isalpha() and _is_extra_spec(key) and not key.startswith(ANY_KEY) and _column(key) == key
     return key if plain else ANY_KEY + key
 
@@ -65,8 +65,8 @@ def heading_of(key: str) -> str:
 class _Table:
     def __init__(self, header: Sequence[str], *, decimal_comma: bool) -> None:
         self._columns = [_column(cell.strip()) for cell in header]
-        counts = Counter(name for name in self._columns if name not in ("", _REMARK))
-        if counts.total() + self._columns.count(_REMARK) > MAX_COLUMNS:
+        counts = Counter(name for name in self._columns if name not in ("", _IGNORED))
+        if counts.total() + self._columns.count(_IGNORED) > MAX_COLUMNS:
             raise InvalidInput(f"a trace may have at most {MAX_COLUMNS} columns")
         if twice := {name for name, count in counts.items() if count > 1}:
             raise InvalidInput(f"the column {min(twice)} stands twice")
@@ -74,39 +74,41 @@ class _Table:
             raise InvalidInput("the header has no column lifetime")
         self._at, self._lifetime = self._columns.index("at"), self._columns.index("lifetime")
         self._width = max(index for index, name in enumerate(self._columns) if name in counts) + 1
-        self._apart = [index for index, name in enumerate(self._columns) if name in ("at", "lifetime", _REMARK)]
+        self._non_shape_columns = [
+            index for index, name in enumerate(self._columns) if name in ("at", "lifetime", _IGNORED)
+        ]
         self._decimal_comma = decimal_comma
-        self._demands: dict[tuple[str, ...], TraceShape] = {}
+        self._shapes: dict[tuple[str, ...], TraceShape] = {}
 
     def arrival(self, row: list[str]) -> Arrival:
         if len(row) < self._width:
             raise InvalidInput(f"it has {len(row)} cells, and the header has {self._width}")
         at, lifetime = row[self._at].strip(), row[self._lifetime].strip()
-        for index in self._apart:
+        for index in self._non_shape_columns:
             row[index : index + 1] = [""]
         key = tuple(row)
-        if key not in self._demands:
-            self._demands[key] = self._demand(row)
+        if key not in self._shapes:
+            self._shapes[key] = self._parse_shape(row)
         return Arrival(
             self._number("at", at),
             self._number("lifetime", lifetime) if lifetime else None,
-            self._demands[key],
+            self._shapes[key],
         )
 
-    def _demand(self, row: Sequence[str]) -> TraceShape:
-        demand = TraceShape({}, {})
+    def _parse_shape(self, row: Sequence[str]) -> TraceShape:
+        shape = TraceShape({}, {})
         for index, text in enumerate(map(str.strip, row)):
             name = self._columns[index] if index < len(self._columns) else ""
             if text and not name:
                 raise InvalidInput(f"{quoted(text)} stands in a column with no heading")
             if text and _is_extra_spec(name):
-                demand.extra_specs[name.removeprefix(ANY_KEY)] = _spec(name, text)
+                shape.extra_specs[name.removeprefix(ANY_KEY)] = _spec(name, text)
             elif text:
                 if not (amount := self._number(name, text)).is_integer():
                     raise InvalidInput(f"{name} must be a whole number, not {quoted(text)}")
-                demand.resources[name] = int(amount)
-        parse_shape(demand.resources, wire.parse(demand.extra_specs, Properties, "the extra specs"))
-        return demand
+                shape.resources[name] = int(amount)
+        parse_shape(shape.resources, wire.parse(shape.extra_specs, Properties, "the extra specs"))
+        return shape
 
     def _number(self, column: str, text: str) -> float:
         if text.isdecimal() and len(text) < 16:
@@ -154,14 +156,14 @@ def _is_extra_spec(name: str) -> bool:
 
 
 def _spec(key: str, text: str) -> str:
-    """A program that reads a column of counts with gaps in it writes 1 back as 1.0."""
+    """Turn 1.0 back into 1: programs that load a column of integers with empty cells save it as floats."""
     counted = key.startswith(("resources", "hw:", "quota:"))
     return match[1] if counted and (match := re.fullmatch(r"([0-9]+)[.,]0{1,2}", text)) else text
 
 
 def _column(heading: str) -> str:
-    if _REMARKS.fullmatch(heading):
-        return _REMARK
+    if _IGNORED_HEADING.fullmatch(heading):
+        return _IGNORED
     if heading.lower() in ("", "at", "lifetime", "group_policy"):
         return heading.lower()
     if ":" not in heading:

@@ -51,7 +51,7 @@ class Client:
 
 
 def rpc_call(role: Role) -> Callable[[F], F]:
-    """Declare a method that takes a `Context` and waits for an answer. `role` is the least that may call it."""
+    """Declare a method that takes a `Context` and waits for an answer. `role` is the lowest that may call it."""
     return functools.partial(_declare, role, is_cast=False)
 
 

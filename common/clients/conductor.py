@@ -12,7 +12,7 @@ from roost.common.wire import Name, Text
 
 
 class ConductorClient(Client):
-    """A change returns once it is stored. Sent again under the same request id, it begins no second operation."""
+    """A call returns once its change is stored. A retry with the same request id begins no second operation."""
 
     topic = bus.CONDUCTOR
 
@@ -26,7 +26,7 @@ class ConductorClient(Client):
     def get_instances(
         self, context: Context, instances: Names | None = None, marker: Text = "", limit: Limit = PAGE
     ) -> list[InstanceView]:
-        """Those of the named instances that exist, or else a page of all, after the id `marker`."""
+        """The named instances that exist or, with no names, a page of all instances after the id `marker`."""
 
     @rpc_call(Role.MEMBER)
     def delete_instance(self, context: Context, instance: Name) -> InstanceView:
@@ -42,7 +42,7 @@ class ConductorClient(Client):
 
     @rpc_call(Role.MEMBER)
     def resize_instance(self, context: Context, instance: Name, request: Sizing) -> InstanceView:
-        """It ends in the state `verify`, which `confirm_move` or `revert_move` leaves."""
+        """Resize an instance. It then waits in the state `verify` for `confirm_move` or `revert_move`."""
 
     @rpc_call(Role.MEMBER)
     def migrate_instance(
@@ -82,4 +82,4 @@ class ConductorClient(Client):
 
     @rpc_call(Role.ADMIN)
     def get_drop_orders(self, context: Context, nodes: IdList) -> list[Order]:
-        """For an agent whose nodes were fenced. Raises `Busy` while they are being evacuated."""
+        """The drop orders for an agent whose nodes were fenced. Raises `Busy` while the nodes are being evacuated."""

@@ -47,15 +47,15 @@ class SchedulerClient(Client):
 
     @rpc_call(Role.ADMIN)
     def select_together(self, context: Context, requests: RequestBatch) -> list[Selection]:
-        """A reservation for each request, each of one instance, or none at all."""
+        """Reserve a batch of single-instance requests: all of them or none."""
 
     @rpc_call(Role.ADMIN)
     def try_moves(self, context: Context, moves: Batches) -> list[list[Selection] | str]:
-        """What `select_together` would answer to each in turn, or why it would refuse. It reserves nothing."""
+        """A dry run of `select_together` on each batch in turn: its selections, or why it would be refused."""
 
     @rpc_call(Role.ADMIN)
     def find_selections(self, context: Context, claims: IdList) -> dict[str, Selection]:
-        """Those of the claims that the ledger holds, by id."""
+        """The selection for each of these claims that is in the ledger, by claim id."""
 
     @rpc_call(Role.ADMIN)
     def get_claims(self, context: Context, nodes: IdList) -> list[ClaimView]:
@@ -63,7 +63,7 @@ class SchedulerClient(Client):
 
     @rpc_call(Role.ADMIN)
     def get_guest_changes(self, context: Context, digests: Digests, start: Amount = 0) -> list[NodeBucket]:
-        """Some of the buckets of nodes whose digests have changed. There is one bucket for each digest given."""
+        """A page of the node buckets whose digests differ from `digests`, which has one entry for each bucket."""
 
     @rpc_call(Role.ADMIN)
     def get_refusals(self, context: Context) -> list[Refusal]:
@@ -77,7 +77,7 @@ class SchedulerClient(Client):
 
     @rpc_call(Role.ADMIN)
     def release_nodes(self, context: Context, epochs: Epochs) -> list[str]:
-        """Take nodes out of service that their agent no longer lists. Returns their names."""
+        """Take out of service the nodes that their agent no longer lists. Returns their names."""
 
     @rpc_call(Role.ADMIN)
     def get_owners(self, context: Context, nodes: IdList) -> dict[str, Owner]:
@@ -133,7 +133,7 @@ class SchedulerClient(Client):
 
     @rpc_call(Role.ADMIN)
     def locate_nodes(self, context: Context, nodes: IdList) -> dict[str, Location]:
-        """Those of the nodes that exist, by id."""
+        """The agent and the fencing state of each of these nodes that exists, by node id."""
 
     @rpc_call(Role.ADMIN)
     def disable_node(self, context: Context, node: Name, reason: Text = "") -> NodeView:
@@ -167,7 +167,7 @@ class SchedulerClient(Client):
 
     @rpc_call(Role.ADMIN)
     def change_aggregate(self, context: Context, aggregate: Name, change: AggregateChange) -> AggregateView:
-        """Change its name, zone or metadata."""
+        """Change an aggregate's name, zone or metadata."""
 
     @rpc_call(Role.ADMIN)
     def add_to_aggregate(self, context: Context, aggregate: Name, members: NodeNames) -> AggregateView:
@@ -197,7 +197,7 @@ class SchedulerClient(Client):
 
     @rpc_call(Role.ADMIN)
     def resize_pool(self, context: Context, pool: Name, size: PoolSize) -> PoolDetail:
-        """Change its amounts, but not to less than is in use."""
+        """Change a pool's amounts, but not to less than is in use."""
 
     @rpc_call(Role.ADMIN)
     def delete_pool(self, context: Context, pool: Name) -> None:
@@ -223,10 +223,10 @@ class SchedulerClient(Client):
 
     @rpc_call(Role.MEMBER)
     def delete_group(self, context: Context, group: Name) -> None:
-        """Delete a group. Its members keep to its policy."""
+        """Delete a group. Its policy still applies to its members."""
 
     # Flavors
 
     @rpc_cast(Role.ADMIN)
     def update_flavors(self, flavors: Flavors) -> None:
-        """Replace the scheduler's copy of the conductor's flavors, for which packing keeps room."""
+        """Replace the scheduler's copy of the conductor's flavors, for which the pack strategy keeps room."""

@@ -24,7 +24,7 @@ _COMMENT = re.compile(r"[ \t]#(?:[ \t]|$)")
 class ConfigFile:
     path: str
     sections: Sections
-    """As in oslo.config, every name but DEFAULT is in lower case."""
+    """As in oslo.config, every section name but DEFAULT is in lower case."""
 
 
 def read_config(path: str) -> ConfigFile:
@@ -44,7 +44,7 @@ class _Parser(iniparser.BaseParser):
         self._keys: dict[str, list[str]] | None = None
 
     def without_comments(self, text: str) -> Iterator[str]:
-        """A comment may also be indented, or follow a value as ` # words`."""
+        """The lines without comments. A comment may also be indented, or follow a value as ` # words`."""
         for self.line, line in enumerate(text.split("\n"), 1):
             if line.lstrip().startswith(("#", ";")):
                 continue

@@ -21,7 +21,7 @@ from roost.common.options import SHARED, Options
 
 LOG = logging.getLogger(__name__)
 
-_SWALLOWED = re.compile(r"\n(\w+\s*=|\[\w+\])")
+_INDENTED_SETTING = re.compile(r"\n(\w+\s*=|\[\w+\])")
 _REFERENCE = re.compile(r"\$\$|\\\$|\$(\w+)|\$\{(\w+)\}")
 
 
@@ -40,7 +40,7 @@ class _Configuration(cfg.ConfigOpts):
 
 
 def load(arguments: Sequence[str], option_sets: Iterable[Options] = (), *, search: bool = False) -> cfg.ConfigOpts:
-    """Parse `--config-file` and its like. With `search`, /etc/roost is read when no file is named."""
+    """Parse `--config-file` and oslo's other flags. With `search`, /etc/roost is read when no file is named."""
     paths, others = _paths(arguments, search)
     conf = _Configuration()
     log.register_options(conf)
@@ -48,7 +48,7 @@ def load(arguments: Sequence[str], option_sets: Iterable[Options] = (), *, searc
     for options in (SHARED, *option_sets):
         _add(conf, options)
     conf.files_read = [read_config(path) for path in paths]
-    _resolve_foreign(conf)
+    _substitute_unregistered(conf)
     for file in conf.files_read:
         add_parsed_file(conf, file.path, file.sections)
     conf.set_override("config_file", [path.replace("$", "$$") for path in paths])
@@ -57,7 +57,7 @@ def load(arguments: Sequence[str], option_sets: Iterable[Options] = (), *, searc
 
 
 def check(conf: cfg.ConfigOpts) -> None:
-    """Read every option, those that a library has registered too, and raise `InvalidInput` for a bad value."""
+    """Read every option, including those that libraries registered, and raise `InvalidInput` for a bad value."""
     if isinstance(conf, _Configuration):
         _check(conf, {section: list(members.values()) for section, members in conf.options_known.items()})
 
@@ -75,17 +75,17 @@ def note(conf: cfg.ConfigOpts, section: str, key: str, remark: str) -> None:
 
 
 def warnings(conf: cfg.ConfigOpts) -> list[str]:
-    """What the files say in vain. Ask once drivers and plug-ins have registered their options."""
+    """Options that are set but are deprecated or have no effect. Call it after drivers and plug-ins register theirs."""
     if not isinstance(conf, _Configuration):
         return []
     known = {section: dict.fromkeys(members, "") for section, members in conf.options_known.items()}
     for section, members in conf.options_known.items():
         for option in members.values():
-            for old_section, old_key in _names(section, option)[1:]:
+            for old_section, old_key in _current_and_old_names(section, option)[1:]:
                 known.setdefault(old_section, {}).setdefault(old_key, f"[{section}] {option.dest}")
     return list(
         dict.fromkeys(
-            [*(doubt for file in conf.files_read for doubt in ineffective_options(file, known)), *conf.notes_made]
+            [*(warning for file in conf.files_read for warning in ineffective_options(file, known)), *conf.notes_made]
         )
     )
 
@@ -101,7 +101,7 @@ class _FileArguments(argparse.ArgumentParser):
 
 
 def _paths(arguments: Sequence[str], search: bool) -> tuple[list[str], list[str]]:
-    """The files to read, in order of rising precedence, and the arguments that name none."""
+    """The files to read, in order of rising precedence, and the remaining arguments."""
     parser = _FileArguments(add_help=False, allow_abbrev=False)
     parser.add_argument("--config-file", dest="sources", action="append", type=lambda path: (path, False), default=[])
     parser.add_argument("--config-dir", dest="sources", action="append", type=lambda path: (path, True))
@@ -123,8 +123,8 @@ def _files_in(folder: str) -> list[str]:
         raise InvalidInput(f"cannot read the folder {folder}: {error.strerror}") from None
 
 
-def _resolve_foreign(conf: _Configuration) -> None:
-    """Fill in each `$key` that the files set and this process has no option for, such as Nova's `$my_ip`."""
+def _substitute_unregistered(conf: _Configuration) -> None:
+    """Substitute each `$key` that the files set but this process has no option for, such as Nova's `$my_ip`."""
     stated = {
         (section, key): values[-1]
         for file in conf.files_read
@@ -135,11 +135,11 @@ def _resolve_foreign(conf: _Configuration) -> None:
     def resolved(section: str, text: str) -> str:
         def value_of(reference: re.Match[str]) -> str:
             key = reference[1] or reference[2]
-            for home in (section, "DEFAULT"):
-                if key in conf.options_known.get(home, ()):
+            for where in (section, "DEFAULT"):
+                if key in conf.options_known.get(where, ()):
                     break
-                if (home, key) in stated:
-                    return stated[home, key]
+                if (where, key) in stated:
+                    return stated[where, key]
             return reference[0]
 
         return _REFERENCE.sub(value_of, text)
@@ -159,10 +159,10 @@ def _check(conf: cfg.ConfigOpts, options: Options) -> None:
     with _oslo_silent():
         for section, members in options.items():
             for option in members:
-                _settle(conf, section, option)
+                _check_and_normalise(conf, section, option)
 
 
-def _settle(conf: cfg.ConfigOpts, section: str, option: cfg.Opt) -> None:
+def _check_and_normalise(conf: cfg.ConfigOpts, section: str, option: cfg.Opt) -> None:
     group = None if section == "DEFAULT" else section
     try:
         value = (conf[group] if group else conf)[option.dest]
@@ -170,7 +170,7 @@ def _settle(conf: cfg.ConfigOpts, section: str, option: cfg.Opt) -> None:
         raise InvalidInput(f"{_origin(conf, section, option)} is not valid: {_cause(error, option)}") from None
     if isinstance(value, float) and not math.isfinite(value):
         raise InvalidInput(f"{_origin(conf, section, option)} must be a finite number, not {value}")
-    if isinstance(value, str) and _SWALLOWED.search(value):
+    if isinstance(value, str) and _INDENTED_SETTING.search(value):
         raise InvalidInput(f"{_origin(conf, section, option)} runs on into the lines below it: do not indent them")
     if value is None and option.default is not None and not isinstance(option.default, str):
         conf.set_override(option.dest, option.default, group)  # a number that was left blank
@@ -184,13 +184,13 @@ def _cause(error: BaseException, option: cfg.Opt) -> str:
     if option.secret:
         return "write $$ for each $"
     if isinstance(error, cfg.NoSuchOptError) and error.__context__:
-        error = error.__context__  # oslo.config reports any fault in [DEFAULT] as the option's absence
+        error = error.__context__  # oslo.config reports any bad value in [DEFAULT] as a missing option
     return "it refers to itself" if isinstance(error, RecursionError) else str(error).rpartition("is not valid: ")[2]
 
 
 @contextmanager
 def _oslo_silent() -> Iterator[None]:
-    """oslo.config warns of old names as they are read: before logging is set up, and without the file."""
+    """Mute oslo.config's deprecation warnings, which come before logging is set up and do not name the file."""
     logger = logging.getLogger(cfg.__name__)
     before, logger.disabled = logger.disabled, True
     try:
@@ -199,7 +199,7 @@ def _oslo_silent() -> Iterator[None]:
         logger.disabled = before
 
 
-def _names(section: str, option: cfg.Opt) -> list[tuple[str, str]]:
+def _current_and_old_names(section: str, option: cfg.Opt) -> list[tuple[str, str]]:
     old = ((each.group or section, (each.name or option.dest).replace("-", "_")) for each in option.deprecated_opts)
     return [(section, option.dest), *old]
 
@@ -207,7 +207,7 @@ def _names(section: str, option: cfg.Opt) -> list[tuple[str, str]]:
 def _origin(conf: cfg.ConfigOpts, section: str, option: cfg.Opt) -> str:
     """The file and the key that give an option its value."""
     for file in reversed(conf.files_read) if isinstance(conf, _Configuration) else ():
-        for where, key in _names(section, option):
+        for where, key in _current_and_old_names(section, option):
             if key in file.sections.get(where, ()):
                 return f"{file.path}: [{where}] {key}"
     return f"[{section}] {option.dest}"

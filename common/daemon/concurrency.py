@@ -8,7 +8,7 @@ MODES = ("eventlet", "threading")
 
 
 def choose(default: str) -> None:
-    """All of Roost is plain threading code, so under eventlet it only needs patching."""
+    """All of Roost is plain threading code, so under eventlet it only needs monkey-patching."""
     mode = os.environ.get("ROOST_CONCURRENCY") or default
     if mode not in MODES:
         print(f"ROOST_CONCURRENCY must be eventlet or threading, not {mode!r}", file=sys.stderr)
@@ -22,7 +22,7 @@ def choose(default: str) -> None:
 
 
 def tame_eventlet() -> None:
-    """The oslo libraries import it whether or not it is used. Keep that quick and quiet."""
+    """The oslo libraries import eventlet even when it is unused. Make that import fast and free of warnings."""
     os.environ.setdefault("EVENTLET_NO_GREENDNS", "yes")
     warnings.filterwarnings("ignore", message=r"\s*Eventlet is deprecated")
 

@@ -1,4 +1,4 @@
-"""The shell of every daemon: logging, signals, reload, shutdown, and systemd's notify socket."""
+"""The shell of every daemon: logging, start-up, signals, reload and shutdown."""
 
 import contextlib
 import logging
@@ -30,23 +30,23 @@ T = TypeVar("T")
 
 VALIDATE = "--validate-config"
 DRAIN_S = 25.0
-"""How long work in hand may take after SIGTERM. What is left is durable, and resumes at the next start."""
+"""How long work in progress may take after SIGTERM. Unfinished work is stored, and resumes at the next start."""
 
 _LINE = "%(asctime)s.%(msecs)03d %(levelname)s %(name)s %(message)s"
 _QUIET_LIBRARIES = ["alembic=WARN", "eventlet.wsgi=WARN", "amqp=ERROR", f"{AMQP_LOGGER}=ERROR"]
 
 
 class Service(Protocol):
-    """The constructor checks the configuration and touches nothing."""
+    """The constructor checks the configuration and has no side effects."""
 
     def start(self) -> None:
         """Return once serving. Waits for a broker or database that is down."""
 
     def reload(self, conf: cfg.ConfigOpts) -> None:
-        """Take up what can change while running, or raise and change nothing."""
+        """Apply the options that can change at run time, or raise and change nothing."""
 
     def stop(self) -> None:
-        """Finish the work in hand."""
+        """Finish the work in progress."""
 
 
 def run(name: str, options: Iterable[Options], create: Callable[[cfg.ConfigOpts, Bus], Service]) -> NoReturn:
@@ -83,7 +83,7 @@ def set_up_logging(conf: cfg.ConfigOpts, name: str) -> None:
         log.setup(conf, name, fix_eventlet=False)
     except (OSError, ValueError, cfg.Error, log.LogConfigError) as error:
         raise InvalidInput(f"cannot set up logging: {error}") from None
-    # oslo.log's formatter costs more than a decision, and appends any exception in hand, unescaped.
+    # oslo.log's formatter is slower than a scheduling decision, and appends any active exception, unescaped.
     for handler in logging.getLogger().handlers:
         if type(handler.formatter) is formatters.ContextFormatter and conf.logging_default_format_string == _LINE:
             handler.setFormatter(logging.Formatter(_LINE, conf.log_date_format))
@@ -100,9 +100,9 @@ def supervise(
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda received, _: signals.append(received))
     failures: list[int] = []
-    woken, waker = socket.socketpair()
-    waker.setblocking(False)
-    signal.set_wakeup_fd(waker.fileno(), warn_on_full_buffer=False)
+    wakeup_reader, wakeup_writer = socket.socketpair()
+    wakeup_writer.setblocking(False)
+    signal.set_wakeup_fd(wakeup_writer.fileno(), warn_on_full_buffer=False)
 
     def start() -> None:
         try:
@@ -124,12 +124,12 @@ def supervise(
             signals.remove(signal.SIGHUP)
             _reload(name, service, load)
         watchdog.tend()
-        woken.settimeout(0.1 if starter.is_alive() or signals or failures else watchdog.pause_s)
+        wakeup_reader.settimeout(0.1 if starter.is_alive() or signals or failures else watchdog.pause_s)
         with contextlib.suppress(TimeoutError):
-            woken.recv(1024)
+            wakeup_reader.recv(1024)
     signal.set_wakeup_fd(-1)
-    woken.close()
-    waker.close()
+    wakeup_reader.close()
+    wakeup_writer.close()
     if failures:
         return failures[0]
     notify("STOPPING=1")
@@ -151,7 +151,7 @@ def exit_status(error: RoostError) -> int:
 
 
 def when_available(work: Callable[[], T], pause_s: float = 1.0) -> T:
-    """Do start-up work, waiting for a service that is down. Its `Outage` has logged why."""
+    """Retry start-up work while a service that it needs is down. That service's `Outage` logs the cause."""
     while True:
         try:
             return work()

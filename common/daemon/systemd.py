@@ -17,7 +17,7 @@ _MONITORS: weakref.WeakSet["ThreadMonitor"] = weakref.WeakSet()
 
 
 class ThreadMonitor:
-    """A thread that its daemon cannot do without beats this each time round its loop, in good times and bad."""
+    """Detects that a vital thread is stuck. The thread calls `beat` on every pass of its loop, even a failed one."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -28,7 +28,7 @@ class ThreadMonitor:
         self._last = time.monotonic()
 
     def rest(self) -> None:
-        """The thread has ended, or is about to wait for as long as it takes."""
+        """Suspend monitoring: the thread has ended, or is about to wait with no time limit."""
         self._last = None
 
     def trouble(self, limit_s: float = STALL_S) -> str | None:
@@ -65,7 +65,7 @@ class Watchdog:
 
 
 def notify(*lines: str) -> None:
-    """Tell systemd, if it listens."""
+    """Send status lines to systemd, if `NOTIFY_SOCKET` is set."""
     if address := os.environ.get("NOTIFY_SOCKET"):
         try:
             with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel:

@@ -21,12 +21,12 @@ IDLE_TRANSACTION_S = 10
 LOCK_WAIT_S = 20
 CONNECT_S = 5
 SILENCE_S = 60
-"""A server that has gone without closing its connections, as in a failover, is given up after this."""
+"""The timeout for a server that has vanished without closing its connections, as in a failover."""
 ATTEMPTS = 5
 
 
 class _MariaDocument(sa.TypeDecorator[str]):
-    """PyMySQL escapes text a character at a time, which is slow for JSON. Bytes it sends as they are, in hex."""
+    """PyMySQL escapes text a character at a time, which is slow for JSON. Bytes skip that, and are sent in hex."""
 
     impl = mysql.LONGTEXT
     cache_ok = True
@@ -49,7 +49,7 @@ _SESSION = {
     ),
     "mysql": (f"SET SESSION idle_transaction_timeout={IDLE_TRANSACTION_S}, innodb_lock_wait_timeout={LOCK_WAIT_S}",),
 }
-_WAITS = {
+_TIMEOUTS = {
     "postgresql": {
         "connect_timeout": CONNECT_S,
         "keepalives_idle": 10,
@@ -71,7 +71,7 @@ class Database:
         self._writer = threading.Lock() if self._sqlite else contextlib.nullcontext()
 
     def write(self, work: Callable[[sa.Connection], T]) -> T:
-        """Run `work` in a transaction, and again if the server broke a deadlock by ending it."""
+        """Run `work` in a transaction, and retry if the server aborted it for a deadlock or lock contention."""
         for _ in range(ATTEMPTS - 1):
             with contextlib.suppress(_Contention), self.transaction() as connection:
                 return work(connection)
@@ -122,7 +122,7 @@ class _Contention(Unavailable):
 
 
 class Upsert:
-    """Writes rows whether or not their keys exist, in as few statements as the driver can. No key may come twice."""
+    """Inserts or updates rows, in as few statements as the driver allows. The rows' keys must be distinct."""
 
     def __init__(self, table: sa.Table) -> None:
         changing = [column.name for column in table.c if not column.primary_key]
@@ -134,7 +134,7 @@ class Upsert:
             self._statements[dialect] = insert.on_conflict_do_update(
                 index_elements=table.primary_key, set_={name: insert.excluded[name] for name in changing}
             )
-        # Without something to return, SQLAlchemy gives psycopg2 one statement for each row.
+        # Without a RETURNING clause, SQLAlchemy gives psycopg2 one statement for each row.
         self._statements["postgresql"] = self._statements["postgresql"].returning(sa.null())
 
     def __call__(self, connection: sa.Connection, rows: Sequence[Mapping[str, Any]]) -> None:
@@ -161,14 +161,14 @@ def _create_engine(text: str | None) -> sa.Engine:
     if backend == "sqlite":
         options["connect_args"] = {"timeout": LOCK_WAIT_S, "isolation_level": None}
     else:
-        waits = {key: value for key, value in _WAITS[backend].items() if key not in url.query}
-        options |= {"isolation_level": "READ COMMITTED", "connect_args": waits}
+        timeouts = {key: value for key, value in _TIMEOUTS[backend].items() if key not in url.query}
+        options |= {"isolation_level": "READ COMMITTED", "connect_args": timeouts}
     try:
         engine = sa.create_engine(url, hide_parameters=True, pool_use_lifo=True, pool_recycle=3600, **options)
     except (ImportError, sa.exc.NoSuchModuleError):
         raise InvalidInput(f"no driver for {url.drivername}: install Roost's [{_EXTRAS.get(backend)}] extra") from None
     except (sa.exc.ArgumentError, TypeError, ValueError) as error:
-        raise _refused(error) from None
+        raise _invalid_url(error) from None
 
     @sa.event.listens_for(engine, "do_connect")
     def connect(dialect: sa.Dialect, _: object, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
@@ -178,7 +178,7 @@ def _create_engine(text: str | None) -> sa.Engine:
         except OSError as error:  # the drivers raise errors of their own for the network
             raise driver.OperationalError(f"cannot read a file that [database] connection names: {error}") from None
         except (driver.ProgrammingError, AttributeError, TypeError, ValueError) as error:
-            raise _refused(error) from None
+            raise _invalid_url(error) from None
 
     @sa.event.listens_for(engine, "connect")
     def set_up_session(connection: Any, _: object) -> None:
@@ -191,5 +191,5 @@ def _create_engine(text: str | None) -> sa.Engine:
     return engine
 
 
-def _refused(error: Exception) -> InvalidInput:
+def _invalid_url(error: Exception) -> InvalidInput:
     return InvalidInput(f"[database] connection has a part that its driver refuses: {without_passwords(error)}")

@@ -26,7 +26,7 @@ def sync(database: Database) -> str | None:
 
 
 def versions(database: Database) -> tuple[str | None, str]:
-    """The schema that is there, and the one that this code needs. Raises `Conflict` for an unknown one."""
+    """The database's schema version, and the version that this code needs. Raises `Conflict` for an unknown one."""
     known = sorted(path.name[1:5] for path in _MIGRATIONS.glob("versions/v*.py"))
     with database.reading() as connection:
         stamped = sa.inspect(connection).has_table("alembic_version")

@@ -21,7 +21,7 @@ def read_bytes(path: str | Path, limit: int = MAX_BYTES) -> bytes:
 
 
 def decode_text(data: bytes, source: str | Path) -> str:
-    """What a byte-order mark says, or else UTF-8, or else Windows-1252. Every line ends in a newline."""
+    """Decode by the byte-order mark, or else as UTF-8, or else as Windows-1252. CRLF and CR become LF."""
     # A detector that guesses by statistics reads some short UTF-8 files as Windows-1252, and so corrupts passwords.
     text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup
     if text is None or "\0" in text:

@@ -1,4 +1,4 @@
-"""Reads YAML within limits, and names the mistakes that people make in it."""
+"""Reads YAML with limits on size and depth, and explains common mistakes in its error messages."""
 
 import re
 from pathlib import Path
@@ -11,19 +11,16 @@ from roost.common.files.text import read_text
 
 MAX_YAML_VALUES = 5_000_000
 """Counted with every alias expanded."""
-
-
 MAX_YAML_DEPTH = 32
 
-
-_AS_WRITTEN = re.compile(
+_KEPT_AS_TEXT = re.compile(
     r"[-+]?0[0-9_xb].*|[-+]?[0-9][0-9_]*:.*|[-+]?[0-9]+\.[0-9]+0|[0-9]{4}-.*|(?i:yes|no|on|off)", re.DOTALL
 )
-"""What YAML 1.1 would change: it reads 010 as 8, 12:30 as 750, 1.10 as 1.1, and the zone `no` as false."""
+"""Scalars kept as text, since YAML 1.1 reads 010 as 8, 12:30 as 750, 1.10 as 1.1, and the zone `no` as false."""
 
 
 def read_yaml(path: str | Path) -> Any:
-    """Plain data. A key that stands twice is an error, because one of the two would be lost."""
+    """The file as plain data. A duplicate key is an error, because one of its two values would be lost."""
     text = read_text(path)
     try:
         _check_size(text, path)
@@ -37,7 +34,7 @@ def read_yaml(path: str | Path) -> Any:
 
 class _Loader(yaml.CSafeLoader):
     def resolve(self, kind: type[yaml.Node], value: str | None, implicit: Any) -> Any:
-        if value and _AS_WRITTEN.fullmatch(value):
+        if value and _KEPT_AS_TEXT.fullmatch(value):
             return self.DEFAULT_SCALAR_TAG
         return super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
 
@@ -52,7 +49,7 @@ class _Loader(yaml.CSafeLoader):
         seen = set()
         for key, value in node.value if isinstance(node, yaml.MappingNode) else ():
             if isinstance(key, yaml.ScalarNode) and key.tag != "tag:yaml.org,2002:merge":
-                problem = _stray(key.value) if node.flow_style and value.tag.endswith(":null") else None
+                problem = _typo_in_braces(key.value) if node.flow_style and value.tag.endswith(":null") else None
                 if key.value in seen:
                     problem = f"{quoted(key.value)} stands twice"
                 if problem:
@@ -61,8 +58,8 @@ class _Loader(yaml.CSafeLoader):
         return super().construct_mapping(node, deep)
 
 
-def _stray(key: str) -> str | None:
-    """Within braces, `total: 1,000` and `reserved:2` are valid YAML: each makes a key that has no value."""
+def _typo_in_braces(key: str) -> str | None:
+    """Detect typos within braces: `total: 1,000` and `reserved:2` are valid YAML, but each makes a valueless key."""
     if key[:1].isdecimal():
         return f"a comma cuts off {quoted(key)}: write numbers as 1000 and 1.5"
     if re.search(r":\s?[0-9]", key):
@@ -71,7 +68,7 @@ def _stray(key: str) -> str | None:
 
 
 def _check_size(text: str, path: str | Path) -> None:
-    """Count from the parser's events, so that nothing is built from a file that is past the limits."""
+    """Count from the parser's events, so that nothing is built from a file that exceeds the limits."""
     total = 0
     sizes: dict[str | None, int] = {}
     opened: list[tuple[str | None, int]] = []
@@ -82,7 +79,7 @@ def _check_size(text: str, path: str | Path) -> None:
             total += 1
         elif isinstance(event, yaml.CollectionStartEvent):
             opened.append((event.anchor, total))
-            sizes[event.anchor] = MAX_YAML_VALUES  # an alias within its own anchor never ends
+            sizes[event.anchor] = MAX_YAML_VALUES  # an alias within its own anchor would expand forever
             total += 1
         elif isinstance(event, yaml.CollectionEndEvent):
             anchor, before = opened.pop()
@@ -92,7 +89,7 @@ def _check_size(text: str, path: str | Path) -> None:
 
 
 def _likely_cause(text: str) -> str:
-    """YAML's own complaints do not name what an editor hides or a web page adds."""
+    """A hint for causes that PyYAML's errors do not name, such as invisible whitespace or text pasted from the web."""
     causes = {
         r"^ *\t": "is indented with a tab: use spaces",
         r"(^ *|[:-])\xa0": "has a no-break space: use a plain one",

@@ -30,9 +30,9 @@ class HttpApi:
     daemon: str
     request_id_header: str
     request_id_form: str
-    """A caller's own request id is kept if it matches this, so that one id runs through its logs and Roost's."""
+    """A caller's own request id is kept if it matches this, so that its logs and Roost's share one id."""
     authenticate: Callable[[falcon.Request, falcon.Response, str], None]
-    """It gets the request id too, and runs before a route is looked for."""
+    """Called before routing, with the request id as its third argument."""
     show_error: Callable[[falcon.Request, falcon.Response, ErrorReply], None]
 
     def new_app(self) -> falcon.App[Any, Any]:
@@ -50,20 +50,20 @@ class HttpApi:
     def _on_error(self, request: falcon.Request, response: falcon.Response, error: Exception, params: Any) -> None:
         request_id = response.get_header(self.request_id_header) or ""
         if isinstance(error, RoostError):
-            failure = ErrorReply(error.status, error.code, error.message, error.kwargs, request_id)
+            reply = ErrorReply(error.status, error.code, error.message, error.kwargs, request_id)
         elif isinstance(error, falcon.HTTPError):
             response.set_headers(error.headers or {})
             code = "not_found" if error.status_code == 404 else InvalidInput.code
             message = error.description or f"there is nothing at {quoted(request.path)}"
-            failure = ErrorReply(error.status_code, code, message, {}, request_id)
+            reply = ErrorReply(error.status_code, code, message, {}, request_id)
         else:
             LOG.error("a request failed request=%s", request_id, exc_info=error)
             message = f"the {self.daemon} failed; its log has more under {request_id}"
-            failure = ErrorReply(RoostError.status, RoostError.code, message, {}, request_id)
-        if failure.status in (411, 413):  # the body has not been read
+            reply = ErrorReply(RoostError.status, RoostError.code, message, {}, request_id)
+        if reply.status in (411, 413):  # the body has not been read
             response.set_header("Connection", "close")
-        response.status = failure.status
-        self.show_error(request, response, failure)
+        response.status = reply.status
+        self.show_error(request, response, reply)
 
 
 def token_of(request: falcon.Request) -> str:
@@ -71,7 +71,7 @@ def token_of(request: falcon.Request) -> str:
 
 
 def read_body(request: falcon.Request, max_bytes: int) -> bytes:
-    """Empty only if the caller sent none, since a body that is missed could be the one that says `dry_run`."""
+    """The whole body. An unreadable one is an error and never counts as empty, because it may set `dry_run`."""
     length = request.content_length or 0
     if length > max_bytes:
         raise TooLarge(f"the body is over the limit of {max_bytes} bytes")

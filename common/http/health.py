@@ -33,7 +33,7 @@ def monitored(application: Application, registry: CollectorRegistry, checks: Map
 
 
 def _passes(check: Check) -> bool:
-    # The cause names hosts and users, so it is left to the log.
+    # The error names hosts and users, so it is kept out of the reply and appears only in the log.
     try:
         check()
     except RoostError:

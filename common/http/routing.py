@@ -27,7 +27,7 @@ class Route:
     handler: Callable[..., Any]
     status: int = 200
     since: int = 0
-    """The first microversion that has it, in an API with microversions."""
+    """The first microversion that has the route, in an API with microversions."""
 
     def authorize(self, caller: Context) -> None:
         if isinstance(self.role, Role):
@@ -56,7 +56,7 @@ class Routes(list[Route]):
 
 
 def routes_in(package: ModuleType) -> list[Route]:
-    """The `ROUTES` of all its modules."""
+    """The `ROUTES` of all the package's modules."""
     return [route for module in modules_of(package) for route in getattr(module, "ROUTES", ())]
 
 

@@ -1,7 +1,7 @@
 """Serves a WSGI application, with or without TLS, under native threads or under eventlet.
 
-No caller waits for another's connection: one that is silent holds no thread, and one that is slow, even in its
-TLS handshake, holds only its own.
+No client blocks another: an idle connection holds no thread, and a slow one, even in its TLS handshake, holds only
+its own.
 """
 
 import contextlib
@@ -30,7 +30,7 @@ _CHUNK = 64 * 1024
 
 
 def tls_of(conf: cfg.ConfigOpts) -> ssl.SSLContext | None:
-    """What `[api] tls_cert_file` and `tls_key_file` ask for."""
+    """The TLS context for `[api] tls_cert_file` and `tls_key_file`, or None if neither is set."""
     certificate, key = conf.api.tls_cert_file, conf.api.tls_key_file
     if not certificate:
         if key:
@@ -124,7 +124,7 @@ class HttpServer:
 
 
 def _serve(application: Application, scheme: str, environ: dict[str, Any], start: Any) -> Iterator[bytes]:
-    """Reads off what is left of a refused body. A caller that is still sending would never see its answer."""
+    """Run the application, then drain any unread body, or a client that is still sending would miss the reply."""
     environ["wsgi.url_scheme"] = scheme
     body, length = environ["wsgi.input"], environ.get("CONTENT_LENGTH") or "0"
     if not (length.isascii() and length.isdigit() and len(length) < 20):

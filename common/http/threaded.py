@@ -1,6 +1,6 @@
 """cheroot's WSGI server with its own thread pool, set up so that one caller cannot hold up another.
 
-By default it has a fixed number of threads, gives one to each connection before that has sent anything, and makes
+By default cheroot has a fixed number of threads, gives one to each connection before it has sent anything, and makes
 TLS handshakes in its accept loop.
 """
 
@@ -18,7 +18,7 @@ from roost.common.http.health import Application
 LOG = logging.getLogger(__name__)
 
 MAX_REQUESTS = 512
-"""How many are read or served at once."""
+"""How many requests are read or served at once."""
 BACKLOG = 1024
 IDLE_S = 30
 MAX_HEADER_BYTES = 64 * 1024
@@ -45,7 +45,7 @@ class _Connection(server.HTTPConnection):
 
 
 class ThreadedServer(wsgi.Server):
-    """`stop` answers the requests that have arrived whole, and waits for no other."""
+    """`stop` answers the requests that have been fully received, and waits for no others."""
 
     ConnectionClass = _Connection
     max_request_header_size = MAX_HEADER_BYTES

@@ -15,7 +15,7 @@ from roost.common.errors import Conflict, NotAuthenticated, NotFound, quoted
 PREFIX = "roost_"
 
 TRUST_S = 0.25
-"""How long a server goes on trusting a token without asking the database, which spares a burst most reads."""
+"""How long a server caches a valid token, so that a burst of requests needs few database reads."""
 
 METADATA = sa.MetaData()
 TOKENS = sa.Table(
@@ -61,7 +61,7 @@ class Tokens:
     def revoke(self, name: str) -> None:
         if not self._database.write(lambda db: db.execute(TOKENS.delete().where(TOKENS.c.name == name)).rowcount):
             raise NotFound(f"there is no token named {quoted(name)}")
-        time.sleep(TRUST_S)  # so that no server still trusts it once this returns
+        time.sleep(TRUST_S)  # so that no server still has the token cached once this returns
 
     def authenticate(self, token: str | None, request_id: str) -> Context:
         if not token:

@@ -1,4 +1,4 @@
-"""The `hw:` extra specs: which exist, what values they take, and how an image's properties join them."""
+"""The `hw:` extra specs: which exist, what values they take, and how image properties merge with them."""
 
 import re
 from collections.abc import Mapping
@@ -89,20 +89,20 @@ class Setting(NamedTuple):
 
 
 Hardware = dict[str, Setting]
-"""By name, without `hw:` or `hw_`."""
+"""Settings by name, without `hw:` or `hw_`."""
 
 
 def read_hardware(specs: Mapping[str, str], image: Mapping[str, str]) -> Hardware:
     hardware: Hardware = {}
     for key, text in specs.items():
         if key[:3].lower() == "hw:":
-            if not key.startswith("hw:") or _form(key) not in _READERS or key.endswith(".N"):
+            if not key.startswith("hw:") or _reader_name(key) not in _READERS or key.endswith(".N"):
                 known = (f"hw:{name.replace('.N', '.0')}" for name in _READERS)
                 raise InvalidInput(f"unknown extra spec {quoted(key)}{did_you_mean(key, known)}")
             hardware[key[3:]] = _setting(key, text)
     for key, text in image.items():
-        if key.startswith("hw_") and _form(key) in _FROM_IMAGES and not key.endswith(".N"):
-            hardware[key[3:]] = _joined(key[3:], hardware.get(key[3:]), _setting(key, text))
+        if key.startswith("hw_") and _reader_name(key) in _FROM_IMAGES and not key.endswith(".N"):
+            hardware[key[3:]] = _merged(key[3:], hardware.get(key[3:]), _setting(key, text))
     return hardware
 
 
@@ -114,25 +114,25 @@ def is_on(hardware: Hardware, name: str) -> bool:
     return name in hardware and flag(*hardware[name])
 
 
-def _form(key: str) -> str:
+def _reader_name(key: str) -> str:
     return re.sub(r"\.(0|[1-9][0-9]*)\Z", ".N", key[3:])
 
 
 def _setting(key: str, text: str) -> Setting:
-    _READERS[_form(key)](key, text)
+    _READERS[_reader_name(key)](key, text)
     return Setting(key, text)
 
 
-def _joined(name: str, flavor: Setting | None, image: Setting) -> Setting:
-    """An image may fill in what the flavor leaves open. It cannot take what the flavor does not grant."""
-    read = _READERS[_form(image.key)]
+def _merged(name: str, flavor: Setting | None, image: Setting) -> Setting:
+    """An image property may set what the flavor leaves open, but cannot ask for more than the flavor allows."""
+    read = _READERS[_reader_name(image.key)]
     if flavor is None:
         if name == "mem_page_size" and read(*image) is not Pages.SMALL:
             raise InvalidInput(f"the image's {image} needs hw:mem_page_size to be large or any")
         return image
-    ours, theirs = read(*flavor), read(*image)
-    if name == "cpu_realtime_mask" or (name == "mem_page_size" and ours in (Pages.LARGE, Pages.ANY)):
+    in_flavor, in_image = read(*flavor), read(*image)
+    if name == "cpu_realtime_mask" or (name == "mem_page_size" and in_flavor in (Pages.LARGE, Pages.ANY)):
         return image
-    if ours == theirs or ours in ("dedicated", "prefer") or (ours, theirs) == ("mixed", "shared"):
+    if in_flavor == in_image or in_flavor in ("dedicated", "prefer") or (in_flavor, in_image) == ("mixed", "shared"):
         return flavor
     raise InvalidInput(f"the image's {image} conflicts with {flavor}")

@@ -14,17 +14,17 @@ Groups = dict[str, Amounts]
 def lay_out(groups: Groups, hardware: Hardware, flavor_vcpus: int) -> Layout | None:
     """The guest's layout, if it has one. The pinned CPUs in `groups` become PCPU.
 
-    `flavor_vcpus` is the plain amount of VCPU, where an extra spec for PCPU has taken its place.
+    `flavor_vcpus` is the flavor's own VCPU amount if a `resources:PCPU` extra spec has replaced it, or else 0.
     """
     isolates = text_of(hardware, "emulator_threads_policy") == "isolate"
     shared, dedicated = _total(groups, VCPU), _total(groups, PCPU)
     if flavor_vcpus and dedicated not in (flavor_vcpus, flavor_vcpus + isolates):
         raise InvalidInput(f"resources:PCPU must be {flavor_vcpus + isolates}, to match the vCPUs, not '{dedicated}'")
     count = flavor_vcpus or shared + dedicated
-    placed = any(name.startswith("numa_") or name in ("mem_page_size", "pmem") for name in hardware)
+    wants_numa = any(name.startswith("numa_") or name in ("mem_page_size", "pmem") for name in hardware)
     pins = bool(dedicated) or text_of(hardware, "cpu_policy") in ("dedicated", "mixed")
     _check_policy(hardware, pins)
-    if not placed and not pins:
+    if not wants_numa and not pins:
         return None
     if count > MAX_GUEST_CPUS:
         raise TooLarge(f"a guest with NUMA cells or pinned CPUs may have at most {MAX_GUEST_CPUS} CPUs")
@@ -63,7 +63,7 @@ def _check_policy(hardware: Hardware, pins: bool) -> None:
 
 
 def _pinned(hardware: Hardware, count: int, shared: int) -> frozenset[int]:
-    """Where amounts of both VCPU and PCPU are given and no policy is, the last CPUs are the pinned ones."""
+    """The guest CPUs to pin. With both VCPU and PCPU amounts and no `hw:cpu_policy`, they are the last ones."""
     policy = hardware.get("cpu_policy")
     if policy is None:
         return frozenset(range(shared, count))
@@ -92,7 +92,7 @@ def _move_to_pcpu(groups: Groups, count: int) -> None:
 
 
 def _split(hardware: Hardware, count: int, memory_mb: int) -> list[tuple[frozenset[int], int]]:
-    """The CPUs and the memory of each cell."""
+    """The CPUs and the memory of each of the guest's NUMA cells."""
     nodes = hardware.get("numa_nodes")
     cells = int(nodes.text) if nodes else 1
     given = [name for name in hardware if name.startswith(("numa_cpus.", "numa_mem."))]

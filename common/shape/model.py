@@ -1,4 +1,4 @@
-"""What a shape consists of."""
+"""The parsed form of a shape: request groups, required traits and the guest's NUMA layout."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ from roost.common.resources import Amounts
 
 
 class Threads(StrEnum):
-    """How pinned CPUs lie on cores that have several threads."""
+    """`hw:cpu_thread_policy`: how pinned CPUs are placed on cores that have several threads."""
 
     PREFER = "prefer"
     """Whole cores where there are any."""
@@ -26,14 +26,14 @@ class Pages(StrEnum):
 
 
 class Affinity(StrEnum):
-    """Where a device may be, seen from the cells of its guest."""
+    """`hw:pci_numa_affinity_policy`: where a device may be, relative to its guest's NUMA cells."""
 
     REQUIRED = "required"
-    """In one of them."""
+    """In one of the guest's cells."""
     SOCKET = "socket"
-    """On the socket of one of them."""
+    """On the same socket as one of the guest's cells."""
     LEGACY = "legacy"
-    """In one of them, unless the device's cell is not known."""
+    """In one of the guest's cells, unless the device's cell is not known."""
     PREFERRED = "preferred"
     """Anywhere."""
 
@@ -43,12 +43,12 @@ class GuestCell:
     memory_mb: int
     vcpus: tuple[int, ...]
     pinned: tuple[int, ...]
-    """Those of `vcpus` that get a dedicated CPU each."""
+    """The subset of `vcpus` that get a dedicated host CPU each."""
 
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """A guest's NUMA cells. Each lies within one cell of the node, and no two in the same."""
+    """A guest's NUMA cells. Each is placed within one host cell, and no two share one."""
 
     cells: tuple[GuestCell, ...]
     threads: Threads = Threads.PREFER
@@ -62,7 +62,7 @@ class Layout:
 
 @dataclass(frozen=True)
 class Need:
-    """A set of names to have and to lack, for traits and aggregates alike."""
+    """Required and forbidden names, of either traits or aggregates."""
 
     any_of: tuple[frozenset[str], ...] = ()
     """At least one name from each of these sets."""
@@ -87,7 +87,7 @@ class RequestGroup:
     aggregates: Need = Need()
     in_tree: str | None = None
     affinity: Affinity | None = None
-    """For the group of a PCI alias, how near its device must be, unless the shape says otherwise."""
+    """For the group of a PCI alias, the alias's NUMA affinity policy. `Shape.affinity` overrides it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +102,7 @@ class Shape:
     """Every extra spec, as text."""
     numa: Layout | None = None
     affinity: Affinity | None = None
-    """How near to the guest's cells all its devices must be."""
+    """The NUMA affinity policy for all of the guest's devices."""
     aliases: tuple[tuple[str, int], ...] = ()
     """PCI aliases and their counts. Only the scheduler's configuration can turn them into groups."""
 

@@ -1,4 +1,4 @@
-"""The operators of extra specs that filters match: `>= 4`, `<in> avx2`, `<or> a <or> b` and their like."""
+"""The operators of extra specs that filters match: `>= 4`, `<in> avx2`, `<or> a <or> b` and so on."""
 
 import operator
 import re
@@ -32,7 +32,7 @@ _FORM = re.compile(rf"(<all-in>|<or>|<range-in>|{'|'.join([*_OF_TEXT, *_OF_NUMBE
 
 
 def check_operator(key: str, text: str) -> None:
-    """Only a key in a filter's scope, or in none, is ever matched."""
+    """Validate an extra spec's operator if a filter may match it: the key is unscoped, or in a filter's scope."""
     scope, colon, _ = key.partition(":")
     if not colon or scope in _SCOPES:
         parse_test(key, text)
@@ -40,7 +40,7 @@ def check_operator(key: str, text: str) -> None:
 
 @lru_cache(maxsize=1024)
 def parse_test(key: str, text: str) -> Test:
-    """What a value must be to satisfy an extra spec. With no operator, it must be that very text."""
+    """A predicate for the values that satisfy an extra spec. With no operator, the value must equal the text."""
     if not (match := _FORM.fullmatch(text)):
         return lambda value: value == text
     sign, words = match[1], match[2].split()

@@ -15,7 +15,7 @@ from roost.common.shape.values import as_text, bad_value, one_of, resource_class
 
 MAX_GROUPS = 64
 MAX_CONDITIONS = 100
-"""Each new one is worked out for every node, while other requests wait."""
+"""The scheduler evaluates each new resource class, trait or capability for every node, while other requests wait."""
 
 _Pairs = tuple[tuple[str, str], ...]
 
@@ -93,7 +93,7 @@ def _named(key: str, check: Callable[[str], str], name: str) -> str:
 
 
 def _amounts(resources: Mapping[str, int], specs: Mapping[str, str]) -> tuple[Groups, int]:
-    """The amounts of each group, and the plain amount of VCPU if an extra spec for PCPU has taken its place."""
+    """The amounts of each group, and the flavor's own VCPU amount if a `resources:PCPU` extra spec replaces it."""
     plain = {resource_class(name): whole(name, str(amount)) for name, amount in resources.items()}
     groups: Groups = {"": {}}
     for key, text in specs.items():
@@ -108,7 +108,7 @@ def _amounts(resources: Mapping[str, int], specs: Mapping[str, str]) -> tuple[Gr
 
 
 def _traits(pairs: list[tuple[str, str]]) -> dict[str, Need]:
-    """By suffix. A key such as `trait:A,B` requires either trait, or forbids both."""
+    """The traits of each request group, by suffix. A key such as `trait:A,B` requires either trait, or forbids both."""
     required: dict[str, dict[frozenset[str], str]] = {}
     forbidden: dict[str, set[str]] = {}
     for key, text in pairs:

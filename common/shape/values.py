@@ -13,7 +13,7 @@ from roost.common.shape.model import Pages
 from roost.common.wire import MAX_AMOUNT
 
 MAX_GUEST_CPUS = 4096
-"""Of a guest that has NUMA cells."""
+"""The limit for a guest that has NUMA cells."""
 
 Reader = Callable[[str, str], object]
 
@@ -38,7 +38,7 @@ def whole(key: str, text: str, least: int = 0, most: int = MAX_AMOUNT) -> int:
 
 
 def number_in(text: str) -> float | None:
-    """None unless it is a finite number."""
+    """The text as a finite number, or None."""
     try:
         number = float(text or "nan")
     except ValueError:
@@ -61,7 +61,7 @@ def one_of(key: str, text: str, choices: Collection[str]) -> str:
 
 
 def page_size(key: str, text: str) -> Pages | int:
-    """A number is KiB. A unit that ends in a small b means bits to Nova, which nobody intends, so it is refused."""
+    """A bare number is KiB. A unit that ends in a lower-case b is refused: Nova reads bits, which nobody intends."""
     if text.lower() in tuple(Pages):
         return Pages(text.lower())
     match = re.fullmatch(r"([0-9]{1,10}) ?(?:([kKmMgG])(?:i?B|i)?)?", text)
@@ -72,7 +72,7 @@ def page_size(key: str, text: str) -> Pages | int:
 
 
 def guest_cpus(key: str, text: str, count: int = MAX_GUEST_CPUS) -> frozenset[int]:
-    """A set such as `0-7,^2` among a guest's `count` CPUs. One that begins with `^` starts from them all."""
+    """A set such as `0-7,^2` among a guest's `count` CPUs. A set that begins with `^` starts from all CPUs."""
     chosen = set(range(count)) if text.startswith("^") else set()
     left_out: set[int] = set()
     for part in filter(None, "".join(text.split()).split(",")):
@@ -88,7 +88,7 @@ def guest_cpus(key: str, text: str, count: int = MAX_GUEST_CPUS) -> frozenset[in
 
 
 def resource_class(name: str) -> str:
-    """A class, or the one that stands for a bare-metal class such as `baremetal.hpc-small`."""
+    """A validated resource class. A bare-metal name such as `baremetal.hpc-small` becomes its CUSTOM_ class."""
     if _BAREMETAL_CLASS.fullmatch(name) and not did_you_mean(name, STANDARD_CLASSES):
         return check_class(os_resource_classes.normalize_name(name))
     return check_class(name)

@@ -1,4 +1,4 @@
-"""Runs the migrations on the connection that `roost.common.schema` passes in."""
+"""Runs the migrations on the connection that `roost.common.db.schema` passes in."""
 
 from alembic import context
 
