@@ -34,13 +34,13 @@ LOG = logging.getLogger(__name__)
 
 NODES_PER_MESSAGE = 250
 CLAIMS_PER_MESSAGE = 500
-"""The scheduler decides nothing while it parses a message, so this bounds what a report adds to a call."""
+"""The scheduler places nothing while it parses a message, so this bounds how long a report delays a request."""
 
 
 class Agent:
-    """`start_task` gets each task that has been accepted, and must see to it that `perform` is called.
+    """`start_task` is called with each accepted task, and must arrange for `perform` to be called.
 
-    Any thread may accept, perform and send usages. One thread at a time looks, registers and reports.
+    Any thread may call `accept`, `perform` and `send_usages`. Only one at a time may poll, register or report.
     """
 
     def __init__(
@@ -70,12 +70,12 @@ class Agent:
         self._registrar = Registrar(name, scheduler, clock)
         self._validator = NodeValidator()
         self._unlisted: dict[str, int] = {}
-        """The epochs of nodes that this journal has served and the last look lacked, until they are released."""
+        """The epochs of nodes that this journal has served but the last poll did not list. Kept until released."""
         self._all_served: list[NodeSpec] | None = None
-        """The last look, if every node in it was being served."""
+        """The nodes from the last poll, if all of them were being served. An identical poll needs no further checks."""
         self._metrics: Mapping[str, Mapping[str, float]] = {}
         self._failed_builds: dict[str, int] = {}
-        """By node, since its last build that succeeded."""
+        """For each node, the number of builds that have failed since the last successful one."""
         self._driver_outage = Outage(LOG, "the driver, without which its nodes are stale,")
         self._metrics_outage = Outage(LOG, "the driver's measurement of its nodes")
         self._journal_outage = Outage(LOG, "the journal")
@@ -115,54 +115,54 @@ class Agent:
         return JournalView(held, {g.claim.id: Power.RUNNING if g.running else Power.STOPPED for g in guests})
 
     def look(self) -> list[NodeSpec]:
-        """Ask the driver what exists. Returns the nodes that have yet to be registered."""
-        with _relying_on(self._driver_outage):
+        """Poll the driver for its nodes and guests. Returns the nodes that are not yet registered."""
+        with _tracking_outage(self._driver_outage):
             specs = list(self.driver.nodes())
             guests = self._guests()
         if extensions := self.extensions:
             specs = extensions.added_to(specs)
-        self._measure()
-        new = [] if specs == self._all_served else self._describe(specs)
+        self._poll_metrics()
+        new = [] if specs == self._all_served else self._update_specs(specs)
         self._all_served = None if new else specs
         with self._journalling():
             self.tracker.observe(guests)
         return new
 
     def register(self, specs: Sequence[NodeSpec]) -> None:
-        """Get an epoch for each node, and only then read its guests, which an earlier owner may have changed.
+        """Get an epoch for each node, and only then list its guests, which the previous agent may have changed.
 
-        If the driver shares its nodes, this must follow every look, and be given all that the look returned.
+        If the driver shares its nodes, call this after every `look`, with all the nodes that `look` returned.
         """
         granted: list[tuple[NodeSpec, Grant]] = []
         try:
-            with _relying_on(self._call_outage):
+            with _tracking_outage(self._call_outage):
                 self._registrar.seed(self.driver.seeds(), self.interval_s)
                 if self.driver.shares_nodes:
                     served = {key: node.epoch for key, node in self.tracker.nodes.items()}
                     lost, answers = self._registrar.take_turns(served, specs, self.interval_s)
-                    self._let_go(lost)
+                    self._stop_serving(lost)
                 else:
                     answers = self._registrar.take(specs, self.tracker.epochs, self.interval_s)
                 for answer in answers:
                     granted.append(answer)
         finally:
-            # An epoch that has been granted and is not used leaves its node without an agent.
+            # Serve the nodes granted so far even if a later call failed, or they would be left without an agent.
             if granted:
                 self._adopt(granted)
 
     def release_unlisted(self) -> None:
-        """Otherwise they would win placements, which nobody builds, until they had been silent for long enough."""
+        """Release nodes that the driver no longer lists, or they would be chosen for builds until they time out."""
         if self._unlisted:
-            with _relying_on(self._call_outage):
+            with _tracking_outage(self._call_outage):
                 self._registrar.release(self._unlisted)
             self._unlisted = {}
 
     def fetch_drop_orders(self) -> None:
-        """Nodes that were fenced take no other order, and do not report, until this has succeeded."""
+        """A node that was fenced accepts no other order and sends no report until its drop orders are fetched."""
         with self.lock:
             returning = self.tracker.returning
         for keys in chunks(returning):
-            with _relying_on(self._drops_outage):
+            with _tracking_outage(self._drops_outage):
                 orders = self._conductor.get_drop_orders(Context(new_request_id()), keys)
             with self._journalling():
                 results = self.tracker.accept_fetched_drops(keys, orders)
@@ -172,15 +172,15 @@ class Agent:
                     self._start_task(result)
 
     def report(self, nodes: Iterable[str]) -> None:
-        """Send snapshots of those of the nodes that are served."""
+        """Send the scheduler a snapshot of each given node that this agent serves."""
         for keys in self.messages(nodes):
             with self._journalling():
                 stamp, snapshots = self.tracker.snapshots(keys)
-                measured = tuple(map(self._measured, snapshots))
+                measured = tuple(map(self._with_metrics, snapshots))
                 changed = [key for key in keys if key in self.unreported]
                 for key in changed:
                     del self.unreported[key]
-            self._journal_outage.ended()  # other uses of the tracker may have had nothing to write
+            self._journal_outage.ended()  # only snapshots always write, so only they prove that the journal works
             try:
                 self._cast(Report(self.name, self.tracker.journal_id, self.interval_s, stamp, measured))
             except Unavailable:
@@ -188,7 +188,7 @@ class Agent:
                 raise
 
     def messages(self, nodes: Iterable[str]) -> Iterator[list[str]]:
-        """The nodes, divided into those whose snapshots share a message."""
+        """Split the nodes into groups whose snapshots fit in one report message."""
         keys: list[str] = []
         claims = 0
         for key in nodes:
@@ -202,7 +202,7 @@ class Agent:
             yield keys
 
     def send_usages(self) -> bool:
-        """Cast the changes of claims that are due. False if there were none."""
+        """Cast pending claim changes to the scheduler. Returns False if there were none."""
         with self.lock:
             usages = self.tracker.take_usages(CLAIMS_PER_MESSAGE)
         casts: dict[Callable[[Sequence[Usage]], None], list[Usage]] = {}
@@ -210,7 +210,7 @@ class Agent:
             casts.setdefault(self._cast_for(usage), []).append(usage)
         try:
             for cast, some in casts.items():
-                with _relying_on(self._cast_outage):
+                with _tracking_outage(self._cast_outage):
                     cast(some)
         except Unavailable:
             with self.lock:
@@ -220,7 +220,7 @@ class Agent:
 
     def _cast(self, report: Report) -> None:
         if report.snapshots:
-            with _relying_on(self._cast_outage):
+            with _tracking_outage(self._cast_outage):
                 self._scheduler.update_resource_stats(report)
 
     def _cast_for(self, usage: Usage) -> Callable[[Sequence[Usage]], None]:
@@ -237,18 +237,18 @@ class Agent:
             by_node.setdefault(guest.claim.node, []).append(guest)
         return by_node
 
-    def _describe(self, specs: list[NodeSpec]) -> list[NodeSpec]:
+    def _update_specs(self, specs: list[NodeSpec]) -> list[NodeSpec]:
         served = self.tracker.nodes
         listed = {spec.id for spec in specs}
         self._unlisted = {key: epoch for key, epoch in self.tracker.epochs.items() if key not in listed}
         specs = self._validator.sound(specs, lambda spec: spec.id in served and served[spec.id].spec == spec)
-        self._let_go(served.keys() - {spec.id for spec in specs})
+        self._stop_serving(served.keys() - {spec.id for spec in specs})
         with self.lock:
             self.unreported.update((s.id, None) for s in specs if s.id in served and self.tracker.describe(s))
         return [spec for spec in specs if spec.id not in served]
 
     def _adopt(self, granted: Sequence[tuple[NodeSpec, Grant]]) -> None:
-        with _relying_on(self._driver_outage):
+        with _tracking_outage(self._driver_outage):
             guests = self._guests()
         with self._journalling():
             tasks = self.tracker.adopt(granted, guests)
@@ -256,7 +256,7 @@ class Agent:
         for task in tasks:
             self._start_task(task)
 
-    def _let_go(self, nodes: Iterable[str]) -> None:
+    def _stop_serving(self, nodes: Iterable[str]) -> None:
         with self.lock:
             for key in nodes:
                 self.tracker.let_go(key)
@@ -271,15 +271,15 @@ class Agent:
             if failed or before:
                 self.unreported[node] = None
 
-    def _measure(self) -> None:
-        """A node without metrics is still a node, so this fails nothing."""
+    def _poll_metrics(self) -> None:
+        """Read the driver's metrics. They are optional, so a failure here does not fail the poll."""
         try:
-            with _relying_on(self._metrics_outage):
+            with _tracking_outage(self._metrics_outage):
                 self._metrics = self.driver.metrics()
         except Unavailable:
             self._metrics = {}
 
-    def _measured(self, snapshot: Snapshot) -> Snapshot:
+    def _with_metrics(self, snapshot: Snapshot) -> Snapshot:
         key = snapshot.spec.id
         metrics = {**(self.extensions.metrics(key) if self.extensions else {}), **self._metrics.get(key, {})}
         metrics = valid_metrics(metrics)
@@ -311,8 +311,8 @@ class Agent:
 
 
 @contextmanager
-def _relying_on(outage: Outage) -> Iterator[None]:
-    """Whatever goes wrong within is logged as that outage, once for as long as it lasts."""
+def _tracking_outage(outage: Outage) -> Iterator[None]:
+    """Turn any error in the block into `Unavailable`, and log it once for as long as the outage lasts."""
     try:
         yield
     except FAULTS as error:

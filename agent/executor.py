@@ -12,7 +12,7 @@ LOG = logging.getLogger(__name__)
 
 
 def execute(driver: Driver, task: Task) -> Ack:
-    """Whatever the driver raises becomes a failed answer."""
+    """Any exception from the driver becomes a FAILED `Ack`."""
     try:
         return Ack(Outcome.DONE, address=_call_driver(driver, task) or "")
     except RoostError as error:

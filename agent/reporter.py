@@ -1,10 +1,10 @@
-"""Decides when an agent looks, registers and reports. It has no thread and no clock of its own.
+"""Decides when an agent polls its driver, registers nodes and reports. It has no thread and no clock of its own.
 
-A change is reported at once. Besides, every node is reported once in each round, and a round's messages are
-spread over the report interval, so that a large fleet is a trickle to the scheduler and not a flood. A turn does
-a bounded amount of work, so that a long registration keeps neither a round nor a stop waiting.
+A change is reported at once. In addition, every node is reported once in each round, and a round's messages are
+spread over the report interval, so that a large fleet does not flood the scheduler. Each `turn` does a bounded amount
+of work, so that a long registration delays neither the periodic reports nor shutdown.
 
-While the driver fails nothing is reported: the nodes fall silent, get no new work, and keep their claims.
+While the driver is failing, nothing is reported: the nodes are marked down, get no new work, and keep their claims.
 """
 
 import math
@@ -26,62 +26,62 @@ class Reporter:
         self._agent = agent
         self._clock = clock
         self._rng = rng
-        self._look_at = self._report_at = -math.inf
+        self._poll_at = self._report_at = -math.inf
         self._backoff_s = RETRY_S
-        self._sighted = False
-        """The last look succeeded."""
+        self._poll_succeeded = False
+        """Whether the last poll of the driver succeeded."""
         self._unregistered: list[NodeSpec] | None = None
-        """What the last look found, or None once that has been dealt with."""
+        """The nodes from the last poll that are still to be registered, or None once that step is done."""
         self._round: deque[Sequence[str]] = deque()
         self._step_s = 0.0
         self._failed = False
 
     @property
     def caught_up(self) -> bool:
-        """Every node that can be served is, and the scheduler has been sent its description."""
-        return self._sighted and self._unregistered is None and not self._agent.unreported
+        """Whether every node that can be served is registered, and all changes have been reported."""
+        return self._poll_succeeded and self._unregistered is None and not self._agent.unreported
 
     @property
     def pause_s(self) -> float:
         """How long the next turn can wait."""
         now = self._clock()
-        if not self._sighted:
+        if not self._poll_succeeded:
             due = math.inf
         elif self._failed:
             due = now + min(RETRY_S, self._agent.interval_s)
         else:
             due = self._report_at if self.caught_up else now
-        return max(0, min(due, self._look_at) - now)
+        return max(0, min(due, self._poll_at) - now)
 
     def hurry(self) -> None:
-        """Look now, and report every node, which tells the scheduler of a new interval."""
-        self._look_at = self._report_at = -math.inf
+        """Poll now and report every node, which also tells the scheduler of a new report interval."""
+        self._poll_at = self._report_at = -math.inf
         self._round.clear()
         self._agent.unreported.update(dict.fromkeys(self._agent.tracker.nodes))
 
     def turn(self, poll_interval_s: float) -> None:
-        """Do what is due. A step that fails keeps no other from its turn."""
-        if self._clock() >= self._look_at:
-            self._look(poll_interval_s)
+        """Do what is due. If a step after the poll fails, the remaining steps still run."""
+        if self._clock() >= self._poll_at:
+            self._poll(poll_interval_s)
         self._failed = False
         steps = (self._agent.release_unlisted, self._register, self._agent.fetch_drop_orders, self._report)
-        for step in steps if self._sighted else ():
+        for step in steps if self._poll_succeeded else ():
             try:
                 step()
             except Unavailable:
                 self._failed = True
 
-    def _look(self, poll_interval_s: float) -> None:
-        self._sighted = False
+    def _poll(self, poll_interval_s: float) -> None:
+        self._poll_succeeded = False
         try:
             self._unregistered = self._agent.look()
         except Unavailable:
-            self._look_at = self._clock() + min(self._backoff_s, poll_interval_s)
+            self._poll_at = self._clock() + min(self._backoff_s, poll_interval_s)
             self._backoff_s = min(2 * self._backoff_s, poll_interval_s)
         else:
-            # A report vouches for its node, so it needs a look since the last report.
-            self._look_at = self._clock() + min(poll_interval_s, self._agent.interval_s)
-            self._sighted, self._backoff_s = True, RETRY_S
+            # A report is also the node's heartbeat, so poll at least once in each report interval.
+            self._poll_at = self._clock() + min(poll_interval_s, self._agent.interval_s)
+            self._poll_succeeded, self._backoff_s = True, RETRY_S
 
     def _register(self) -> None:
         if self._unregistered is None:
@@ -98,7 +98,7 @@ class Reporter:
         now = self._clock()
         if self._report_at == -math.inf:
             self._report_at = now + self._begin_round()
-        # Late messages are made up for, but never more than one round's.
+        # Catch up on late messages, but never on more than one round of them.
         self._report_at = max(self._report_at, now - self._step_s * max(0, len(self._round) - 1))
         for _ in range(NODES_PER_TURN // NODES_PER_MESSAGE):
             if now < self._report_at:
@@ -109,7 +109,7 @@ class Reporter:
             self._report_at += self._step_s if self._round else self._begin_round()
 
     def _begin_round(self) -> float:
-        """Returns the time between its messages."""
+        """Queue a round of periodic reports. Returns the time between its messages."""
         self._round.extend(self._agent.messages(list(self._agent.tracker.nodes)))
         self._step_s = self._agent.interval_s * self._rng.uniform(0.9, 1.0) / max(1, len(self._round))
         return self._step_s

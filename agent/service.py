@@ -38,7 +38,7 @@ ORDER_WAIT_S = 2.0
 """How long a call waits for the driver before it answers that the order is pending."""
 CALL_TIMEOUT_S = 15.0
 FAREWELL_S = 3.0
-"""How long a stop waits for the broker. What is left unsaid is in the journal, for the next start."""
+"""How long shutdown waits for the broker. Unsent changes are in the journal, and are reported at the next start."""
 
 OPTIONS: list[Options] = [
     {
@@ -118,13 +118,13 @@ class AgentService:
         self._report_everything()
 
     def stop(self) -> None:
-        """Waits for the driver's work in hand, and only briefly for anything that needs the broker."""
-        leaving = spawn(self._server.stop)
+        """Waits for driver tasks in progress, but only briefly for anything that needs the broker."""
+        server_stopping = spawn(self._server.stop)
         self._workers.shutdown(cancel_futures=True)
         for signal in (self._stopping, self._turn_now, self._cast_now):
             signal.set()
         end = time.monotonic() + FAREWELL_S
-        for thread in (leaving, *self._threads):
+        for thread in (server_stopping, *self._threads):
             thread.join(max(0, end - time.monotonic()))
         with self.agent.lock:
             self._journal.close()
@@ -149,7 +149,7 @@ class AgentService:
         self._turn_now.set()
 
     def _first_nodes(self) -> list[NodeSpec]:
-        """An option that does not fit the machine stops start-up. An outage does not: the first look logs it."""
+        """An option that does not fit the machine stops start-up. An outage does not: the first poll logs it."""
         try:
             return list(self.driver.nodes())
         except InvalidInput:
@@ -179,12 +179,12 @@ class AgentService:
         monitor = ThreadMonitor("the agent's reporting")
         while not self._stopping.is_set():
             monitor.beat()
-            well = _attempt(faults, lambda: reporter.turn(self._conf.agent.poll_interval))
+            succeeded = _attempt(faults, lambda: reporter.turn(self._conf.agent.poll_interval))
             if reporter.caught_up:
                 self.reported.set()
             self._cast_now.set()
             monitor.rest()
-            if self._turn_now.wait(reporter.pause_s if well else min(RETRY_S, self._conf.agent.poll_interval)):
+            if self._turn_now.wait(reporter.pause_s if succeeded else min(RETRY_S, self._conf.agent.poll_interval)):
                 self._turn_now.clear()
             if self._hurry.is_set():
                 self._hurry.clear()
@@ -229,7 +229,7 @@ def _check_unchanged(old: cfg.ConfigOpts, new: cfg.ConfigOpts) -> None:
 
 
 def _attempt(faults: Outage, step: Callable[[], None]) -> bool:
-    """No failure ends a thread. The agent has logged an outage; anything else is logged here, once."""
+    """Run a step, and return False if it fails. `Unavailable` is already logged; other errors are logged here, once."""
     try:
         step()
     except Unavailable:

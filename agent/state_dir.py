@@ -1,4 +1,4 @@
-"""The agent's folder of state, and the stored id of this machine's node."""
+"""The agent's state directory, and the stored id of this machine's node."""
 
 import fcntl
 import os
@@ -22,7 +22,7 @@ def state_folder(conf: cfg.ConfigOpts) -> Path:
 
 
 def lock_folder(folder: Path, user: str) -> IO[str]:
-    """Keeps a second such user out, until the file that it returns is closed or the process ends."""
+    """Lock the folder against a second `user` of this kind, until the returned file is closed or the process ends."""
     try:
         guard = (folder / f"{user}.lock").open("w")
     except OSError as error:
@@ -36,7 +36,7 @@ def lock_folder(folder: Path, user: str) -> IO[str]:
 
 
 def node_id(conf: cfg.ConfigOpts) -> str:
-    """Made once. It has a file of its own, so that it survives the loss of the journal."""
+    """This machine's node UUID, generated once. It has its own file, so that it survives the loss of the journal."""
     path = state_folder(conf) / "node_id"
     if not path.exists():
         draft = path.with_suffix(".new")

@@ -21,7 +21,7 @@ FLUSH_S = 5.0
 
 
 class Notifications:
-    """They go from a thread of their own, and are dropped rather than hold up a workflow."""
+    """Sends from its own thread. When the queue is full, events are dropped rather than block a workflow."""
 
     def __init__(self, conf: cfg.ConfigOpts) -> None:
         set_library_defaults()

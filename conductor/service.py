@@ -36,7 +36,7 @@ from roost.conductor.state.store import InstanceStore
 LOG = logging.getLogger(__name__)
 
 PUBLISH_FLAVORS_EVERY = 30
-"""Counted in looks at the ledger that a scheduler has answered."""
+"""Counted in successful polls of the ledger."""
 
 OPTIONS: list[Options] = [
     {
@@ -126,13 +126,13 @@ class ConductorService:
         self._database.close()
 
     def _watch(self) -> None:
-        looks = 0
+        polls = 0
         while not self._stopping.wait(self._watch_interval_s):
             try:
                 with contextlib.suppress(Unavailable):
                     self._watcher.look()
-                    if looks % PUBLISH_FLAVORS_EVERY == 0:
+                    if polls % PUBLISH_FLAVORS_EVERY == 0:
                         self.core.flavors.publish()
-                    looks += 1
+                    polls += 1
             except Exception:
                 LOG.exception("cannot follow the ledger")

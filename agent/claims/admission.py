@@ -1,6 +1,6 @@
 """The agent's own check of a claim. It verifies the scheduler's decision, and never makes another.
 
-It takes a few passes over the node's claims, and none for CPUs or cells unless the new claim has some.
+The check makes a few passes over the node's claims, and skips CPUs and NUMA cells if the new claim has none.
 """
 
 from collections import Counter
@@ -14,7 +14,7 @@ from roost.common.resources import Cell, NodeSpec
 Capacities = dict[tuple[str, str], int]
 """By provider id and resource class."""
 Check = Callable[[NodeSpec, Collection[Claim], Claim], str | None]
-"""Given a node, what it holds and a new claim: why not, or None."""
+"""Takes a node, its claims and a new claim. Returns the reason to refuse the new claim, or None."""
 
 
 def capacities(spec: NodeSpec) -> Capacities:
@@ -25,10 +25,10 @@ def capacities(spec: NodeSpec) -> Capacities:
 def objection(
     spec: NodeSpec, withdrawn: Iterable[tuple[str, str]], held: Collection[Claim], claim: Claim
 ) -> str | None:
-    """Why the node cannot take the claim beside those that it holds, or None if it can.
+    """The reason why the claim does not fit beside the node's existing claims, or None if it fits.
 
-    `withdrawn` is what the node has offered and no longer does. Other amounts that it does not describe,
-    such as those of pools, are the ledger's alone to count.
+    `withdrawn` lists inventories that the node used to report; they count as empty. Any other inventory that the
+    node does not report, such as a pool's, is checked only by the scheduler.
     """
     own = [each for each in held if each.instance == claim.instance]
     others = [each for each in held if each.instance != claim.instance]
@@ -71,21 +71,21 @@ def _wrong_devices(spec: NodeSpec, claim: Claim) -> str | None:
 def _wrong_cpus(spec: NodeSpec, claim: Claim) -> str | None:
     cells = {cell.id: cell for cell in spec.facts.cells}
     wanted = Counter(claim.emulator_cpus)
-    if strange := wanted.keys() - {cpu for cell in cells.values() for cpu in cell.dedicated_cpus if wanted}:
-        return f"CPU {min(strange)} is not a dedicated CPU of the node"
+    if unknown := wanted.keys() - {cpu for cell in cells.values() for cpu in cell.dedicated_cpus if wanted}:
+        return f"CPU {min(unknown)} is not a dedicated CPU of the node"
     if len({part.cell for part in claim.cells}) < len(claim.cells):
         return "two of the guest's NUMA cells are in one of the node's"
     for part in claim.cells:
         if part.cell not in cells:
             return f"the node has no NUMA cell {part.cell}"
         cpus = [*part.pins.values(), *part.idle_cpus]
-        if strange := set(cpus).difference(cells[part.cell].dedicated_cpus):
-            return f"CPU {min(strange)} is not a dedicated CPU of NUMA cell {part.cell}"
+        if unknown := set(cpus).difference(cells[part.cell].dedicated_cpus):
+            return f"CPU {min(unknown)} is not a dedicated CPU of NUMA cell {part.cell}"
         wanted.update(cpus)
     if twice := [cpu for cpu, count in wanted.items() if count > 1]:
         return f"the claim has CPU {min(twice)} twice"
-    if len(wanted) > (paid := claim.resources.get(PCPU, 0)):
-        return f"the claim has {len(wanted)} dedicated CPUs and {paid} {PCPU}"
+    if len(wanted) > (allocated := claim.resources.get(PCPU, 0)):
+        return f"the claim has {len(wanted)} dedicated CPUs and {allocated} {PCPU}"
     return None
 
 
@@ -111,7 +111,7 @@ def _cells_over_limit(spec: NodeSpec, others: list[Claim], own: list[Claim], cla
 
 
 def _limit(spec: NodeSpec, cell: Cell, what: int, *, pinned: bool) -> tuple[int, float, str]:
-    """How much the cell has, how far that may be overcommitted, and what it is called."""
+    """The NUMA cell's total of this resource, its allocation ratio, and its name for error messages."""
 
     def ratio(name: str) -> float:
         return spec.inventories[name].allocation_ratio if name in spec.inventories else 1.0

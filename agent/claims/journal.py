@@ -36,9 +36,9 @@ class JournalEntry(Value, frozen=True):
     deadline: float = 0
     serial: int = -1
     ack: Ack | None = None
-    """How that order ended, once it has."""
+    """The result of that order, or None until it has finished."""
     keep_disks: bool = False
-    """What the drop order said."""
+    """Copied from the drop order, so that a drop can resume after a restart."""
 
 
 class Contents(NamedTuple):
@@ -49,10 +49,10 @@ class Contents(NamedTuple):
 
 
 class Journal:
-    """One thread at a time may use it. A write that fails raises `Unavailable`, and changes nothing."""
+    """Not thread-safe. A write that fails raises `Unavailable`, and changes nothing."""
 
     def __init__(self, path: Path | None) -> None:
-        """With no path, it lives in memory."""
+        """With no path, the journal is kept in memory."""
         self._path = path
         self._guard = lock_folder(path.parent, "agent") if path else None
         try:
@@ -87,7 +87,7 @@ class Journal:
         stamp: float | None = None,
         durable: bool = True,
     ) -> None:
-        """`refused` has the stamp until which to keep each id. What is not `durable` may be lost in a power cut."""
+        """`refused` maps claim ids to their expiry stamps. A power failure may lose a write that is not `durable`."""
         kept = [(key, msgspec.json.encode(entry)) for key, entry in entries.items() if entry]
         try:
             self._file.execute(f"PRAGMA synchronous={'FULL' if durable else 'NORMAL'}")

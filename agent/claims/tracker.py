@@ -1,8 +1,7 @@
 """The ResourceTracker: the owner of what is claimed on an agent's nodes.
 
-Orders come in, and either an answer or a task for the driver goes out. It has no threads and no clock of its
-own, and its only I/O is the journal, which has every change before anything else can see it. One thread at
-a time may use it.
+For each order, the tracker returns either an `Ack` or a task for the driver. It has no threads and no clock of its
+own. Its only I/O is the journal, where every change is written before it becomes visible. It is not thread-safe.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -22,11 +21,11 @@ from roost.common.reports import ClaimStatus, Grant, Snapshot, Usage
 from roost.common.resources import NodeSpec
 
 REMEMBER_S = 600.0
-"""How long past its deadline a refused or dropped id is kept. After that, the deadline alone refuses it."""
+"""How long past its deadline a refused or dropped claim id is kept. After that, the deadline check refuses it."""
 
 
 class Task(NamedTuple):
-    """Work for the driver. Until it is finished, its claim gets no other."""
+    """Work for the driver. A claim has at most one task in progress."""
 
     order: Order
     claim: Claim
@@ -36,14 +35,14 @@ class ServedNode(NamedTuple):
     spec: NodeSpec
     epoch: int
     withdrawn: frozenset[tuple[str, str]] = frozenset()
-    """The providers and resource classes that it has offered, and no longer does."""
+    """The (provider, resource class) pairs that the node used to report and no longer does."""
 
 
 class ResourceTracker:
     """Only its own methods change its state. `nodes` and `epochs` are read-only views."""
 
     def __init__(self, journal: Journal, clock: Callable[[], float], checks: Sequence[admission.Check] = ()) -> None:
-        """`checks` may object to a claim that the node has room for."""
+        """`checks` are extra admission checks, which may refuse a claim that the node has room for."""
         self._checks = checks
         self._journal = journal
         self.journal_id, stamp, self._epochs, self._entries = journal.read()
@@ -51,7 +50,7 @@ class ResourceTracker:
         self._offset = stamp - clock()
         self._nodes: dict[str, ServedNode] = {}
         self.nodes = MappingProxyType(self._nodes)
-        """The nodes that it serves now."""
+        """The nodes that the agent serves now."""
         self.epochs = MappingProxyType(self._epochs)
         """The last epoch of every node that this journal has served."""
         self._returning: set[str] = set()
@@ -63,7 +62,7 @@ class ResourceTracker:
         self._changed_since_poll: set[str] = set()
         """Claims that have changed since the driver was last asked for its guests."""
         self._reconciled: dict[str, Sequence[Guest]] = {}
-        """For each node, guests with which its entries are known to agree, so that the same again cost nothing."""
+        """For each node, the last guest list known to match its entries, so that an unchanged poll is skipped."""
         self._before: dict[str, JournalEntry | None] = {}
         self._refused: dict[str, float] = {}
         self._to_announce: dict[str, tuple[str, str]] = {}
@@ -86,11 +85,11 @@ class ResourceTracker:
         return len(self._on_node.get(node, ()))
 
     def adopt(self, granted: Sequence[tuple[NodeSpec, Grant]], guests: Mapping[str, Sequence[Guest]]) -> list[Task]:
-        """Begin to serve nodes, given their guests by node. Returns the drops that were left unfinished."""
+        """Start serving newly registered nodes. `guests` is keyed by node. Returns the unfinished drops to resume."""
         with self._writing(epochs={grant.node: grant.epoch for _, grant in granted}):
             for spec, grant in granted:
                 self._reconcile(spec.id, guests.get(spec.id, ()), stale=grant.journal not in ("", self.journal_id))
-            self._to_announce.clear()  # the first snapshot says it all
+            self._to_announce.clear()  # the first snapshot will report these changes
         tasks = []
         for spec, grant in granted:
             self._epochs[spec.id] = grant.epoch
@@ -105,7 +104,7 @@ class ResourceTracker:
         return tasks
 
     def describe(self, spec: NodeSpec) -> bool:
-        """Take a served node's new description. True if it differs."""
+        """Update a served node's spec. Returns True if it changed."""
         node = self._nodes[spec.id]
         if node.spec is spec or node.spec == spec:
             return False
@@ -119,7 +118,7 @@ class ResourceTracker:
         self._returning.discard(node)
 
     def begin_observing(self) -> None:
-        """Call before asking the driver for its guests, so that a slow answer cannot undo newer facts."""
+        """Call before polling the driver for its guests, so that a slow poll cannot overwrite newer changes."""
         self._changed_since_poll = set(self._busy)
 
     def observe(self, guests: Mapping[str, Sequence[Guest]]) -> None:
@@ -128,7 +127,7 @@ class ResourceTracker:
                 self._reconcile(node, guests.get(node, ()), stale=False)
 
     def accept(self, orders: Sequence[Order]) -> list[Ack | Task]:
-        """One commit serves them all. If it fails, none of them has been accepted."""
+        """Accept the orders in one journal commit. If the commit fails, none of them is accepted."""
         started: set[str] = set()
         with self._writing():
             results = [self._accept(order, started) for order in orders]
@@ -142,9 +141,10 @@ class ResourceTracker:
         return results
 
     def finish(self, task: Task, ack: Ack) -> Ack:
-        """Record what the driver did. Losing this record is harmless, unless the claim has ended.
+        """Record the driver's result. Only a drop is written durably, because any other result is safe to lose.
 
-        A claim that came back after a power cut would be dropped again, and take the disk of the instance's next.
+        If a dropped claim reappeared after a power failure, it would be dropped again, which would delete the disk
+        that the instance's next claim uses.
         """
         order, key = task.order, task.claim.id
         self._busy.discard(key)
@@ -168,11 +168,11 @@ class ResourceTracker:
         return stamp, [Snapshot(node.spec, node.epoch, self._seq, self.held_on(node.spec.id)) for node in served]
 
     def take_usages(self, limit: int) -> list[Usage]:
-        """The casts that are due; for each claim, only the newest."""
+        """Remove and return pending usage casts. Only the newest is kept for each claim."""
         return [self._outbox.pop(key) for key in list(islice(self._outbox, limit))]
 
     def return_usages(self, usages: Iterable[Usage]) -> None:
-        """Keep casts that could not be sent."""
+        """Requeue casts that could not be sent, unless a newer one is waiting."""
         for usage in usages:
             self._outbox.setdefault(usage.claim, usage)
 
@@ -186,7 +186,7 @@ class ResourceTracker:
             return Ack(Outcome.DONE if order.verb is Verb.DROP else Outcome.REFUSED, "the claim is on another node")
         if order.verb is Verb.DROP:
             return self._accept_drop(order, entry, started)
-        # Rule 9: a claim that is held is answered for, whatever its deadline.
+        # Rule 9: the deadline is not checked for a claim that is already in the journal.
         if entry:
             return self._accept_for_held_claim(node, order, entry, started)
         return self._accept_new_claim(node, order, started)
@@ -208,13 +208,13 @@ class ResourceTracker:
         if order.serial == entry.serial and entry.ack:
             return entry.ack
         if _may_be_outdated(order, entry, node.epoch):
-            return Ack(Outcome.PENDING, epoch=node.epoch)  # if it still stands, it comes again with this epoch
+            return Ack(Outcome.PENDING, epoch=node.epoch)  # if still wanted, it is resent with this epoch
         return self._start(order, entry, started)
 
     def _accept_drop(self, order: Order, entry: JournalEntry | None, started: set[str]) -> Ack | Task:
         """Rule 10: the claim counts, as dropping, until `finish` records that its guest is gone."""
         if entry is None:
-            self._refuse(order, order.deadline)  # rule 9: its build order may still be on its way
+            self._refuse(order, order.deadline)  # rule 9: the build order may still arrive
             return Ack(Outcome.DONE)
         entry = _dropping(entry, order)
         self._set(order.claim, entry)
@@ -251,7 +251,10 @@ class ResourceTracker:
         self._to_announce[order.claim] = order.node, order.request_id
 
     def _reconcile(self, node: str, guests: Sequence[Guest], *, stale: bool) -> None:
-        """Guests add to the journal. A missing guest frees nothing, unless another journal has served the node."""
+        """Update the journal from the driver's guests.
+
+        A missing guest frees its claim only if the journal is `stale`: another journal has served the node since.
+        """
         if not stale and self._reconciled.get(node) == guests:
             return
         found = {guest.claim.id: guest for guest in guests}
@@ -282,7 +285,7 @@ class ResourceTracker:
 
     @contextmanager
     def _writing(self, *, durable: bool = True, epochs: Mapping[str, int] = {}) -> Iterator[None]:
-        """Changes made within are journalled and then announced, or else taken back."""
+        """Write the block's changes to the journal and then queue their usage casts. On an error, undo them."""
         try:
             yield
             if self._before or self._refused or epochs:
@@ -306,7 +309,7 @@ class ResourceTracker:
 
 
 def _observed(entry: JournalEntry | None, guest: Guest | None) -> JournalEntry:
-    """The entry with the power state that the driver shows. It is the same object if that has not changed."""
+    """The entry with the power state that the driver reports. Returns the same object if nothing changed."""
     if entry is None:
         assert guest
         entry = JournalEntry(ClaimStatus(guest.claim))
@@ -318,7 +321,7 @@ def _observed(entry: JournalEntry | None, guest: Guest | None) -> JournalEntry:
 
 
 def _dropping(entry: JournalEntry, order: Order) -> JournalEntry:
-    """The newest drop order says what becomes of the disks."""
+    """Mark the entry as dropping. The newest drop order decides whether the disks are kept."""
     if entry.held.state is ClaimState.DROPPING and order.serial < entry.serial:
         return entry
     held = replace(entry.held, state=ClaimState.DROPPING)
@@ -326,9 +329,10 @@ def _dropping(entry: JournalEntry, order: Order) -> JournalEntry:
 
 
 def _may_be_outdated(order: Order, entry: JournalEntry, epoch: int) -> bool:
-    """An order from an earlier epoch may have been given up at a fence, or overtaken in a journal that is lost.
+    """Whether the conductor must resend the order with the current epoch before it is carried out.
 
-    One that makes a claim is given up only by a drop, and does nothing to a guest that runs.
+    An order from an earlier epoch may have been abandoned when the node was fenced, or superseded by an order in a
+    journal that was lost. A build or receive order is abandoned only by a drop, and does nothing to a running guest.
     """
     if order.epoch in (0, epoch):
         return False

@@ -1,4 +1,4 @@
-"""The machine's CPUs, and which of them guests share or have to themselves."""
+"""The machine's CPUs, and which of them are shared or dedicated."""
 
 from collections.abc import Mapping
 from functools import lru_cache
@@ -50,7 +50,7 @@ class Cpus(NamedTuple):
 
 
 def stated_sets(conf: cfg.ConfigOpts) -> tuple[CpuSet | None, CpuSet | None]:
-    """The shared and the dedicated set, where the options have them."""
+    """The configured shared and dedicated CPU sets. Each is None if it is not configured."""
     dedicated = _stated("[compute] cpu_dedicated_set", conf.compute.cpu_dedicated_set)
     shared = _stated("[compute] cpu_shared_set", conf.compute.cpu_shared_set)
     old = _stated("[DEFAULT] vcpu_pin_set", conf.vcpu_pin_set)
@@ -60,7 +60,7 @@ def stated_sets(conf: cfg.ConfigOpts) -> tuple[CpuSet | None, CpuSet | None]:
 
 
 def find_cpus(conf: cfg.ConfigOpts) -> Cpus:
-    """A CPU that is offline is left out. One that the machine does not have is a slip in the options."""
+    """Offline CPUs are left out. A configured CPU that the machine does not have raises `InvalidInput`."""
     folder = system_root(conf) / CPU_FOLDER
     online = parse_cpus(read(folder / "online"))
     if not online:
@@ -68,8 +68,8 @@ def find_cpus(conf: cfg.ConfigOpts) -> Cpus:
     present = online | parse_cpus(read(folder / "present"))
     shared, dedicated = stated_sets(conf)
     for stated in filter(None, (shared, dedicated)):
-        if strange := stated.cpus - present:
-            raise InvalidInput(f"{stated.option} has CPU {min(strange)}, which this machine does not have")
+        if unknown := stated.cpus - present:
+            raise InvalidInput(f"{stated.option} has CPU {min(unknown)}, which this machine does not have")
     return Cpus(
         _topology(folder, online),
         shared=online & shared.cpus if shared else frozenset() if dedicated else online,
@@ -91,7 +91,7 @@ def _stated(option: str, text: str | None) -> CpuSet | None:
 
 @lru_cache(maxsize=4)
 def _topology(folder: Path, online: frozenset[int]) -> dict[int, Cpu]:
-    """It takes two files for each CPU, and changes only when CPUs come or go."""
+    """Cached, because it reads two files for each CPU and changes only when CPUs go online or offline."""
     cpus = {}
     for cpu in sorted(online):
         topology = folder / f"cpu{cpu}/topology"

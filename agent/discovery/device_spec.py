@@ -50,7 +50,7 @@ class DeviceRule(NamedTuple):
     traits: frozenset[str]
     shares: int
     remarks: tuple[str, ...]
-    """What the operator should know: keys that are accepted and have no effect."""
+    """Warnings for the operator, about keys that are accepted but have no effect."""
 
     def covers(self, address: str) -> bool:
         return all(test(part) for test, part in zip(self.address, re.split(r"[:.]", address), strict=False))
@@ -77,7 +77,7 @@ def _rule(entry: object) -> DeviceRule:
     fields = {key.strip().lower(): value for key, value in entry.items() if value is not None}
     remarks = [f"{quoted(key)} is ignored{did_you_mean(key, _KEYS)}" for key in fields if key not in _KEYS]
     for key in fields.keys() - set(_KEYS):
-        # Passed over, a misspelt key would offer more devices than were meant, such as the host's own disks.
+        # Ignoring a misspelt match key would offer more devices than intended, such as the host's own disks.
         if hint := did_you_mean(key, _KEYS[:4]):
             raise ValueError(f"unknown key {quoted(key)}{hint}")
     if "address" in fields and "devname" in fields:
@@ -119,7 +119,7 @@ def _flag(fields: Mapping[str, Any], key: str) -> bool:
 
 
 def _number(what: str, value: object, limit: int) -> int | None:
-    """None stands for any."""
+    """Parse a hexadecimal number. Returns None for the wildcard `*`."""
     text = str(value).strip()
     if text == "*":
         return None
@@ -131,8 +131,8 @@ def _number(what: str, value: object, limit: int) -> int | None:
 def _address(written: object) -> tuple[_Test, ...]:
     """Either a regular expression for each part, or `[[domain:]bus:]slot.function`, where a part may be `*`."""
     if isinstance(written, dict):
-        if strange := written.keys() - set(_FIELDS):
-            raise ValueError(f"an address has no {quoted(min(strange))}{did_you_mean(min(strange), _FIELDS)}")
+        if unknown := written.keys() - set(_FIELDS):
+            raise ValueError(f"an address has no {quoted(min(unknown))}{did_you_mean(min(unknown), _FIELDS)}")
         return tuple(re.compile(str(written.get(field, ".*"))).match for field in _FIELDS)
     place, _, function = str(written).partition(".")
     parts = [*place.split(":"), function]

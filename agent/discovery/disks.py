@@ -1,4 +1,4 @@
-"""Where guests' disks lie: on the machine itself, or on the pools that it mounts."""
+"""Where guests' disks are stored: on the machine itself, or on the shared pools that it mounts."""
 
 import logging
 import os
@@ -43,7 +43,7 @@ OPTIONS: Options = {
 
 
 def disk_folder(conf: cfg.ConfigOpts, pool: str) -> Path:
-    """The folder for the disks of a claim with this `pool`. It exists, or else `RoostError` says why not."""
+    """The folder for the disks of a claim with this `pool`. Raises `RoostError` if it cannot be used."""
     if pool:
         folder = pool_folders(conf).get(pool)
         if folder is None:
@@ -73,7 +73,7 @@ def pool_folders(conf: cfg.ConfigOpts) -> dict[str, Path]:
 
 
 def own_disk_gb(conf: cfg.ConfigOpts) -> int:
-    """Nothing if the folder lies within a pool, whose room would else be counted once more for each node."""
+    """The size of the local disk. 0 if `instances_path` is inside a pool, or each node would count the pool again."""
     folder = _instances_path(conf)
     if any(folder.is_relative_to(pool) for pool in pool_folders(conf).values()):
         return 0
@@ -84,13 +84,15 @@ def own_disk_gb(conf: cfg.ConfigOpts) -> int:
 
 
 def mounted_pools_gb(conf: cfg.ConfigOpts) -> dict[str, int]:
-    """The size of each pool that can be used now. The log says once why another is left out."""
-    sizes = {name: _gauge(name, system_root(conf), folder).size_gb() for name, folder in pool_folders(conf).items()}
+    """The size of each usable pool. An unusable pool is left out, and the reason is logged once."""
+    sizes = {
+        name: _size_reader(name, system_root(conf), folder).size_gb() for name, folder in pool_folders(conf).items()
+    }
     return {name: size for name, size in sizes.items() if size}
 
 
-class _Gauge:
-    """Measures a pool on another thread, and on one only, because a lost file server blocks its callers."""
+class _PoolSizeReader:
+    """Measures a pool's size on at most one background thread, because an unreachable file server blocks callers."""
 
     def __init__(self, name: str, root: Path, folder: Path) -> None:
         self._root, self._folder = root, folder
@@ -98,13 +100,13 @@ class _Gauge:
         self._reading: Future[int] | None = None
 
     def size_gb(self) -> int:
-        reading, patience_s = self._reading, 0.0
+        reading, timeout_s = self._reading, 0.0
         if reading is None or reading.done():
             fresh = reading = self._reading = Future()
-            patience_s = ANSWER_S
+            timeout_s = ANSWER_S
             spawn(lambda: self._measure(fresh))
         try:
-            size = reading.result(patience_s)
+            size = reading.result(timeout_s)
         except OSError as error:  # TimeoutError is one
             self._outage.failed(f"{self._folder}: {str(error) or 'it does not answer'}")
             return 0
@@ -120,7 +122,7 @@ class _Gauge:
             reading.set_exception(error)
 
 
-_gauge = cache(_Gauge)
+_size_reader = cache(_PoolSizeReader)
 
 
 def _instances_path(conf: cfg.ConfigOpts) -> Path:
@@ -128,7 +130,7 @@ def _instances_path(conf: cfg.ConfigOpts) -> Path:
 
 
 def _is_mounted(root: Path, folder: Path) -> bool:
-    """By the kernel's table, since a bind mount cannot be told from a folder by its device."""
+    """Uses the kernel's mount table, because a bind mount has the same device number as a plain folder."""
     point = re.sub(r"[ \t\n\\]", lambda match: f"\\{ord(match[0]):03o}", os.path.realpath(folder))
     mounts = re.findall(r"^[^ \n]* ([^ \n]+) ([^ \n]+)", read(root / "proc/self/mounts"), re.MULTILINE)
     return any(where == point and kind != "autofs" for where, kind in mounts) or os.path.exists(folder / MARKER)

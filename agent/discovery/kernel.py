@@ -1,4 +1,4 @@
-"""Reads the small files in which Linux describes the machine."""
+"""Reads the sysfs and procfs files in which Linux describes the machine."""
 
 import re
 from pathlib import Path
@@ -42,7 +42,7 @@ def read_number(path: Path) -> int | None:
 
 
 def parse_cpus(text: str) -> frozenset[int]:
-    """A set such as `4-12,^8,15`, where `^` leaves CPUs out wherever it stands. Raises `ValueError`."""
+    """Parse a CPU set such as `4-12,^8,15`. `^` excludes CPUs, in any position. Raises `ValueError`."""
     taken: set[int] = set()
     left_out: set[int] = set()
     for rule in filter(None, map(str.strip, text.split(","))):

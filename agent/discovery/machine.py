@@ -71,5 +71,5 @@ def _address(conf: cfg.ConfigOpts) -> dict[str, str]:
 
 
 def _pool(name: str, size_gb: int) -> PoolSpec:
-    """No option of the agent's plays a part, so all who mount the pool say the same of it."""
+    """No agent option affects this inventory, so every agent that mounts the pool reports the same one."""
     return PoolSpec(name, {DISK_GB: Inventory(size_gb, max_unit=size_gb)})

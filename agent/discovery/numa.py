@@ -34,7 +34,7 @@ _FIELDS = {
 
 
 def reserved_pages(conf: cfg.ConfigOpts) -> dict[int, dict[int, int]]:
-    """Counts by cell, and then by size in KiB."""
+    """Reserved page counts, by NUMA cell and then by page size in KiB."""
     reserved: dict[int, dict[int, int]] = {}
     for line in filter(str.strip, conf.reserved_huge_pages):
         parts = [part.partition(":") for part in line.split(",") if part.strip()]
@@ -59,10 +59,10 @@ def find_cells(conf: cfg.ConfigOpts, cpus: Cpus) -> tuple[Cell, ...]:
         key: (parse_cpus(read(folder / "cpulist")), _total_kb(folder / "meminfo"), _pages(folder))
         for key, folder in sorted(folders.items())
     } or {0: (frozenset(cpus.online), _total_kb(root / "proc/meminfo"), _pages(root / "sys/kernel/mm"))}
-    if strange := reserved.keys() - found.keys():
-        raise InvalidInput(f"{_OPTION} names node {min(strange)}, which this machine does not have")
+    if unknown := reserved.keys() - found.keys():
+        raise InvalidInput(f"{_OPTION} names node {min(unknown)}, which this machine does not have")
     return tuple(
-        _cell(key, cpus, own & cpus.online.keys(), *_less(total_kb, pages, reserved.get(key, {})))
+        _cell(key, cpus, own & cpus.online.keys(), *_minus_reserved(total_kb, pages, reserved.get(key, {})))
         for key, (own, total_kb, pages) in found.items()
         if total_kb or own & cpus.online.keys()
     )
@@ -81,8 +81,8 @@ def _cell(key: int, cpus: Cpus, own: Iterable[int], total_kb: int, pages: dict[i
     )
 
 
-def _less(total_kb: int, pages: Mapping[int, int], reserved: Mapping[int, int]) -> tuple[int, dict[int, int]]:
-    """A cell's memory and pages without the host's. Pages come and go, so the reserve may exceed them."""
+def _minus_reserved(total_kb: int, pages: Mapping[int, int], reserved: Mapping[int, int]) -> tuple[int, dict[int, int]]:
+    """A cell's memory and huge pages less the host's reserve. Page counts change, so the reserve may exceed them."""
     left = dict(pages)
     for size_kb, count in reserved.items():
         if size_kb in left:
@@ -100,7 +100,7 @@ def _total_kb(meminfo: Path) -> int:
 
 
 def _pages(folder: Path) -> dict[int, int]:
-    """Surplus pages exist only while some process of the host uses them."""
+    """Huge page counts by size in KiB. Surplus pages are left out: they exist only while a host process uses them."""
     return dict(
         sorted(
             (

@@ -1,4 +1,4 @@
-"""PCI functions as child providers: one for each function, so that a claim names the very device."""
+"""PCI functions as child providers: one for each function, so that a claim names the exact device."""
 
 import os
 from collections.abc import Collection, Sequence
@@ -40,7 +40,7 @@ def find_devices(conf: cfg.ConfigOpts, node: str, cells: Collection[Cell]) -> tu
 
 
 def overlap(conf: cfg.ConfigOpts, held: Collection[Claim], claim: Claim) -> str | None:
-    """Why a claim's devices cannot be given out: the rules may have changed while their relatives were claimed."""
+    """Refuse a VF whose PF is claimed, or a PF whose VF is claimed. This can happen after `device_spec` changes."""
     if not claim.devices:
         return None
     folder = system_root(conf) / _DEVICES
@@ -52,7 +52,7 @@ def overlap(conf: cfg.ConfigOpts, held: Collection[Claim], claim: Claim) -> str 
 
 
 def _physical_function(folder: Path) -> str | None:
-    """Its address, if this is a virtual function."""
+    """The address of the parent physical function, or None if this is not a virtual function."""
     try:
         return Path(os.readlink(folder / "physfn")).name
     except OSError:
@@ -60,14 +60,14 @@ def _physical_function(folder: Path) -> str | None:
 
 
 def _match(rules: Sequence[DeviceRule], folder: Path, parent: str | None) -> tuple[DeviceRule, str] | None:
-    """The first rule for a function, and its class. To name a physical function is to name its virtual ones."""
+    """The first rule that matches a function, and the resource class. A rule that names a PF also names its VFs."""
     family = [folder, folder.with_name(parent)] if parent else [folder]
-    near = [rule for rule in rules if any(_is_named(rule, member) for member in family)]
-    ids = [read(folder / name) for name in ("vendor", "device")] if near else []
-    if not (ids and all(ids)):  # it may have been unplugged this moment
+    candidates = [rule for rule in rules if any(_is_named(rule, member) for member in family)]
+    ids = [read(folder / name) for name in ("vendor", "device")] if candidates else []
+    if not (ids and all(ids)):  # the device may just have been unplugged
         return None
     vendor, product = (int(text, 16) for text in ids)
-    for rule in near:
+    for rule in candidates:
         if rule.vendor in (None, vendor) and rule.product in (None, product):
             name = rule.resource_class or pci_class_of_product(vendor, product)
             return None if read(folder / "class").startswith(_BRIDGE_CLASS) else (rule, name)

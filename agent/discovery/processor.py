@@ -47,7 +47,7 @@ class Processor(NamedTuple):
     traits: frozenset[str]
     capabilities: dict[str, str | tuple[str, ...]]
     mhz: int
-    """Its rated speed, or 0 if the kernel does not know."""
+    """The rated clock speed, or 0 if the kernel does not report it."""
 
 
 @lru_cache(maxsize=4)
@@ -77,7 +77,7 @@ def find_processor(root: Path) -> Processor:
 
 
 def _rated_mhz(root: Path, fields: Mapping[str, str]) -> int:
-    """The best source first. cpuinfo's figure is last, being the speed of the moment on most real machines."""
+    """Tries the most reliable source first. cpuinfo is last: on most real machines it gives the current speed."""
     folder = root / "sys/devices/system/cpu/cpu0"
     named = re.search(r"@ ([0-9]+\.[0-9]+) ?GHz", fields.get("model name", ""))
     return (

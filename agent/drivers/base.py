@@ -42,7 +42,7 @@ SHUTDOWN_TIMEOUT = cfg.IntOpt(
 
 
 def import_extra(module: str, extra: str) -> ModuleType:
-    """Call it when the driver is made, so that its options can be listed where its library is missing."""
+    """Import an optional library. Call this in `__init__`, so that options can be listed without the library."""
     try:
         return importlib.import_module(module)
     except ImportError as error:
@@ -53,7 +53,7 @@ class Guest(NamedTuple):
     claim: Claim
     running: bool
     awaited: bool = False
-    """It does not exist yet: `receive` has made ready for it, and it may arrive at any moment."""
+    """An incoming guest that does not exist yet: `receive` has prepared for it, and it may arrive at any moment."""
 
 
 class Driver(ABC):
@@ -68,19 +68,19 @@ class Driver(ABC):
         self.conf = conf
 
     def reload(self, conf: cfg.ConfigOpts) -> None:
-        """Take up new options, or raise and keep the old ones."""
+        """Apply new options, or raise and keep the old ones."""
         self.conf = conf
 
     def close(self) -> None:  # noqa: B027
-        """Let go of connections and files. Guests go on running."""
+        """Close connections and files. Guests keep running."""
 
     @abstractmethod
     def nodes(self) -> Sequence[NodeSpec]:
-        """The nodes to serve now. If that is not known, raise: never answer with fewer."""
+        """The nodes to serve now. Raise if they cannot all be listed: never return a partial list."""
 
     @abstractmethod
     def guests(self) -> Sequence[Guest]:
-        """Every guest of Roost's on those nodes. If that is not known, raise."""
+        """Every Roost guest on those nodes. Raise if they cannot all be listed."""
 
     def seeds(self) -> Seeds:
         return Seeds()
@@ -101,7 +101,7 @@ class Driver(ABC):
         """Return only when it is certain that the claim has no guest."""
 
     def start(self, claim: Claim) -> None:
-        """Like `stop`, it does nothing if the guest is in that state already, and raises if there is none."""
+        """Like `stop`, does nothing if the guest is already in that power state, and raises if there is no guest."""
         raise DriverError("this driver cannot start a stopped guest")
 
     def stop(self, claim: Claim) -> None:
@@ -114,7 +114,7 @@ class Driver(ABC):
     def send(self, claim: Claim, arriving: Claim, address: str, *, live: bool = False) -> None:
         """Copy a stopped guest's disks; or with `live`, hand the running guest over to the claim `arriving`.
 
-        If this raises, the guest is still here, as it was; after a live one that succeeds, no guest is left here.
-        It raises if `arriving` has been destroyed meanwhile.
+        If this raises, the guest is still on the source, unchanged. After a successful live migration, no guest is
+        left on the source. Raises if `arriving` has been destroyed meanwhile.
         """
         raise DriverError("this driver cannot move a guest")

@@ -7,12 +7,12 @@ from roost.common.resources import Cell
 
 
 def shared_cpus(cells: Sequence[Cell]) -> dict[int, list[int]]:
-    """By cell id."""
+    """The shared CPUs of each NUMA cell, by cell id."""
     return {cell.id: list(cell.shared_cpus) for cell in cells}
 
 
 def cpus_by_vcpu(claim: Claim, shared: dict[int, list[int]]) -> dict[int, list[int]]:
-    """A guest CPU has its pin, or else floats over its cell's shared CPUs. Empty if the claim names no cells."""
+    """Host CPUs for each vCPU: its pinned CPU, or its NUMA cell's shared CPUs. Empty if the claim has no cells."""
     return {
         vcpu: [cell.pins[vcpu]] if vcpu in cell.pins else shared.get(cell.cell, [])
         for cell in claim.cells
@@ -21,7 +21,7 @@ def cpus_by_vcpu(claim: Claim, shared: dict[int, list[int]]) -> dict[int, list[i
 
 
 def all_cpus(claim: Claim, shared: dict[int, list[int]]) -> set[int]:
-    """A guest with no cells floats over all shared CPUs, and so keeps off those that others have pinned."""
+    """All the guest's host CPUs. One without NUMA cells floats over every shared CPU, so it avoids pinned ones."""
     return {cpu for cpus in (cpus_by_vcpu(claim, shared) or shared).values() for cpu in cpus}
 
 

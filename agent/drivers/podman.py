@@ -126,7 +126,7 @@ class PodmanDriver(Driver):
                 claim = msgspec.json.decode(container["Labels"][CLAIM_LABEL], type=Claim)
             except msgspec.DecodeError:
                 continue
-            # The label alone is no proof: an image that was made from a guest passes it on.
+            # The label alone is no proof: an image committed from a guest inherits it.
             if _name(claim) in container["Names"]:
                 found.append(Guest(claim, container["State"] == "running"))
         return found

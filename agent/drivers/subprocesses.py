@@ -7,7 +7,7 @@ from roost.agent.drivers.base import DriverError
 
 
 def run(program: str, *arguments: str | Path, timeout_s: float) -> str:
-    """Its output. If it fails, the error has the last line of its complaint."""
+    """Return the program's stdout. On failure, raise `DriverError` with the last line of its stderr."""
     what = f"{program} {arguments[0]}"
     try:
         done = subprocess.run(
@@ -23,6 +23,6 @@ def run(program: str, *arguments: str | Path, timeout_s: float) -> str:
     except OSError as error:
         raise DriverError(f"cannot run {program}: {error.strerror}") from None
     if done.returncode:
-        complaint = done.stderr.strip().rpartition("\n")[2] or f"exit status {done.returncode}"
-        raise DriverError(f"{what} failed: {complaint[:500]}")
+        last_error = done.stderr.strip().rpartition("\n")[2] or f"exit status {done.returncode}"
+        raise DriverError(f"{what} failed: {last_error[:500]}")
     return done.stdout

@@ -1,4 +1,4 @@
-"""Reads and checks a fleet file. A fleet that has been read gives its nodes without any further error."""
+"""Reads and checks a fleet file. All errors are raised while reading, so `Fleet.nodes` cannot fail."""
 
 from collections import Counter
 from collections.abc import Mapping

@@ -66,7 +66,7 @@ _LISTS_OF_WORDS = {"traits", "aggregates", "kinds"}
 
 
 def tidied(data: Any, form: type[Value]) -> Any:
-    """Keys in lower case, without the empty ones. An unknown key is a slip, so it is an error."""
+    """Lower-case the keys and drop those with no value. An unknown key is probably a typo, so it is an error."""
     if isinstance(data, list):
         return [tidied(item, form) for item in data if item is not None]
     if not isinstance(data, dict):

@@ -106,8 +106,8 @@ def specs_of(entry: NodeEntry, ids: Mapping[str, str], facts: NodeFacts, conf: c
     ]
     for name in names_of(entry):
         children = tuple(
-            DeviceSpec(derive_id(ids[name], label), f"{name}_{label}", offered, marks, cell=cell, address=label)
-            for label, offered, marks, cell in devices
+            DeviceSpec(derive_id(ids[name], label), f"{name}_{label}", offered, device_traits, cell=cell, address=label)
+            for label, offered, device_traits, cell in devices
         )
         yield NodeSpec(ids[name], name, inventories, traits, children, aggregates=aggregates, facts=facts)
 

@@ -14,10 +14,10 @@ from roost.common.resources import NodeSpec, Seeds
 LOG = logging.getLogger(__name__)
 
 NODES_PER_CALL = 500
-_NAMED = 20
+_MAX_NAMES_LOGGED = 20
 
 Granted = Iterator[tuple[NodeSpec, Grant]]
-"""Each grant comes as soon as it is made, so that a later call that fails loses none."""
+"""Each grant is yielded at once, so that none is lost if a later call fails."""
 
 
 class Registrar:
@@ -35,19 +35,19 @@ class Registrar:
             self._seeded = seeds
 
     def take(self, specs: Sequence[NodeSpec], epochs: Mapping[str, int], interval_s: float) -> Granted:
-        """Nodes that are this agent's alone. The first answer may only say which epoch to ask after."""
-        return self._apply(specs, epochs, interval_s, tries=2)
+        """Register nodes that only this agent lists. The first try may only return the current epoch to retry with."""
+        return self._register(specs, epochs, interval_s, tries=2)
 
     def take_turns(
         self, served: Mapping[str, int], others: Sequence[NodeSpec], interval_s: float
     ) -> tuple[list[str], Granted]:
-        """Nodes that other agents list too. Returns those of the served ones that have been lost, and the grants."""
+        """Register nodes that other agents list too. Returns the nodes lost to another agent, and the grants."""
         lost, vacant = self._standby.review(served, [spec.id for spec in others], interval_s)
         # A second try would take a node from the standby that has just won it.
-        return lost, self._apply([spec for spec in others if spec.id in vacant], vacant, interval_s, tries=1)
+        return lost, self._register([spec for spec in others if spec.id in vacant], vacant, interval_s, tries=1)
 
     def release(self, epochs: Mapping[str, int]) -> None:
-        """Give up nodes that the driver no longer lists. The ledger passes over those that another agent has taken."""
+        """Release nodes that the driver no longer lists. The scheduler ignores any that another agent has taken."""
         due = [(key, epoch) for key, epoch in epochs.items() if self._released.get(key) != epoch]
         for some in map(dict, chunks(due, NODES_PER_CALL)):
             names = self._scheduler.release_nodes(Context(new_request_id()), some)
@@ -58,11 +58,11 @@ class Registrar:
                     "the driver no longer lists some nodes, so they get no new work and take no orders",
                     logging.WARNING,
                     count=len(names),
-                    nodes=", ".join(sorted(names)[:_NAMED]),
+                    nodes=", ".join(sorted(names)[:_MAX_NAMES_LOGGED]),
                     advice="list them again, or end them with `roost node fence` and `roost node remove`",
                 )
 
-    def _apply(self, specs: Sequence[NodeSpec], epochs: Mapping[str, int], interval_s: float, tries: int) -> Granted:
+    def _register(self, specs: Sequence[NodeSpec], epochs: Mapping[str, int], interval_s: float, tries: int) -> Granted:
         for some in chunks(specs, NODES_PER_CALL):
             waiting = {spec.id: (spec, epochs.get(spec.id, 0)) for spec in some}
             for _ in range(tries):

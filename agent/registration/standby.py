@@ -1,11 +1,11 @@
 """Decides which nodes an agent serves, when other agents' drivers list the same ones.
 
-If each took all that it lists, they would take the nodes from each other for ever. So a node stays with the
-agent that the ledger names for as long as that one reports, and an agent that finds a later epoch than its own
-lets go. A takeover names the epoch that was seen to be silent, so of two standbys only one gets the node.
+If each agent registered every node that it lists, they would take the nodes from each other for ever. So a node stays
+with the agent that the ledger names while that agent keeps reporting, and an agent that finds a later epoch than its
+own stops serving the node. A takeover names the epoch that stopped reporting, so only one of two standbys succeeds.
 
-Silence is timed on the standby's own clock, and only while the standby itself reaches its driver and the
-scheduler: an outage that kept every agent from reporting moves nothing.
+Missed reports are timed on the standby's own clock, and only while the standby itself can reach its driver and the
+scheduler. So an outage that kept every agent from reporting causes no takeover.
 """
 
 import logging
@@ -28,7 +28,7 @@ class Review(NamedTuple):
     lost: list[str]
     """Served nodes that have passed to another agent."""
     vacant: dict[str, int]
-    """Nodes to register, each with the one epoch to ask after."""
+    """Nodes to register, each with the epoch that its registration must name."""
 
 
 class Standby:
@@ -38,7 +38,7 @@ class Standby:
         self._clock = clock
         self._reviewed_at = clock()
         self._watched: dict[str, tuple[Owner, float]] = {}
-        """How each node of another agent last looked, and for how many report intervals it has looked so."""
+        """For each node of another agent: its last `Owner`, and for how many report intervals that has not changed."""
 
     def review(self, served: Mapping[str, int], others: Collection[str], interval_s: float) -> Review:
         """`served` has the epochs that this agent holds, and `others` the rest of its driver's nodes."""
@@ -65,7 +65,7 @@ class Standby:
 
     def _silence(self, key: str, owner: Owner, elapsed_intervals: float) -> float:
         before, intervals = self._watched.get(key, (None, 0.0))
-        # A long gap between reviews was an outage here, which says little about the owner.
+        # A long gap between reviews means that this agent had an outage, so it counts as at most one interval.
         return intervals + min(elapsed_intervals, 1) if owner == before else 0
 
 

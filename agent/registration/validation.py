@@ -1,4 +1,4 @@
-"""Checks a driver's word before it is sent. Many nodes share a message, and one bad value would void it whole."""
+"""Validates what a driver reports. Many nodes share a message, and one bad value would get all of it rejected."""
 
 import logging
 from collections.abc import Callable, Iterable, Mapping
@@ -17,7 +17,7 @@ class NodeValidator:
         self._faults: dict[str, str] = {}
 
     def sound(self, specs: Iterable[NodeSpec], known: Callable[[NodeSpec], bool]) -> list[NodeSpec]:
-        """The nodes that are well formed; a `known` one has passed before. Each other is logged once."""
+        """The valid nodes. A `known` node has passed before and is not checked again. Invalid ones are logged once."""
         passed, faults = [], {}
         for spec in specs:
             if known(spec) or not (fault := _fault(spec, NodeSpec)):
@@ -31,7 +31,7 @@ class NodeValidator:
 
 
 def valid_metrics(metrics: Mapping[str, float]) -> dict[str, float]:
-    """Those that have a name and a finite value."""
+    """The metrics that have a valid name and a finite value."""
     kind = dict[Name, float]
     if not metrics or not _fault(metrics, kind):
         return dict(metrics)

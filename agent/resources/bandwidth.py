@@ -42,7 +42,7 @@ class Bandwidth(ResourcePlugin):
         return {EGRESS_KBPS: inventory, INGRESS_KBPS: inventory}
 
     def _speeds_mbps(self) -> list[int]:
-        """A link that is down has no speed. A virtual function shows that of its port, which is counted already."""
+        """A link that is down has no speed. A virtual function reports its port's speed, so it is not counted."""
         folder = system_root(self.conf) / "sys/class/net"
         links = [folder / name for name in dict.fromkeys(self.conf.bandwidth.interfaces) if name]
         if missing := [link.name for link in links if not link.exists()]:

@@ -11,11 +11,11 @@ from roost.common.resources import Inventory, NodeSpec
 
 
 class ResourcePlugin:
-    """Override any of the three methods. Each must be quick, and `objection` may run beside the other two."""
+    """Override any of the three methods. Each must be quick, and `objection` may run concurrently with the others."""
 
     options: ClassVar[Options] = {}
     machine_only: ClassVar[bool] = False
-    """It is asked only about the machine that the agent runs on, and not about fleet or bare-metal nodes."""
+    """If true, the plug-in is called only for the agent's own machine, not for fleet or bare-metal nodes."""
 
     def __init__(self, conf: cfg.ConfigOpts) -> None:
         """Raise `InvalidInput` for a bad option. A reload makes a new object."""
@@ -26,7 +26,7 @@ class ResourcePlugin:
         return {}
 
     def stats(self, node: NodeSpec) -> Mapping[str, float | str]:
-        """Numbers become metrics, and go with the next snapshot. Texts become capabilities, and go at once."""
+        """Numbers become metrics, sent with the next snapshot. Strings become capabilities, reported at once."""
         return {}
 
     def objection(self, node: NodeSpec, held: Collection[Claim], claim: Claim) -> str | None:

@@ -14,7 +14,7 @@ _TICK_NS = 10**9 // os.sysconf("SC_CLK_TCK")
 
 
 class LoadMonitor(ResourcePlugin):
-    """Percentages cover the time since the last look; the first, that since the machine started."""
+    """Percentages cover the time since the previous poll, or since boot for the first poll."""
 
     machine_only = True
 
@@ -26,7 +26,7 @@ class LoadMonitor(ResourcePlugin):
 
     def stats(self, node: NodeSpec) -> Mapping[str, float | str]:
         ticks = self._read_ticks()
-        # The kernel's count of waiting can fall.
+        # The kernel's iowait counter can decrease.
         spent = {mode: max(0, count - self._ticks.get(mode, 0)) for mode, count in ticks.items()}
         if total := sum(spent.values()):
             self._percents = {f"cpu.{mode}.percent": round(100 * count / total, 1) for mode, count in spent.items()}

@@ -1,4 +1,4 @@
-"""Everything that an agent adds to its driver's word, built from one configuration."""
+"""Loads provider.yaml and the resource plug-ins from one configuration, and applies them to the driver's nodes."""
 
 from collections.abc import Collection, Sequence
 
@@ -14,7 +14,7 @@ OPTIONS: list[Options] = [plugins.OPTIONS, provider_config.OPTIONS]
 
 
 class NodeExtensions:
-    """Where two sources have the same resource class, the driver outranks provider.yaml, and that a plug-in."""
+    """If sources define the same resource class, the driver overrides provider.yaml, which overrides plug-ins."""
 
     def __init__(self, conf: cfg.ConfigOpts) -> None:
         self.described: list[NodeSpec] = []

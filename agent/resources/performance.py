@@ -1,4 +1,4 @@
-"""CPU performance: the cycles that the guests' CPUs have in all, in MHz."""
+"""CPU performance: the total clock speed, in MHz, of the CPUs that guests can use."""
 
 from collections.abc import Collection, Mapping
 from typing import ClassVar
@@ -37,7 +37,7 @@ class CpuPerformance(ResourcePlugin):
         return {"cpu_performance:mhz": str(self._mhz)}
 
     def objection(self, node: NodeSpec, held: Collection[Claim], claim: Claim) -> str | None:
-        """However many cycles are free, a guest's CPU runs on one real CPU at a time."""
+        """Refuse more MHz per vCPU than one host CPU has: a vCPU runs on one host CPU at a time."""
         amounts = claim.resources
         cpus = amounts.get(VCPU, 0) + amounts.get(PCPU, 0)
         if cpus and amounts.get(CPU_MHZ, 0) > cpus * self._mhz:

@@ -55,7 +55,7 @@ class Plugin:
         self._answers: dict[str, _Answer] = {}
 
     def survey(self, nodes: Sequence[NodeSpec]) -> None:
-        """Where it fails, a node keeps the last inventory, which claims rely on, and loses the old metrics."""
+        """Poll the plug-in. If it fails for a node, keep the last inventory, which claims rely on, but no metrics."""
         answers, failure = {}, None
         for node in nodes:
             try:
@@ -70,7 +70,7 @@ class Plugin:
             self._outage.ended()
 
     def added_to(self, node: NodeSpec) -> NodeSpec:
-        """What the node already has stays as it is."""
+        """Add the plug-in's inventories and capabilities, without overriding any that the node already has."""
         inventories, capabilities, _ = self._answers.get(node.id, _Answer())
         if inventories:
             node = replace(node, inventories=node.inventories | inventories | node.inventories)

@@ -156,7 +156,7 @@ def _entries(data: object, path: Path) -> Iterator[tuple[str, ProviderEntry]]:
 
 
 def _fields(data: object, what: str, known: Collection[str], lenient_in: Path | None = None) -> dict[str, Any]:
-    """A map's keys in lower case. Where a later version may add keys, an unknown one is only warned of."""
+    """The map with lower-case keys. With `lenient_in`, an unknown key is only a warning: later schemas may add keys."""
     if not isinstance(data, dict):
         raise InvalidInput(f"{what} must be a map with {' or '.join(known)}, not {quoted(data)}")
     fields = {str(key).strip().lower(): value for key, value in data.items() if value is not None}

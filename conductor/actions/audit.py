@@ -23,7 +23,7 @@ from roost.conductor.state.store import InstanceStore
 LOG = logging.getLogger(__name__)
 
 SETTLE_S = (0.2, 1.0)
-"""The three cannot be read at one instant, so a difference counts only if it outlasts these pauses."""
+"""Ledger, journals and instances cannot be read at one instant, so a difference must outlast these pauses to count."""
 NODES_PER_MESSAGE = 200
 
 
@@ -45,7 +45,7 @@ class Auditor:
         return result
 
     def fix(self, context: Context) -> AuditResult:
-        """Each copy is mended from its owner: journals from guests, and the ledger from journals."""
+        """Have every agent poll and report now, which repairs journals from guests and the ledger from journals."""
         context.require(Role.ADMIN)
         if not self.compare(context).differences:
             return self.audit(context)
@@ -56,7 +56,7 @@ class Auditor:
         return self.audit(context)
 
     def destroy_stray(self, context: Context, claim: str) -> None:
-        """The operator's explicit order for a guest that the database does not know, as after a restore."""
+        """Destroy, on the operator's order, a guest that the database does not know, as after a restore."""
         context.require(Role.ADMIN)
         where = self._scheduler.find_selections(context, [claim]).get(claim)
         if where is None or where.decision is None:
@@ -65,20 +65,20 @@ class Auditor:
         if any(claim in owner.claim_ids for owner in owners):
             raise Conflict(f"the claim belongs to the instance {quoted(owners[0].name)}: delete that instead")
         agent, request_id = self._agent(where.agent), context.request_id or ""
-        # After a restore, the ledger may count it under another id than its journal does.
+        # After a restore, the ledger may have the claim under a different id than the agent's journal.
         held = (each.claim for each in agent.get_holdings(context, [where.node]).held)
         recorded = where.decision
         copies = (each for each in held if with_ledger_fields(replace(each, id=claim), recorded) == recorded)
         key = next((each.id for each in copies), claim)
         event(LOG, "destroying a stray", request=request_id, claim=key, node=where.node_name, by=context.user_id)
-        # Disks belong to the instance, so they stay if that still exists.
+        # Disks belong to the instance, so keep them if the instance still exists.
         order = Order(Verb.DROP, key, where.node, 0, request_id, deadline=where.deadline, keep_disks=bool(owners))
         [ack] = agent.execute_orders(context, [order])
         if ack.blocked or ack.outcome in (Outcome.FAILED, Outcome.REFUSED):
             raise Conflict(f"cannot destroy it yet: {ack.reason}")
 
     def compare(self, context: Context) -> AuditResult:
-        """One pass, which also finds what is merely on its way."""
+        """Compare once. The result includes transient differences from operations in progress."""
         instances = list(self._store.everything())
         by_agent: dict[str, dict[str, NodeView]] = {}
         for node in self._nodes(context):
@@ -109,9 +109,9 @@ class Auditor:
 
 
 def _with_journal(
-    ledger: dict[str, ClaimView], holdings: JournalView, nodes: dict[str, NodeView]
+    ledger: dict[str, ClaimView], journal_view: JournalView, nodes: dict[str, NodeView]
 ) -> Iterator[Difference]:
-    journal = {held.claim.id: held for held in holdings.held}
+    journal = {held.claim.id: held for held in journal_view.held}
     for key, view in ledger.items():
         held = journal.get(key)
         if held is None:
@@ -124,9 +124,9 @@ def _with_journal(
         name = nodes[held.claim.node].name
         if key not in ledger:
             yield Difference("not-in-ledger", key, name, "the journal holds it; the ledger does not count it")
-        if key not in holdings.guests and held.power is not Power.NONE:
+        if key not in journal_view.guests and held.power is not Power.NONE:
             yield Difference("guest-missing", key, name, f"the driver has no guest of instance {held.claim.instance}")
-    for key in holdings.guests.keys() - journal.keys():
+    for key in journal_view.guests.keys() - journal.keys():
         yield Difference("guest-unclaimed", key, None, "the driver has a guest; the journal lacks its claim")
 
 

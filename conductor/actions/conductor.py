@@ -1,4 +1,4 @@
-"""What the parts of a running conductor share."""
+"""The actions and clients of a running conductor, which the HTTP and RPC handlers share."""
 
 from dataclasses import dataclass
 

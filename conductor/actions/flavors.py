@@ -1,7 +1,7 @@
 """Creating and deleting flavors, and keeping the scheduler's copy of them current.
 
-The conductor's table owns the flavors. The scheduler keeps a copy, for which packing leaves room. The whole list is
-cast after each change and again at intervals, so a cast that is lost or overtaken does no lasting harm.
+The conductor's table owns the flavors. The scheduler keeps a copy, so that packing can leave room for them. The list
+is cast after each change and again at intervals, so a lost or reordered cast does no lasting harm.
 """
 
 import contextlib

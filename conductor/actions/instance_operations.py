@@ -1,4 +1,4 @@
-"""Stopping, starting, resizing and migrating an instance. What cannot work is refused before anything is held."""
+"""Stopping, starting, resizing and migrating an instance. Invalid requests are refused before any reservation."""
 
 from collections.abc import Callable
 
@@ -21,7 +21,7 @@ _CONFIRMED = (Operation.CONFIRM, Operation.MIGRATE, Operation.LIVE_MIGRATE, Oper
 
 
 class Operations:
-    """Each returns once the operation is stored. Sent again under the same request id, it begins no other."""
+    """Each method returns once the operation is stored. A repeat with the same request id starts nothing new."""
 
     def __init__(self, instances: Instances, scheduler: SchedulerClient) -> None:
         self._instances = instances
@@ -61,7 +61,7 @@ class Operations:
         return self._change(context, instance, operation, begin)
 
     def confirm_move(self, context: Context, instance: str) -> InstanceView:
-        """A move that needs no confirming, or has had it, may be confirmed all the same."""
+        """Confirming a move that is already confirmed, or needs no confirmation, succeeds and does nothing."""
 
         def begin(found: Instance) -> Instance:
             if found.operation in _CONFIRMED and not found.state.busy and not found.failed:
@@ -92,7 +92,7 @@ class Operations:
         return self._instances.change(context, instance, unless_repeated)
 
     def _ready(self, context: Context, instance: Instance, operation: Operation) -> NodeDetail:
-        """The node that it lives on, if the operation may begin there."""
+        """Return the instance's node, or raise `Conflict` if the operation cannot begin."""
         if not (why := obstacle(instance, operation)):
             assert instance.home
             node = self._scheduler.get_node(replace(context, role=Role.ADMIN), instance.home.node)
@@ -101,7 +101,7 @@ class Operations:
         raise Conflict(f"cannot {operation} {quoted(instance.name)}: {why}")
 
     def _resized(self, context: Context, instance: Instance, asked: Sizing) -> Placing:
-        """A flavor replaces the whole shape. Without one, what is not mentioned stays."""
+        """A flavor replaces the whole shape. Without one, amounts and extra specs that are not given are kept."""
         old = instance.placing
         kept = Sizing() if asked.flavor else old
         wanted = Placing(
@@ -120,7 +120,7 @@ class Operations:
 
 
 def obstacle(instance: Instance, operation: Operation) -> str | None:
-    """What about the instance keeps the operation from beginning."""
+    """Why the instance's state does not allow the operation, or None if it does."""
     if instance.state.busy:
         return f"it is {instance.state} ({instance.operation}, {instance.request_id})"
     if instance.state is InstanceState.VERIFY:
@@ -141,7 +141,7 @@ def node_obstacle(node: NodeDetail, operation: Operation) -> str | None:
 
 
 def move_state_of(instance: Instance, source: NodeDetail, placing: Placing, force: tuple[str, ...] = ()) -> MoveState:
-    """The nodes that were forced or avoided at its creation bind it no longer; its zone, group and kind do."""
+    """A move ignores the nodes that were forced or avoided at creation. The zone, group and kind still apply."""
     kinds = source.facts.kinds
     kind = placing.kind or (kinds[0] if kinds and Kind.VM not in kinds else Kind.VM)
     return MoveState(replace(placing, force=force, avoid=()), kind, running=instance.power is not Power.STOPPED)

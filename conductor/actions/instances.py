@@ -1,4 +1,4 @@
-"""What users can do with instances, by RPC and by HTTP alike. A request is stored before it is acknowledged."""
+"""Creating, listing and deleting instances, for RPC and HTTP. A request is stored before it is acknowledged."""
 
 import uuid
 from collections.abc import Callable, Sequence
@@ -24,7 +24,7 @@ SWAP_ATTEMPTS = 20
 
 
 class Instances:
-    """`push` is told of each instance that has new work."""
+    """`push` hands the engine each instance that has new work."""
 
     def __init__(
         self,
@@ -92,7 +92,7 @@ class Instances:
             raise InvalidInput(error.message) from None
 
     def find(self, context: Context, name_or_id: str) -> Instance:
-        """An admin sees all projects, and its own first."""
+        """Look up one instance. An admin sees all projects, but a match in the admin's own project wins."""
         found = self._matching(context, [name_or_id])
         found = [each for each in found if each.id == name_or_id or each.project == context.project] or found
         if not found:
@@ -102,7 +102,7 @@ class Instances:
         return found[0]
 
     def change(self, context: Context, name_or_id: str, begin: Callable[[Instance], Instance]) -> InstanceView:
-        """Begin an operation. If the instance changes meanwhile, `begin` judges it again."""
+        """Begin an operation by compare-and-swap. If the instance changes meanwhile, `begin` is called again."""
         for _ in range(SWAP_ATTEMPTS):
             old = self.find(context, name_or_id)
             if (new := begin(old)) == old:
@@ -126,7 +126,7 @@ def _on_top_of(flavor: Flavor, placing: Placing) -> Placing:
 
 
 def _check_hints(placing: Placing) -> None:
-    """These would be passed over in silence."""
+    """Reject hints that the scheduler would otherwise ignore without an error."""
     if "group" in placing.hints and not placing.group:
         raise InvalidInput("a hint joins no server group: give it as the group, with --group")
     for key in ("same_host", "different_host"):
@@ -138,7 +138,7 @@ def _check_hints(placing: Placing) -> None:
 
 
 def _check_shape(placing: Placing) -> None:
-    """Merging may take a shape past limits that each part kept to. Once stored, it could not be read again."""
+    """A merged shape can exceed limits that each part met. If stored, such an instance could not be decoded again."""
     for name, keys in (("resources", placing.resources), ("extra_specs", placing.extra_specs)):
         if len(keys) > MAX_KEYS:
             raise TooLarge(f"a shape may have at most {MAX_KEYS} {name}, with those of its flavor or its former shape")

@@ -70,20 +70,21 @@ class Nodes:
         if staying and not force:
             names = ", ".join(each.name for each in staying[:5]) + (" and others" if len(staying) > 5 else "")
             raise Conflict(f"{found.name} still has {names}: evacuate or delete them, or force the removal")
-        if staying:  # they are given up for good, so first learn whether the ledger would refuse
+        if staying:  # losing the instances is irreversible, so first check that the removal would succeed
             self._scheduler.remove_node(context, found.id, dry_run=True)
         self._store_all([(instance, _without_node(instance, found)) for instance in staying])
         return self._scheduler.remove_node(context, found.id)
 
     def get_drop_orders(self, context: Context, nodes: Sequence[str]) -> list[Order]:
-        """Every instance that has work there is stored anew, changed or not.
+        """Return the drop orders for fenced nodes whose agent is back.
 
-        So a conductor that has just seen the fence, and gives up a claim because of it, cannot store that too late
-        for the drop to be among these.
+        Every instance with unfinished work on those nodes is rewritten, changed or not, to raise its version. Another
+        conductor that has just seen the fence then loses its compare-and-swap, so it cannot abandon a claim too late
+        for the drop to be in this list.
         """
         claims = self._scheduler.get_claims(context, nodes)
         owners = [_on_nodes_returning(each, nodes) for each in owners_of(self._store, claims)]
-        if any(is_leaving(new, nodes) and not _undone_by(new, nodes) for _, new in owners):
+        if any(is_leaving(new, nodes) and not _waits_only_for_drops_on(new, nodes) for _, new in owners):
             raise Busy("instances are being evacuated from the node")
         self._store_all([(old, new) for old, new in owners if old.state.busy or old.drops])
         drops = [(new, drop) for _, new in owners for drop in new.drops if drop.selection.node in nodes]
@@ -97,20 +98,20 @@ class Nodes:
 
 
 def _on_nodes_returning(instance: Instance, returning: Collection[str]) -> tuple[Instance, Instance]:
-    """An evacuation between two nodes that return together would wait for them, and they for it."""
+    """Unpark drops on returning nodes. Cancel an evacuation between two of them, which would deadlock."""
     target = instance.attempt and instance.attempt.selection
     stuck = target and target.node in returning and is_leaving(instance, returning)
     return instance, unpark(move.call_off(instance, "its destination was fenced") if stuck else instance, returning)
 
 
-def _undone_by(instance: Instance, returning: Collection[str]) -> bool:
-    """Whether all that its evacuation waits for is a drop on one of these nodes."""
+def _waits_only_for_drops_on(instance: Instance, returning: Collection[str]) -> bool:
+    """Whether the instance's evacuation is waiting only for drops on the returning nodes."""
     waits_for = {drop.selection.node for drop in instance.drops if not drop.parked}
     return instance.attempt is None and bool(waits_for) and waits_for <= set(returning)
 
 
 def _without_node(instance: Instance, node: NodeDetail) -> Instance:
-    """An instance at rest, without its claim on a node that is being removed."""
+    """Put an idle instance in ERROR, and park the drop of its claim on a node that is being removed."""
     kept = next((where for where in instance.in_use if where.node != node.id), None)
     reason = f"its node {node.name} was removed"
     lost = replace(instance, state=InstanceState.ERROR, home=kept, attempt=None, move=None, power=Power.MISSING)

@@ -1,6 +1,6 @@
 """Begins the moves that take every instance off a node.
 
-A drain or an evacuation is nothing but the moves that it begins, so running it again takes up whatever is left.
+A drain or an evacuation has no state beyond the moves that it begins, so running it again moves whatever is left.
 """
 
 from collections.abc import Callable, Collection, Sequence
@@ -79,7 +79,7 @@ def _lives_on(instance: Instance, node: NodeDetail) -> bool:
 
 
 def _batches(instances: Sequence[Instance]) -> list[list[Instance]]:
-    """Those that must move as one, largest first, since the small ones find room more easily."""
+    """One batch for each affinity group or other instance. Largest first, since small ones find room more easily."""
     batches: dict[str, list[Instance]] = {}
     for each in sorted(instances, key=lambda each: (-each.placing.resources.get(MEMORY_MB, 0), each.name)):
         bound = each.group if each.group and each.group.policy is GroupPolicy.AFFINITY else each
@@ -90,7 +90,7 @@ def _batches(instances: Sequence[Instance]) -> list[list[Instance]]:
 def _begin_moves(
     batch: Sequence[Instance], node: NodeDetail, operation: Callable[[Instance], Operation], request_id: str
 ) -> list[Instance] | list[Departure]:
-    """Each member with its move begun; or else, if one cannot begin, what becomes of each."""
+    """Begin a move for every member of the batch. If any cannot move, begin none and return a `Departure` for each."""
     obstacles = {each.id: _obstacle(each, node, operation(each), alone=len(batch) == 1) for each in batch}
     if blocked := next((each for each in batch if obstacles[each.id]), None):
         return [
@@ -123,7 +123,7 @@ def _not_moved(instance: Instance, reason: str) -> Departure:
 
 
 def is_leaving(instance: Instance, nodes: Collection[str], *, any_move: bool = False) -> bool:
-    """Whether it is being evacuated from one of the nodes, or with `any_move`, migrated."""
+    """Whether the instance is being evacuated from one of the nodes, or with `any_move`, migrated."""
     kinds = (Operation.EVACUATE, Operation.MIGRATE, Operation.LIVE_MIGRATE) if any_move else (Operation.EVACUATE,)
     moving = instance.state is InstanceState.MOVING and instance.operation in kinds
     return moving and instance.home is not None and instance.home.node in nodes

@@ -37,5 +37,5 @@ def _describe(route: Route, request: falcon.Request, response: falcon.Response) 
     response.data = msgspec.json.encode(route.handler(all_routes()))
 
 
-def _show_error(request: falcon.Request, response: falcon.Response, failure: ErrorReply) -> None:
-    response.data = msgspec.json.encode({"error": {**failure.data, "code": failure.code, "message": failure.message}})
+def _show_error(request: falcon.Request, response: falcon.Response, reply: ErrorReply) -> None:
+    response.data = msgspec.json.encode({"error": {**reply.data, "code": reply.code, "message": reply.message}})

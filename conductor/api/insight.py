@@ -1,4 +1,4 @@
-"""Routes that look ahead or across the fleet, and hold nothing."""
+"""Read-only routes for explain, capacity, the fleet map and recent refusals. They reserve nothing."""
 
 from roost.common.context import Context, Role
 from roost.common.http.routing import Routes

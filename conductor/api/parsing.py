@@ -1,4 +1,4 @@
-"""Calls a route's handler. Its signature is all that says how its input is parsed.
+"""Calls a route's handler. The handler's signature alone decides how the request is parsed.
 
 A handler takes the `Conductor` and the caller's `Context`. A parameter named `body` is the JSON body, those
 named in the path come from it, and the rest come from the query string.

@@ -1,9 +1,9 @@
 """The threads that drive instances through their workflows.
 
-Each lane (one agent, one request to the scheduler) has a thread while it has work, so a dead agent holds up
-only its own instances, and whatever piles up during one call goes out together in the next. An instance
-that makes no progress is tried again after a pause that grows with how long it has been stuck. Long pauses
-are spent in the database, where a sweep by any conductor finds them, along with a dead conductor's work.
+Each lane (one agent, or one request to the scheduler) has a thread while it has work, so a dead agent holds up only
+its own instances, and whatever is queued during one call goes out together in the next. An instance that makes no
+progress is retried after a pause that grows with how long it has been stuck. A long pause is stored as `due_at` in
+the database, where any conductor's periodic sweep finds the instance, as it finds a dead conductor's work.
 """
 
 import contextlib
@@ -39,28 +39,28 @@ class Engine:
         self._runner = runner
         self._store = runner.store
         self._changed = threading.Condition()
-        self._in_hand: set[str] = set()
-        self._overtaken: set[str] = set()
-        """Instances that were pushed while in hand, so that the copy in hand may be the older."""
+        self._in_progress: set[str] = set()
+        self._pushed_again: set[str] = set()
+        """Instances that were pushed again while in progress. The engine's copy may be stale, so they are reread."""
         self._lanes: dict[Lane, list[Work]] = {}
         self._running: set[Lane] = set()
         self._selecting = 0
-        self._idle_selects: deque[Lane] = deque()
-        self._idle_others: deque[Lane] = deque()
-        """These two have the lanes with work and no thread, oldest first."""
+        self._waiting_selects: deque[Lane] = deque()
+        self._waiting_others: deque[Lane] = deque()
+        """These two queues hold the lanes that have work and are waiting for a thread, oldest first."""
         self._paused: dict[str, float] = {}
         self._stopping = False
         self._monitor = ThreadMonitor("the sweep for unfinished work")
 
     @property
     def in_hand(self) -> int:
-        return len(self._in_hand)
+        return len(self._in_progress)
 
     def start(self) -> None:
         self._sweeper = spawn(self._sweep)
 
     def stop(self) -> None:
-        """Wait for the steps in hand. All else is in the database."""
+        """Wait for the steps in progress. All other work is in the database, to be resumed later."""
         with self._changed:
             self._stopping = True
             self._changed.notify_all()
@@ -69,33 +69,33 @@ class Engine:
         self._monitor.rest()
 
     def push(self, instances: Sequence[Instance]) -> None:
-        """Take up the work of instances that have been stored. A batch must come whole."""
+        """Queue the next step of stored instances. All members of a batch must be pushed together."""
         with self._changed:
-            self._overtaken.update(each.id for each in instances if each.id in self._in_hand)
-            if len(self._in_hand) < MAX_IN_HAND:
-                busy = {each.batch for each in instances if each.batch and each.id in self._in_hand}
-                self._queue([each for each in instances if each.id not in self._in_hand and each.batch not in busy])
+            self._pushed_again.update(each.id for each in instances if each.id in self._in_progress)
+            if len(self._in_progress) < MAX_IN_HAND:
+                busy = {each.batch for each in instances if each.batch and each.id in self._in_progress}
+                self._queue([each for each in instances if each.id not in self._in_progress and each.batch not in busy])
 
     def _queue(self, instances: Iterable[Instance]) -> None:
         for instance in instances:
             if work := self._plan(instance):
-                self._in_hand.add(instance.id)
+                self._in_progress.add(instance.id)
                 if (lane := work.lane) not in self._lanes and lane not in self._running:
                     self._await_thread(lane)
                 self._lanes.setdefault(lane, []).append(work)
         while not self._stopping and len(self._running) < MAX_THREADS:
-            if self._idle_selects and self._selecting < MAX_SELECT_THREADS:
-                lane = self._idle_selects.popleft()
+            if self._waiting_selects and self._selecting < MAX_SELECT_THREADS:
+                lane = self._waiting_selects.popleft()
                 self._selecting += 1
-            elif self._idle_others:
-                lane = self._idle_others.popleft()
+            elif self._waiting_others:
+                lane = self._waiting_others.popleft()
             else:
                 break
             self._running.add(lane)
             spawn(partial(self._work, lane))
 
     def _await_thread(self, lane: Lane) -> None:
-        (self._idle_selects if lane[0] == "select" else self._idle_others).append(lane)
+        (self._waiting_selects if lane[0] == "select" else self._waiting_others).append(lane)
 
     def _plan(self, instance: Instance) -> Work | None:
         try:
@@ -124,13 +124,13 @@ class Engine:
                 self._await_thread(lane)
             for instance, _ in taken:
                 if instance.id in stored:
-                    self._in_hand.discard(instance.id)
+                    self._in_progress.discard(instance.id)
                 else:
                     pause = min(max((now - instance.changed_at) / 2, MIN_PAUSE_S), MAX_PAUSE_S)
                     self._paused[instance.id] = time.monotonic() + pause
             self._queue(filter(None, stored.values()))
-            for key in self._overtaken.intersection(stored) - self._in_hand:
-                self._in_hand.add(key)
+            for key in self._pushed_again.intersection(stored) - self._in_progress:
+                self._in_progress.add(key)
                 self._paused[key] = 0
             if self._paused or self._stopping:
                 self._changed.notify_all()
@@ -159,14 +159,14 @@ class Engine:
                 LOG.exception("the sweep failed")
 
     def _resume(self) -> None:
-        """Let go of paused instances, and take up afresh those whose pause is over."""
+        """Reread and queue instances whose pause is over. Leave those with a long pause to the database sweep."""
         now = time.monotonic()
         with self._changed:
             over = [key for key, until in self._paused.items() if until <= now]
-            parked = {key: until - now for key, until in self._paused.items() if until > now + SWEEP_S}
-            for key in (*over, *parked):
+            postponed = {key: until - now for key, until in self._paused.items() if until > now + SWEEP_S}
+            for key in (*over, *postponed):
                 del self._paused[key]
-                self._in_hand.discard(key)
-                self._overtaken.discard(key)
-        self._store.postpone(list(parked), min(parked.values(), default=0))
+                self._in_progress.discard(key)
+                self._pushed_again.discard(key)
+        self._store.postpone(list(postponed), min(postponed.values(), default=0))
         self.push(self._store.with_batches(self._store.get(over)))

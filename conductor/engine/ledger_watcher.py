@@ -1,4 +1,4 @@
-"""Follows the ledger for what no workflow waits on: guests that die, and fenced nodes that are back or gone."""
+"""Polls the ledger for changes that no workflow waits for: guest power states, and fenced nodes that return or go."""
 
 from collections.abc import Callable, Sequence
 
@@ -18,7 +18,7 @@ REREAD_PARKED_EVERY = 30
 
 
 class Watcher:
-    """It has no threads. A look at a quiet fleet costs one small call, however many claims there are."""
+    """Has no threads. Polling an unchanged fleet costs one small call, however many claims there are."""
 
     def __init__(
         self,
@@ -32,25 +32,25 @@ class Watcher:
         self._push = push
         self._digests = [UNKNOWN] * parts
         self._start = 0
-        self._looks = 0
-        self._parked = 0
-        self._awaited: list[str] = []
+        self._polls = 0
+        self._parked_count = 0
+        self._parked_nodes: list[str] = []
         """The nodes on which drops are parked."""
 
     def look(self) -> None:
-        self._looks += 1
+        self._polls += 1
         self._follow_guests()
-        self._wake_drops()
+        self._unpark_drops()
 
     def _follow_guests(self) -> None:
-        # A change that is undone before the ledger hears of it leaves no trace, so each part is also read in turn.
-        self._digests[self._looks % len(self._digests)] = UNKNOWN
-        for part in self._scheduler.get_guest_changes(Context(), self._digests, self._start):
-            self._digests[part.index] = part.digest if self._take_in(part.guests) else UNKNOWN
-            self._start = part.index + 1
+        # A change undone before it reaches the ledger leaves the digest as it was, so also reread one bucket per poll.
+        self._digests[self._polls % len(self._digests)] = UNKNOWN
+        for bucket in self._scheduler.get_guest_changes(Context(), self._digests, self._start):
+            self._digests[bucket.index] = bucket.digest if self._apply_power_states(bucket.guests) else UNKNOWN
+            self._start = bucket.index + 1
 
-    def _take_in(self, guests: Sequence[GuestState]) -> bool:
-        """False if some of it must be looked at again."""
+    def _apply_power_states(self, guests: Sequence[GuestState]) -> bool:
+        """Apply the guests' power states to their instances. Returns False if the bucket must be read again."""
         by_claim = {guest.claim: guest for guest in guests}
         swaps: list[Swap] = []
         settled = True
@@ -69,14 +69,14 @@ class Watcher:
                     settled = False
         return self._swap(swaps) and settled
 
-    def _wake_drops(self) -> None:
+    def _unpark_drops(self) -> None:
         count = self._store.count_parked()
-        if count == self._parked and self._looks % REREAD_PARKED_EVERY and not self._unfenced(self._awaited):
+        if count == self._parked_count and self._polls % REREAD_PARKED_EVERY and not self._unfenced(self._parked_nodes):
             return
         parked = self._store.parked()
         nodes = sorted({drop.selection.node for instance in parked for drop in instance.drops})
         back = self._unfenced(nodes)
-        self._parked, self._awaited = count, nodes
+        self._parked_count, self._parked_nodes = count, nodes
         self._swap([(old, new) for old in parked if (new := unpark(old, back)) != old])
 
     def _unfenced(self, nodes: Sequence[str]) -> set[str]:

@@ -39,7 +39,7 @@ class Work(NamedTuple):
 
 
 class Runner:
-    """It has no threads. Any number of runners may take the same step: only one result is stored."""
+    """Has no threads. Any number of runners may take the same step: only one result is stored."""
 
     def __init__(
         self,
@@ -106,8 +106,8 @@ class Runner:
 
     def _send(self, instances: Sequence[Instance], steps: Sequence[Send]) -> list[Instance]:
         context = Context(instances[0].request_id)
-        doubtful = [step.order.claim for step in steps if step.unless]
-        found = self._scheduler.find_selections(context, doubtful) if doubtful else {}
+        to_look_up = [step.order.claim for step in steps if step.unless]
+        found = self._scheduler.find_selections(context, to_look_up) if to_look_up else {}
         results = [
             step.unless(found.get(step.order.claim)) if step.unless else instance
             for instance, step in zip(instances, steps, strict=True)
@@ -117,7 +117,7 @@ class Runner:
         unreachable = sorted({steps[index].order.node for index, ack in zip(due, acks, strict=True) if ack.blocked})
         places = self._scheduler.locate_nodes(context, unreachable) if unreachable else {}
         for index, ack in zip(due, acks, strict=True):
-            results[index] = _after(instances[index], steps[index], ack, places.get(steps[index].order.node))
+            results[index] = _after_ack(instances[index], steps[index], ack, places.get(steps[index].order.node))
         return results
 
     def _orders(self, context: Context, agent: str, steps: Sequence[Send]) -> list[Ack]:
@@ -131,8 +131,8 @@ class Runner:
         return acks
 
 
-def _after(instance: Instance, step: Send, ack: Ack, place: Location | None) -> Instance:
-    """`place` is known if the order is blocked and the node exists."""
+def _after_ack(instance: Instance, step: Send, ack: Ack, place: Location | None) -> Instance:
+    """The instance after the agent's answer. `place` locates a blocked order's node, and is None if it was removed."""
     if ack.outcome is not Outcome.PENDING:
         return step.then(ack)
     if not ack.blocked:

@@ -1,6 +1,6 @@
-"""The story of each instance: one event for each change of its state or reason, kept in a bounded table.
+"""Each instance's history: one event for each change of state, power state or reason, kept in a bounded table.
 
-Events are written in the transaction that makes the change, so the story has no gaps. They outlive the instance.
+Events are written in the transaction that makes the change, so the history has no gaps. They outlive the instance.
 """
 
 import logging
@@ -55,11 +55,11 @@ class Event(View, frozen=True):
     """With `extra_specs`: what was asked for, in a `requested` event and after a resize. Otherwise empty."""
     extra_specs: Properties
     operation: Operation
-    """The one under way, or else the last."""
+    """The operation in progress, or else the last one."""
 
 
 class History:
-    """`listeners` hear of each event once it is committed, and must not block."""
+    """`listeners` are called with events after the commit, and must not block."""
 
     def __init__(self, database: Database, max_events: int) -> None:
         self._database = database
@@ -68,7 +68,7 @@ class History:
         self.listeners: list[Callable[[Sequence[Event]], None]] = [_log]
 
     def record(self, db: sa.Connection, changes: Iterable[Change], now: float) -> list[Event]:
-        """Within the caller's transaction. Pass the result to `announce` after the commit."""
+        """Write events in the caller's transaction. Pass the result to `announce` after the commit."""
         events = [event for old, new in changes if (event := _event(old, new, now))]
         if events:
             db.execute(EVENTS.insert(), [_row(event) for event in events])

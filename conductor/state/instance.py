@@ -20,7 +20,7 @@ class FailedAttempt(Value, frozen=True):
 
 
 class Attempt(Value, frozen=True):
-    """A claim that is wanted. Its id is stored before the scheduler hears of it."""
+    """One try at getting a claim. The claim id is stored before it is sent to the scheduler."""
 
     claim: str
     selection: Selection | None = None
@@ -35,9 +35,9 @@ class Drop(Value, frozen=True):
     """Rises whenever the order changes."""
     acknowledged: bool = False
     parked: bool = False
-    """Its node is fenced, so nothing is sent until that returns or is removed."""
+    """The node is fenced, so the order is not sent until the node returns or is removed."""
     of_home: bool = False
-    """The instance lived in this claim until it was deleted."""
+    """This was the instance's `home` claim when the instance was deleted."""
     error: str = ""
     """Why the agent's last try failed."""
 
@@ -63,22 +63,22 @@ class MoveState(Value, frozen=True):
     """A resize, migration or evacuation. The source is the instance's home, and the destination its attempt."""
 
     placing: Placing
-    """For the destination. While a resize awaits its verdict, that of the former claim."""
+    """The request for the destination. While a resize awaits confirm or revert, that of the former claim."""
     kind: Kind
     running: bool
-    """The guest is to run wherever it ends."""
+    """Whether the guest should be running when the move ends, on either node."""
     phase: Phase = Phase.SELECT
     in_place: bool = False
-    """The next reservation is asked of the node where it is."""
+    """The next reservation is requested on the instance's current node."""
     may_leave: bool = True
     cannot_stay: Miss | None = None
-    """Why its own node refused the new shape."""
+    """Why the instance's current node refused the new shape."""
     companions: tuple[str, ...] = ()
     address: str = ""
     sent: bool = False
-    """The source has said that it handed the running guest over."""
+    """The source has acknowledged that it sent the running guest."""
     rounds: int = 0
-    """How often both ends of a live migration have been asked for the guest."""
+    """How many times the source and destination of a live migration have been probed for the guest."""
     former: Selection | None = None
     failure: str | None = None
 
@@ -89,7 +89,7 @@ class Instance(Value, frozen=True):
     project: str
     user: str
     request_id: str
-    """Of the operation in hand."""
+    """The request id of the operation in progress, or else of the last one."""
     placing: Placing
     """With the flavor's amounts and extra specs filled in."""
     state: InstanceState
@@ -97,43 +97,43 @@ class Instance(Value, frozen=True):
     version: int = 0
     changed_at: float = 0
     serial: int = 0
-    """Counts its orders and attempts."""
+    """Rises with each new order and attempt."""
     seed: str = ""
-    """Its claims' ids derive from this, so that no later instance of the same id can repeat them."""
+    """Claim ids derive from this, so that a later instance with the same id cannot reuse them."""
     batch: str | None = None
-    """Until it has been scheduled once: those that share this get room together or not at all."""
+    """Instances with the same batch are reserved all or none. Cleared after the scheduler's first answer."""
     operation: Operation = Operation.CREATE
     failed: bool = False
     move: MoveState | None = None
     attempt: Attempt | None = None
     home: Selection | None = None
-    """The claim in which its guest lives."""
+    """The claim that the instance's guest currently uses."""
     power: Power = Power.NONE
     power_at: tuple[int, int] = (0, 0)
-    """The epoch and sequence number at which its node said so. What the ledger knew before that is stale."""
+    """The epoch and sequence number at which the node reported `power`. An older report in the ledger is stale."""
     drops: tuple[Drop, ...] = ()
     failures: tuple[FailedAttempt, ...] = ()
     reason: str | None = None
     explanation: Explanation | None = None
     tombstoned: bool = field(default=False, name="buried")
-    """It is deleted as far as users can tell, and is stored only for what it left on fenced nodes earlier."""
+    """Deleted and hidden from users. The row stays only for the drops of earlier claims on fenced nodes."""
     agents: dict[str, str] = {}
-    """The agent of each node that has changed hands since it was selected."""
+    """The new agent of each node that another agent has taken over since the node was selected."""
 
     @property
     def claim_ids(self) -> set[str]:
-        """Every claim that it has or may have."""
+        """Every claim that the instance has or may have."""
         return {each.claim for each in (self.attempt, *self.in_use, *(drop.selection for drop in self.drops)) if each}
 
     @property
     def in_use(self) -> list[Selection]:
-        """The claims that it is known to have, and that are not being dropped."""
+        """The claims that the instance is known to have, and that are not being dropped."""
         known = (self.home, self.attempt and self.attempt.selection, self.move and self.move.former)
         return [each for each in known if each]
 
     @property
     def shown_reason(self) -> str | None:
-        """Why its operation failed; or else why a drop is failing; or else what befell its guest."""
+        """What users see: why the operation failed, else why a drop fails, else what happened to the guest."""
         failing = (drop.error for drop in self.drops if drop.error and not self.failed)
         return next(failing, self.reason)
 
@@ -144,7 +144,7 @@ class Instance(Value, frozen=True):
         return replace(self, agents=self.agents | {node: agent})
 
     def in_epoch(self, claim: str, epoch: int) -> "Instance":
-        """The agent holds this claim, and takes orders for it in this epoch."""
+        """Record the node's current epoch on a claim that its agent holds, so that later orders carry it."""
 
         def renewed(where: Selection | None) -> Selection | None:
             return replace(where, epoch=epoch) if where and where.claim == claim else where
@@ -158,7 +158,7 @@ class Instance(Value, frozen=True):
 
     @property
     def guest(self) -> GuestSpec:
-        """What its attempt is to run."""
+        """The guest to create for the current attempt."""
         if move := self.move:
             return GuestSpec(self.name, move.kind, move.placing.image, move.placing.extra_specs, not move.running)
         return GuestSpec(self.name, self.placing.kind or Kind.VM, self.placing.image, self.placing.extra_specs)
@@ -208,14 +208,14 @@ def next_drop(instance: Instance) -> Drop | None:
 
 
 def has_work(instance: Instance) -> bool:
-    """Whether its workflow has a step to take. A delete has none once it has recorded that it waits for a fence."""
+    """Whether the instance's workflow has a step to take. A delete has none while it waits for a fenced node."""
     if instance.state is not InstanceState.DELETING:
         return instance.state.busy or next_drop(instance) is not None
     return bool(instance.attempt or next_drop(instance) or not instance.drops) or awaiting_fence(instance) != instance
 
 
 def awaiting_fence(instance: Instance) -> Instance:
-    """A deleted instance whose remaining drops are all parked. It stays visible only if its guest may still exist."""
+    """Mark a deleted instance whose drops are all parked. It is tombstoned unless its guest may still exist."""
     homes = [drop.selection for drop in instance.drops if drop.of_home]
     if not homes:
         return replace(instance, tombstoned=True)

@@ -1,7 +1,7 @@
 """The conductor's table of instances.
 
-`due_at` says when any conductor may take up an instance's unfinished work. It only spares them from doing
-the same thing twice: what keeps them right is that each write names the version that it replaces.
+`due_at` is when any conductor may resume an instance's unfinished work. This lease only avoids duplicate effort.
+Correctness comes from compare-and-swap: each write names the version that it replaces.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -20,11 +20,11 @@ from roost.conductor.state.instance import Instance, has_work
 from roost.conductor.state.unknown_fields import encode_keeping_unknown
 
 LEASE_S = 10.0
-"""How long others leave an instance to the conductor that last wrote it."""
+"""How long other conductors leave an instance to the conductor that last wrote it."""
 PARKED = 1e15
 """The `due_at` of an instance whose only work waits for a fenced node."""
 _TOMBSTONED = "/"
-"""Begins the stored name of a buried instance. No user's name has it, so the old name is free again."""
+"""Prefix of a tombstoned instance's stored name. No valid name contains it, so the old name can be reused."""
 
 METADATA = sa.MetaData()
 INSTANCES = sa.Table(
@@ -73,7 +73,7 @@ class InstanceStore:
         self.history = History(database, max_events)
 
     def add(self, instances: Sequence[Instance]) -> list[Instance]:
-        """Store all or none. If some are there already, this request has come before: return those."""
+        """Store all or none. If some already exist, the request is a repeat: return those."""
         now = self.clock()
         stamped = [replace(instance, changed_at=now) for instance in instances]
 
@@ -91,7 +91,7 @@ class InstanceStore:
         return stamped
 
     def swap(self, swaps: Sequence[Swap], *, all_or_none: bool = False) -> list[Swap]:
-        """Make the swaps whose instance has not changed since it was read. Returns them, as stored."""
+        """Compare-and-swap: write each instance that is unchanged since it was read. Returns the swaps as stored."""
         now = self.clock()
 
         def write(db: sa.Connection) -> tuple[list[Swap], list[Event]]:
@@ -128,7 +128,7 @@ class InstanceStore:
             self._database.write(write)
 
     def due(self, limit: int, within_s: float = 0) -> list[Instance]:
-        """Instances whose work is due, each with the rest of its batch. A lease too long shows a clock set back."""
+        """Instances whose work is due, with their batches. An overlong lease is due too: the clock was set back."""
         now = self.clock()
         return self.with_batches(self._read(_DUE, until=now + within_s, too_late=now + 3 * LEASE_S, limit=limit))
 
@@ -154,7 +154,7 @@ class InstanceStore:
         return self._read(query if project is None else query.where(INSTANCES.c.project == project))
 
     def everything(self) -> Iterator[Instance]:
-        """Buried instances too."""
+        """Every instance, including tombstoned ones."""
         marker = ""
         while page := self._read(_page(marker, 1000)):
             yield from page
@@ -174,7 +174,7 @@ def _page(marker: str, limit: int) -> sa.Select[Any]:
 
 
 def _row(instance: Instance, body: bytes, now: float) -> dict[str, Any]:
-    wire.decode(body, Instance, "the instance")  # one that cannot be read back would fail every listing and sweep
+    wire.decode(body, Instance, "the instance")  # an undecodable row would fail every listing and sweep
     return {
         "id": instance.id,
         "project": instance.project,

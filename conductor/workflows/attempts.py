@@ -46,7 +46,7 @@ def request_for(
 
 
 def without_attempt(instance: Instance, reason: str, *, stale: bool = False, parked: bool = False) -> Instance:
-    """Give up the reserved attempt. A reservation that has merely gone stale says nothing against its node."""
+    """Abandon the attempt and drop its claim. If the reservation was only `stale`, its node may be tried again."""
     assert instance.attempt and instance.attempt.selection
     where = instance.attempt.selection
     failures = (*instance.failures, FailedAttempt("" if stale else where.node, where.node_name, reason))

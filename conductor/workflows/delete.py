@@ -11,7 +11,7 @@ from roost.conductor.workflows.transitions import begin_operation
 
 
 def begin(instance: Instance, request_id: str) -> Instance:
-    """No drop keeps disks any more, since there is no telling which claim is the last to reach them."""
+    """Every drop now deletes the disks, because any of the claims may be the last to be dropped."""
     if instance.state is InstanceState.DELETING:
         return instance
     instance = begin_operation(instance, Operation.DELETE, InstanceState.DELETING, request_id)
@@ -31,7 +31,7 @@ def begin(instance: Instance, request_id: str) -> Instance:
 
 def next_step(instance: Instance, now: float) -> Instruction | None:
     def looked_up(found: Selection | None) -> Instance:
-        # If it is not there, a late request may still reserve it. No order will follow, so that one lapses.
+        # If the ledger lacks the claim, a late request may still reserve it. No order will follow, so it lapses.
         settled = replace(instance, attempt=None)
         return with_drop(settled, found) if found else settled
 

@@ -1,8 +1,8 @@
 """Dropping claims. The conductor frees nothing: it orders the agent, and waits until the ledger agrees.
 
 A drop on a fenced node is parked: it stays recorded, costs nothing, and holds up no other operation. Meanwhile the
-instance may come to use the pool that the parked claim's disk is on, so that disk is kept unless, when the drop
-wakes, it is certain that nothing uses it.
+instance may get a new claim on the pool that holds the parked claim's disk. So that disk is kept, unless it is certain
+that nothing uses it when the drop is unparked.
 """
 
 from collections.abc import Collection
@@ -20,21 +20,21 @@ CAST_S = 1.0
 
 
 def with_drop(instance: Instance, where: Selection, *, parked: bool = False) -> Instance:
-    """`instance` must have let go of the claim. Disks that its other claims use are kept."""
+    """Record a drop of a claim that is no longer in `instance.in_use`. Disks that other claims use are kept."""
     drop = Drop(where, any(share_disks(where, other) for other in instance.in_use))
     return replace(instance, drops=(*instance.drops, _parked(instance, drop) if parked else drop))
 
 
 def unpark(instance: Instance, nodes: Collection[str]) -> Instance:
-    """These nodes are no longer fenced."""
+    """Resume the parked drops on these nodes, which are no longer fenced."""
 
-    def awake(drop: Drop) -> Drop:
+    def unparked(drop: Drop) -> Drop:
         if not drop.parked or drop.selection.node not in nodes:
             return drop
         used = instance.state.busy or any(share_disks(drop.selection, other) for other in instance.in_use)
         return replace(drop, parked=False, keep_disks=drop.keep_disks and used, serial=drop.serial + 1)
 
-    drops = tuple(map(awake, instance.drops))
+    drops = tuple(map(unparked, instance.drops))
     if instance.state is InstanceState.DELETING and drops != instance.drops:
         instance = replace(instance, failed=False, reason=None)
     return replace(instance, drops=drops)
@@ -45,7 +45,7 @@ def drop_order(instance: Instance, drop: Drop) -> Order:
 
 
 def drop_step(instance: Instance, drop: Drop, now: float) -> Send | Find:
-    """Ordering it again stores nothing, so the pauses between tries go on growing."""
+    """Send the drop, or check the ledger for it. A resend stores nothing, so the retry pause keeps growing."""
     where = drop.selection
 
     def becomes(new: Drop | None) -> Instance:

@@ -1,7 +1,7 @@
-"""What a workflow can ask for. Each step carries `then`, which makes the next instance from its answer.
+"""The instructions that a workflow gives the runner. Their `then` turns the answer into the instance's next version.
 
-A step that gets no answer is simply taken again, so each is safe to repeat. What `then` returns is stored
-before the next step is chosen, which is all that lets a workflow resume after a crash.
+An instruction that gets no answer is run again, so each must be safe to repeat. The result of `then` is stored before
+the next instruction is chosen, and that alone lets a workflow resume after a crash.
 """
 
 from collections.abc import Callable
@@ -16,7 +16,7 @@ from roost.conductor.state.instance import Instance
 
 @dataclass(frozen=True)
 class Select:
-    """Reserve a claim. Steps with the same `batch` become one request, which gets all or none."""
+    """Reserve a claim. Instructions with the same `batch` become one request, which reserves all or none."""
 
     request: Request
     batch: str
@@ -39,16 +39,16 @@ class Send:
     order: Order
     then: Callable[[Ack], Instance]
     if_fenced: Callable[[], Instance] | None = None
-    """What to make of silence from a node that is fenced. By default, go on waiting."""
+    """Called if the order is blocked and the node is fenced. By default, keep retrying."""
     if_removed: Callable[[], Instance] | None = None
-    """By default, as `if_fenced`."""
+    """Called if the order is blocked and the node has been removed. Defaults to `if_fenced`."""
     unless: Callable[[Selection | None], Instance] | None = None
-    """Gets what the ledger has of the claim. The order goes out only if this changes nothing."""
+    """Called first with the ledger's record of the claim. The order is sent only if the instance stays unchanged."""
 
 
 @dataclass(frozen=True)
 class Become:
-    """A change that needs nobody's answer. None removes the instance; the instance as it is means wait."""
+    """Store a change that needs no RPC. None deletes the instance; an unchanged instance means wait."""
 
     instance: Instance | None
 

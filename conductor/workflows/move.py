@@ -23,11 +23,11 @@ SEEK_PAUSE_S = 1.0
 """Doubles with each round."""
 
 Failed = Callable[[str, Ack | None], Instance]
-"""Gets the reason, and the agent's answer, or None if its node is fenced."""
+"""A failure handler. Takes the reason and the agent's `Ack`, which is None if the node is fenced."""
 
 
 def begin(instance: Instance, operation: Operation, move: MoveState, request_id: str) -> Instance:
-    """An earlier migration that lost its guest is given up."""
+    """Begin a move. If an earlier live migration lost track of the guest, drop its destination claim."""
     if instance.attempt:
         instance = without_attempt(instance, "")
     return with_attempt(
@@ -46,12 +46,12 @@ def revert(instance: Instance, request_id: str) -> Instance:
 
 
 def seek_again(instance: Instance) -> Instance:
-    """For a guest that was lost between two nodes, and has been seen."""
+    """Probe the source and destination again: a guest that was lost in a live migration has been reported."""
     return advance(replace(instance, failed=False), MoveEvent.GUEST_SEEN, rounds=0)
 
 
 def call_off(instance: Instance, reason: str) -> Instance:
-    """End an evacuation that has reserved a destination."""
+    """Cancel an evacuation that has reserved a destination."""
     return advance(without_attempt(instance, reason), GAVE_UP, failure=reason)
 
 
@@ -141,7 +141,7 @@ class _Steps:
 
     def seek_at_destination(self) -> Send:
         def failed(reason: str, ack: Ack | None) -> Instance:
-            if self.move.sent and ack is None:  # it reached a node that is now fenced, and can be evacuated from there
+            if self.move.sent and ack is None:  # the guest reached a node that is now fenced: evacuate it from there
                 return self._arrived(Ack(Outcome.DONE, power=Power.RUNNING), failure=reason)
             failure = self.move.failure or reason
             if self.move.rounds + 1 < SEEK_ROUNDS:

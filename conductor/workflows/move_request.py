@@ -1,4 +1,4 @@
-"""The request for the claim that a move ends in."""
+"""Builds the scheduler request for a move's destination claim."""
 
 from msgspec.structs import replace
 
@@ -11,7 +11,7 @@ from roost.conductor.workflows.attempts import request_for
 
 
 def request_of(instance: Instance) -> Request:
-    """A disk on a pool stays there. A node that has yet to drop a claim is avoided, as its disk would go too."""
+    """A disk on a pool stays there. Nodes with a pending drop are avoided: the drop would delete the new disk too."""
     move, home, attempt = instance.move, instance.home, instance.attempt
     assert move and home and attempt
     placing = replace(move.placing, kind=move.kind)

@@ -1,4 +1,4 @@
-"""How an operation begins and ends. The state that an instance then rests in follows from its guest's power."""
+"""How an operation begins and ends. Afterwards, the instance's state follows from its guest's power state."""
 
 from msgspec.structs import replace
 
@@ -8,11 +8,14 @@ from roost.common.orders import Ack, Outcome
 from roost.conductor.state.instance import Instance
 
 _STATES = {Power.RUNNING: InstanceState.ACTIVE, Power.STOPPED: InstanceState.STOPPED}
-_SURPRISES = {Power.STOPPED: "the guest stopped without an order", Power.MISSING: "the guest has vanished"}
+_UNEXPECTED_POWER_REASONS = {
+    Power.STOPPED: "the guest stopped without an order",
+    Power.MISSING: "the guest has vanished",
+}
 
 
 def begin_operation(instance: Instance, operation: Operation, state: InstanceState, request_id: str) -> Instance:
-    """What every operation starts from."""
+    """Set the new operation, and clear the errors of the previous one."""
     return replace(
         instance,
         operation=operation,
@@ -28,30 +31,30 @@ def begin_operation(instance: Instance, operation: Operation, state: InstanceSta
 
 
 def apply_ack(instance: Instance, ack: Ack) -> Instance:
-    """Take in what the agent of its home says of the guest."""
+    """Record the guest's power state from an agent's `Ack`. A refusal means that the guest is missing."""
     if ack.outcome is Outcome.REFUSED:
         return replace(instance, power=Power.MISSING)
     return replace(instance, power=at_home(ack.power), power_at=(ack.epoch, ack.seq))
 
 
 def at_home(power: Power) -> Power:
-    """A home has had a guest, even if a power cut made its journal forget that."""
+    """A `home` claim has had a guest, so NONE means MISSING: a power failure made the journal lose the record."""
     return Power.MISSING if power is Power.NONE else power
 
 
 def end_operation(instance: Instance, failure: str | None = None) -> Instance:
-    """The operation is over."""
+    """Set the idle state that matches the guest's power state, and record any failure."""
     state = _STATES.get(instance.power, InstanceState.ERROR)
     reason = f"{instance.operation} failed: {failure}" if failure else None
     if state is InstanceState.ERROR and not reason:
-        reason = _SURPRISES[Power.MISSING]
+        reason = _UNEXPECTED_POWER_REASONS[Power.MISSING]
     return replace(instance, state=state, move=None, failures=(), failed=bool(reason), reason=reason)
 
 
 def apply_power_report(instance: Instance, power: Power, at: tuple[int, int]) -> Instance:
-    """The guest of an instance at rest has changed by itself."""
+    """Record a power state change that no order caused, on an idle instance."""
     state = instance.state if instance.move else _STATES.get(power, InstanceState.ERROR)
-    reason = _SURPRISES.get(power)
+    reason = _UNEXPECTED_POWER_REASONS.get(power)
     return replace(
         instance, state=state, power=power, power_at=at, reason=reason, failed=instance.failed and bool(reason)
     )

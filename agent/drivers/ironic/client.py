@@ -28,7 +28,7 @@ _AUTH_TYPES = {
     "http_basic": ("endpoint_override", "username", "password"),
     "none": ("endpoint_override",),
 }
-"""The options that each cannot do without."""
+"""The required options of each auth type."""
 
 OPTIONS = [
     cfg.StrOpt("auth_type", default="password", choices=list(_AUTH_TYPES), help="How the agent logs in to Ironic."),
@@ -79,7 +79,7 @@ class Ironic:
         self._session.session.close()
 
     def machines(self, **filters: object) -> list[Machine]:
-        """All pages, or an error."""
+        """List the machines on all pages, or raise: the list is never partial."""
         scope = {name: self._options[name] for name in ("shard", "conductor_group") if self._options[name]}
         with self._calling() as api:
             listed = api.nodes(fields=list(Machine._fields), limit=self._options.page_size, **scope, **filters)
@@ -90,7 +90,7 @@ class Ironic:
             return _machine(api.get_node(key, fields=list(Machine._fields)))
 
     def assign(self, key: str, instance: str, info: Mapping[str, object]) -> None:
-        """One change, which Ironic refuses whole if the machine has an instance."""
+        """Assign the instance in one atomic patch, which Ironic refuses if the machine already has an instance."""
         fields = {"instance_uuid": instance} | {f"instance_info/{name}": value for name, value in info.items()}
         self._patch(key, [{"op": "add", "path": f"/{path}", "value": value} for path, value in fields.items()])
 
@@ -98,7 +98,7 @@ class Ironic:
         self._patch(key, [{"op": "remove", "path": f"/{path}"} for path in ("instance_uuid", "instance_info")])
 
     def provision(self, key: str, target: str) -> None:
-        with self._calling(outage_from=501) as api:  # its answer to an unusable image can be 500
+        with self._calling(outage_from=501) as api:  # Ironic can answer 500 for an unusable image
             api.set_node_provision_state(key, target)
 
     def power(self, key: str, target: str) -> None:
@@ -122,7 +122,7 @@ class Ironic:
             kind = {404: NoMachine, 409: Contended}.get(error.status_code, DriverError)
             raise kind(f"Ironic refused with status {error.status_code}: {said}") from None
         except (errors.SDKException, self._auth_errors.ClientException, OSError, ValueError) as error:
-            self._proxy = None  # it remembers that it could not discover the API's versions
+            self._proxy = None  # the proxy caches a failed API version discovery
             raise NoAnswer(f"cannot reach Ironic: {quoted(without_passwords(error), 300)}") from None
 
     def _connect(self) -> Any:
@@ -131,7 +131,7 @@ class Ironic:
             region_name=self._options.region_name,
             baremetal_interface=self._options.valid_interfaces,
             baremetal_endpoint_override=self._options.endpoint_override,
-            # A repeat must follow a fresh look at the machine, so the driver makes its own.
+            # The driver does its own retries, because it must read the machine's state again before each one.
             baremetal_status_code_retries=0,
         ).baremetal
 

@@ -1,7 +1,7 @@
 """One agent serves many machines, and keeps no state of its own: each claim is on its machine in Ironic.
 
-Every operation looks at the machine, takes the one step that its state calls for, and looks again. So a standby
-can finish what another agent began.
+Every operation polls the machine, takes the one step that its state calls for, and polls again. So a standby agent
+can finish an operation that another agent began.
 """
 
 import re
@@ -111,15 +111,15 @@ class IronicDriver(Driver):
         try:
             self._drive(claim, "tear down", step)
         except NoMachine:
-            self._ironic.machines(associated=True)  # raises if it is the whole API that is not found
+            self._ironic.machines(associated=True)  # raises if the 404 was for the whole API, not the machine
 
     def start(self, claim: Claim) -> None:
-        self._switch(claim, "power on")
+        self._set_power(claim, "power on")
 
     def stop(self, claim: Claim) -> None:
-        self._switch(claim, "power off")
+        self._set_power(claim, "power off")
 
-    def _switch(self, claim: Claim, target: str) -> None:
+    def _set_power(self, claim: Claim, target: str) -> None:
         asked = False
 
         def step(machine: Machine) -> bool:
@@ -139,7 +139,7 @@ class IronicDriver(Driver):
         self._drive(claim, target, step)
 
     def _drive(self, claim: Claim, what: str, step: Callable[[Machine], bool]) -> None:
-        """Repeat `step` until it says that all is done. Once Ironic has answered, an outage only delays it."""
+        """Poll the machine and call `step` until it returns True. After the first answer, outages are retried."""
         options = self.conf.ironic
         deadline = time.monotonic() + options.operation_timeout
         machine = None
@@ -174,7 +174,7 @@ class IronicDriver(Driver):
 
 
 def _required_traits(guest: GuestSpec, machine: Machine) -> list[str]:
-    """Ironic chooses deploy templates by these, and refuses to deploy with one that it does not have on the machine."""
+    """Required traits that the machine has. Ironic picks deploy templates by them, and refuses any other trait."""
     asked = {
         name.strip()
         for key, value in guest.extra_specs.items()

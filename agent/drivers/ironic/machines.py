@@ -17,7 +17,7 @@ CLAIM_KEY = "roost_claim"
 
 
 class Machine(NamedTuple):
-    """The fields that are asked for, under openstacksdk's names."""
+    """The node fields that are requested from Ironic, under openstacksdk's names."""
 
     id: str
     name: str | None
@@ -50,7 +50,7 @@ class Machine(NamedTuple):
 
     @property
     def obstacle(self) -> str:
-        """Why it can take no new guest, other than that it has one of Roost's."""
+        """Why the machine cannot take a new guest, or empty. Having a Roost guest does not count."""
         if self.is_maintenance:
             return _text(self.maintenance_reason or "Ironic gives no reason")
         if not self.resource_class:
@@ -91,10 +91,10 @@ class Machine(NamedTuple):
 
 
 def packed(claim: Claim) -> str:
-    """As base64, because Ironic masks whatever looks like a password when it shows `instance_info`."""
+    """Encode the claim as base64, because Ironic masks anything in `instance_info` that looks like a password."""
     return base64.b64encode(msgspec.json.encode(claim)).decode()
 
 
 def _text(value: object) -> str:
-    """Ironic takes any text, and one unfit value would spoil the report of a whole shard."""
+    """Sanitise text from Ironic, which accepts anything. One invalid value would fail the report of a whole shard."""
     return "".join(letter if letter.isprintable() else " " for letter in str(value)).strip()[:255]

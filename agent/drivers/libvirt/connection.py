@@ -13,11 +13,11 @@ from roost.common.logs import without_passwords
 
 
 class Connection:
-    """`api` is the libvirt module. It has no types, so neither have its connections and domains."""
+    """`api` is the libvirt module. It is untyped, and so are its connections and domains."""
 
     def __init__(self, uri: str) -> None:
         self.api: Any = import_extra("libvirt", "libvirt")
-        self.api.registerErrorHandler(lambda *_: None, None)  # or else it prints each error that it also raises
+        self.api.registerErrorHandler(lambda *_: None, None)  # or libvirt also prints each error that it raises
         self._uri = uri
         self._lock = threading.Lock()
         self._link: Any = None
@@ -30,7 +30,7 @@ class Connection:
 
     @contextmanager
     def using(self) -> Iterator[Any]:
-        """Errors of libvirt and of files become `DriverError` within."""
+        """Yield the open connection. libvirt and file errors in the block become `DriverError`."""
         try:
             yield self._opened()
         except self.api.libvirtError as error:

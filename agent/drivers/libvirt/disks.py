@@ -4,7 +4,7 @@
     INSTANCE/disk          the overlay that the guest writes
     INSTANCE/before-20     the overlay as it was at 20 GiB, from a resize until its confirm or revert
 
-Each file appears whole, by a rename.
+Each file is created atomically, by a rename.
 """
 
 import contextlib
@@ -28,7 +28,7 @@ BASE, DISK = "base", "disk"
 
 class Disk:
     def __init__(self, conf: cfg.ConfigOpts, claim: Claim) -> None:
-        # Local disks lie under the node's id, so that a move between nodes that share the folder is a true copy.
+        # Local disks go under the node's id, so that a move between nodes that share the folder makes a real copy.
         self._root = disk_folder(conf, claim.pool) / ("" if claim.pool else claim.node)
         self._cache = self._root / "images"
         self._size_gb = claim.resources.get(DISK_GB, 0)
@@ -38,7 +38,7 @@ class Disk:
         self.path = self.folder / DISK
 
     def build(self, image: Image) -> None:
-        """A fresh disk, in place of any that is there. A shape with no disk gets the size of the image."""
+        """Create a new disk, replacing any existing one. A shape with no disk gets the size of the image."""
         if 0 < self._size_gb * GIB < image.size:
             raise DriverError(f"the image needs a disk of {-(-image.size // GIB)} GiB, and has {self._size_gb}")
         self.remove()
@@ -47,37 +47,37 @@ class Disk:
         try:
             os.link(cached, base)
         except OSError:
-            with self._drafting(base) as draft:
+            with self._writing_atomically(base) as draft:
                 self._qemu_img("convert", "-f", image.format, "-O", "qcow2", image.path, draft)
             with contextlib.suppress(OSError):  # another build was first, or the file system has no links
                 os.link(base, cached)
-        with self._drafting(self.path) as draft:
+        with self._writing_atomically(self.path) as draft:
             self._make_overlay(draft, self._size_gb * GIB or image.size)
 
     def fit(self) -> None:
-        """Give a disk that exists the claim's size. Growth cannot be undone, so a copy is kept for a revert."""
+        """Resize the existing disk to the claim's size. Growing cannot be undone, so a copy is kept for a revert."""
         size = qcow2_size(self.path) if self.path.exists() else None
         if size is None:
             raise DriverError("the instance's disk is not on this node")
-        if size > self._size_gb * GIB and (earlier := self._as_it_was()):
+        if size > self._size_gb * GIB and (earlier := self._pre_resize_copy()):
             earlier.rename(self.path)
         elif size < self._size_gb * GIB:
             if not self._is_copy:
-                with self._drafting(self.folder / f"before-{size // GIB}") as draft:
+                with self._writing_atomically(self.folder / f"before-{size // GIB}") as draft:
                     shutil.copyfile(self.path, draft)
             self._qemu_img("resize", "-f", "qcow2", self.path, f"{self._size_gb}G")
 
     def pass_on(self) -> None:
-        """The claim ends and the disk stays, so nothing can revert to this claim any more."""
-        if earlier := self._as_it_was():
+        """Delete the copy kept for a revert to this claim, which is being dropped while the disk stays."""
+        if earlier := self._pre_resize_copy():
             earlier.unlink(missing_ok=True)
 
     def expect(self) -> None:
-        """Make the files that another node will fill, so that they have this node's owner and mode."""
+        """Create empty files for the source node to fill, so that they have this node's owner and mode."""
         _make_folders(self._root, self.folder)
         for path in (self.folder / BASE, self.path):
             if not path.exists():
-                with self._drafting(path) as draft:
+                with self._writing_atomically(path) as draft:
                     draft.touch()
 
     @contextlib.contextmanager
@@ -98,15 +98,15 @@ class Disk:
                 if cached.stat().st_nlink == 1:
                     cached.unlink()
 
-    def _as_it_was(self) -> Path | None:
-        """The copy that was kept of this claim's disk. A claim with no size had that of its image."""
+    def _pre_resize_copy(self) -> Path | None:
+        """The pre-resize copy of this claim's disk. A claim with no disk size had its image's, so any size matches."""
         return next(self.folder.glob(f"before-{self._size_gb or '*'}"), None)
 
     def _make_overlay(self, path: Path, size: int) -> None:
         self._qemu_img("create", "-f", "qcow2", "-u", "-b", BASE, "-F", "qcow2", path, str(size))
 
     @contextlib.contextmanager
-    def _drafting(self, path: Path) -> Iterator[Path]:
+    def _writing_atomically(self, path: Path) -> Iterator[Path]:
         draft = self.folder / "draft"
         try:
             yield draft

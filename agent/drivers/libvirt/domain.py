@@ -22,7 +22,7 @@ register_namespace("roost", NAMESPACE)
 
 
 class HostSettings(Value, frozen=True):
-    """What a domain's XML takes from the node that it is on."""
+    """The host-specific values in a domain's XML."""
 
     disk: str
     shared_cpus: dict[int, list[int]]
@@ -41,7 +41,7 @@ def claim_in(metadata: str) -> Claim | None:
         return None
 
 
-def new_domain(claim: Claim, title: str, virt_type: str, site: HostSettings) -> str:
+def new_domain(claim: Claim, title: str, virt_type: str, settings: HostSettings) -> str:
     memory_mb = claim.resources.get(MEMORY_MB, 0)
     count = claim.resources.get(VCPU, 0) + claim.resources.get(PCPU, 0) - len(claim.emulator_cpus)
     count = sum(len(cell.vcpus) for cell in claim.cells) or count
@@ -58,12 +58,12 @@ def new_domain(claim: Claim, title: str, virt_type: str, site: HostSettings) -> 
     _add(system, "smbios", mode="sysinfo")
     _add(_add(domain, "features"), "acpi")
     _add_cpu(domain, claim, virt_type, count)
-    _add_devices(_add(domain, "devices"), claim, site)
-    return _placed(domain, name_of(claim), claim, site)
+    _add_devices(_add(domain, "devices"), claim, settings)
+    return _placed(domain, name_of(claim), claim, settings)
 
 
-def moved_domain(xml: str, name: str, arriving: Claim, site: HostSettings) -> str:
-    """The same machine as its guest sees it, placed as the claim on the destination says."""
+def moved_domain(xml: str, name: str, arriving: Claim, settings: HostSettings) -> str:
+    """The domain's XML for the destination: the same virtual hardware, placed according to the `arriving` claim."""
     domain = fromstring(xml)
     for tag in ("name", "metadata", "cputune", "numatune", "memoryBacking"):
         for element in domain.findall(tag):
@@ -71,23 +71,23 @@ def moved_domain(xml: str, name: str, arriving: Claim, site: HostSettings) -> st
     for disk in domain.iterfind("devices/disk"):
         for backing in disk.findall("backingStore"):
             disk.remove(backing)
-    return _placed(domain, name, arriving, site)
+    return _placed(domain, name, arriving, settings)
 
 
-def _placed(domain: Element, name: str, claim: Claim, site: HostSettings) -> str:
-    """Adds all that differs from one claim to the next."""
+def _placed(domain: Element, name: str, claim: Claim, settings: HostSettings) -> str:
+    """Add what differs between claims: name, metadata, disk path, network, CPU pinning and NUMA placement."""
     _add(domain, "name", name)
     _add(_add(domain, "metadata"), f"{{{NAMESPACE}}}claim", msgspec.json.encode(claim).decode())
     for source in domain.iterfind("devices/disk/source[@file]"):
-        source.attrib = {"file": site.disk}
+        source.attrib = {"file": settings.disk}
     for interface in domain.iterfind("devices/interface"):
-        _connect(interface, site)
-    allowed = cpus.all_cpus(claim, site.shared_cpus)
+        _connect(interface, settings)
+    allowed = cpus.all_cpus(claim, settings.shared_cpus)
     for vcpu in domain.iterfind("vcpu"):
         vcpu.set("cpuset", cpus.as_list(allowed))
     if claim.cells:
         tuning = _add(domain, "cputune")
-        for number, pins in sorted(cpus.cpus_by_vcpu(claim, site.shared_cpus).items()):
+        for number, pins in sorted(cpus.cpus_by_vcpu(claim, settings.shared_cpus).items()):
             _add(tuning, "vcpupin", vcpu=number, cpuset=cpus.as_list(pins))
         _add(tuning, "emulatorpin", cpuset=cpus.as_list(claim.emulator_cpus or allowed))
         _add_memory(domain, claim)
@@ -115,14 +115,14 @@ def _add_memory(domain: Element, claim: Claim) -> None:
             _add(pages, "page", size=size_kb, unit="KiB", nodeset=number)
 
 
-def _add_devices(devices: Element, claim: Claim, site: HostSettings) -> None:
+def _add_devices(devices: Element, claim: Claim, settings: HostSettings) -> None:
     disk = _add(devices, "disk", type="file", device="disk")
     _add(disk, "driver", name="qemu", type="qcow2", discard="unmap")
-    _add(disk, "source", file=site.disk)
+    _add(disk, "source", file=settings.disk)
     _add(disk, "target", dev="vda", bus="virtio")
-    if site.network or site.bridge:
+    if settings.network or settings.bridge:
         interface = _add(devices, "interface")
-        # It follows the instance, so that the guest keeps its lease through a move. 02 marks it as local.
+        # Derived from the instance id, so the guest keeps its DHCP lease in a move. 02 means locally administered.
         _add(interface, "mac", address=(b"\x02" + uuid.UUID(derive_id("mac", claim.instance)).bytes[:5]).hex(":"))
         _add(interface, "model", type="virtio")
     _add(devices, "console", type="pty")
@@ -133,14 +133,14 @@ def _add_devices(devices: Element, claim: Claim, site: HostSettings) -> None:
         _add(_add(_add(devices, "hostdev", mode="subsystem", type="pci", managed="yes"), "source"), "address", **parts)
 
 
-def _connect(interface: Element, site: HostSettings) -> None:
-    if not (site.bridge or site.network):
+def _connect(interface: Element, settings: HostSettings) -> None:
+    if not (settings.bridge or settings.network):
         raise DriverError("the guest has a network, and the destination has none")
     for source in interface.findall("source"):
         interface.remove(source)
-    kind = "bridge" if site.bridge else "network"
+    kind = "bridge" if settings.bridge else "network"
     interface.set("type", kind)
-    _add(interface, "source", **{kind: site.bridge or site.network})
+    _add(interface, "source", **{kind: settings.bridge or settings.network})
 
 
 def _add(parent: Element, tag: str, text: object = None, /, **attributes: object) -> Element:

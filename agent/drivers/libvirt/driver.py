@@ -1,4 +1,4 @@
-"""Each claim has a persistent domain of its own name. None starts by itself when the machine boots."""
+"""The libvirt driver. Each claim has a persistent domain named after it. Domains do not autostart at boot."""
 
 import platform
 import shutil
@@ -56,7 +56,7 @@ class LibvirtDriver(Driver):
     def __init__(self, conf: cfg.ConfigOpts) -> None:
         super().__init__(conf)
         self._libvirt = Connection(conf.libvirt.connection_uri or "qemu:///system")
-        self._awaited = IncomingGuests(conf)
+        self._incoming = IncomingGuests(conf)
         if not shutil.which("qemu-img"):
             raise InvalidInput("the libvirt driver needs the qemu-img command, which is not on the PATH")
 
@@ -89,8 +89,8 @@ class LibvirtDriver(Driver):
 
     def guests(self) -> Sequence[Guest]:
         with self._libvirt.using() as link:
-            # In this order, a guest that arrives meanwhile is in at least one of the lists.
-            awaited = [Guest(claim, running=False, awaited=True) for claim in self._awaited.claims()]
+            # List incoming guests first, so that one that arrives meanwhile is in at least one of the lists.
+            awaited = [Guest(claim, running=False, awaited=True) for claim in self._incoming.claims()]
             return list({guest.claim.id: guest for guest in (*awaited, *self._libvirt.guests(link))}.values())
 
     def create(self, claim: Claim, guest: GuestSpec, *, keep_disks: bool = False, live: bool = False) -> None:
@@ -100,11 +100,11 @@ class LibvirtDriver(Driver):
                 raise DriverError("the running guest has not arrived")
             if domain is None:
                 virt_type = "test" if link.getType() == "TEST" else self.conf.libvirt.virt_type
-                definition = xml.new_domain(claim, guest.name, virt_type, self._site(disk))
+                definition = xml.new_domain(claim, guest.name, virt_type, self._host_settings(disk))
                 if not keep_disks:
                     disk.build(find_image(self.conf.libvirt.image_folder, guest.image))
                 domain = link.defineXML(definition)
-            self._stop_awaiting(link, claim)
+            self._clear_incoming(link, claim)
             if not (live or domain.isActive()):
                 disk.fit()
                 if not guest.stopped:
@@ -113,9 +113,9 @@ class LibvirtDriver(Driver):
     def destroy(self, claim: Claim, *, keep_disks: bool = False) -> None:
         api = self._libvirt.api
         with self._libvirt.using() as link:
-            self._stop_awaiting(link, claim)
+            self._clear_incoming(link, claim)
             if (domain := self._libvirt.domain(link, claim)) is not None:
-                self._cut_off(domain)
+                self._power_off(domain)
                 with self._libvirt.ignoring(api.VIR_ERR_NO_DOMAIN):
                     domain.undefineFlags(
                         api.VIR_DOMAIN_UNDEFINE_MANAGED_SAVE | api.VIR_DOMAIN_UNDEFINE_SNAPSHOTS_METADATA
@@ -141,7 +141,7 @@ class LibvirtDriver(Driver):
                 with self._libvirt.ignoring(self._libvirt.api.VIR_ERR_OPERATION_INVALID):
                     domain.shutdown()
                 time.sleep(min(left_s, 1))
-            self._cut_off(domain)
+            self._power_off(domain)
 
     def receive(self, claim: Claim, guest: GuestSpec, *, live: bool = False) -> str:
         options = self.conf.libvirt
@@ -151,30 +151,32 @@ class LibvirtDriver(Driver):
                 disk.expect()
             elif not disk.path.exists():
                 raise DriverError("the instance's disk is not in the pool as this node mounts it")
-            self._awaited.add(claim)
+            self._incoming.add(claim)
             transfer.open_inbox(self._libvirt, link, claim, disk)
         address = transfer.Address(
-            options.inbound_uri or "", options.live_migration_inbound_addr or "", self._site(disk)
+            options.inbound_uri or "", options.live_migration_inbound_addr or "", self._host_settings(disk)
         )
         return msgspec.json.encode(address).decode()
 
     def send(self, claim: Claim, arriving: Claim, address: str, *, live: bool = False) -> None:
-        there = wire.decode(address, transfer.Address, "the destination's address")
-        if not there.uri:
+        destination = wire.decode(address, transfer.Address, "the destination's address")
+        if not destination.uri:
             raise DriverError("the destination has no [libvirt] inbound_uri")
         copy = not (claim.pool and claim.pool == arriving.pool)
         with self._libvirt.using() as link:
             if live:
-                self._send_live(link, claim, arriving, there, copy=copy)
+                self._send_live(link, claim, arriving, destination, copy=copy)
             elif self._existing(link, claim).isActive():
                 raise DriverError("the disk of a running guest cannot be copied")
             elif copy:
                 disk = Disk(self.conf, claim)
                 disk.fit()
-                transfer.upload(disk, disk.path, arriving, there, self.conf.libvirt.transfer_timeout)
+                transfer.upload(disk, disk.path, arriving, destination, self.conf.libvirt.transfer_timeout)
 
-    def _send_live(self, link: Any, claim: Claim, arriving: Claim, there: transfer.Address, *, copy: bool) -> None:
-        """A failure makes the conductor destroy what has arrived, so a guest that has left is never one."""
+    def _send_live(
+        self, link: Any, claim: Claim, arriving: Claim, destination: transfer.Address, *, copy: bool
+    ) -> None:
+        """A guest found to have left is a success, because a failure makes the conductor destroy the new guest."""
         if any(claim.devices.values()):
             raise DriverError("a guest with PCI devices cannot migrate live")
         if (domain := self._libvirt.domain(link, claim)) is not None:
@@ -183,34 +185,34 @@ class LibvirtDriver(Driver):
         if (domain := self._libvirt.domain(link, claim)) is None:
             return
         if not domain.isActive():
-            if self._has_left(claim, arriving, there):
+            if self._has_left(claim, arriving, destination):
                 return
             raise DriverError("a stopped guest cannot migrate live")
         if copy:
             with (disk := Disk(self.conf, claim)).blank() as overlay:
-                transfer.upload(disk, overlay, arriving, there, timeout_s)
+                transfer.upload(disk, overlay, arriving, destination, timeout_s)
         else:
-            transfer.check_expected(arriving, there)
+            transfer.check_expected(arriving, destination)
         try:
-            transfer.migrate(self._libvirt.api, domain, arriving, there, copy=copy, timeout_s=timeout_s)
+            transfer.migrate(self._libvirt.api, domain, arriving, destination, copy=copy, timeout_s=timeout_s)
         except self._libvirt.api.libvirtError:
             with suppress(DriverError):
-                if self._has_left(claim, arriving, there):
+                if self._has_left(claim, arriving, destination):
                     return
             raise
 
-    def _has_left(self, claim: Claim, arriving: Claim, there: transfer.Address) -> bool:
-        """If so, what is left of it here goes, so that nothing can start a second copy."""
-        if Guest(claim, running=True) in self.guests() or not transfer.has_arrived(arriving, there):
+    def _has_left(self, claim: Claim, arriving: Claim, destination: transfer.Address) -> bool:
+        """Whether the guest runs on the destination. If so, remove the source domain, so no second copy can start."""
+        if Guest(claim, running=True) in self.guests() or not transfer.has_arrived(arriving, destination):
             return False
         self.destroy(claim, keep_disks=True)
         return True
 
-    def _stop_awaiting(self, link: Any, claim: Claim) -> None:
+    def _clear_incoming(self, link: Any, claim: Claim) -> None:
         transfer.close_inbox(self._libvirt, link, claim)
-        self._awaited.remove(claim)
+        self._incoming.remove(claim)
 
-    def _cut_off(self, domain: Any) -> None:
+    def _power_off(self, domain: Any) -> None:
         with self._libvirt.ignoring(self._libvirt.api.VIR_ERR_OPERATION_INVALID, self._libvirt.api.VIR_ERR_NO_DOMAIN):
             if domain.isActive():
                 domain.destroy()
@@ -220,6 +222,6 @@ class LibvirtDriver(Driver):
             raise DriverError("the guest does not exist")
         return domain
 
-    def _site(self, disk: Disk) -> xml.HostSettings:
+    def _host_settings(self, disk: Disk) -> xml.HostSettings:
         cells, options = this_machine(self.conf, NodeFacts()).facts.cells, self.conf.libvirt
         return xml.HostSettings(str(disk.path), cpus.shared_cpus(cells), options.network or "", options.bridge or "")

@@ -1,4 +1,4 @@
-"""Finds an image in the image folder, and makes sure that it leads to no other file."""
+"""Finds an image in the image folder, and checks that it refers to no other file."""
 
 import os
 import struct
@@ -22,11 +22,11 @@ class Image(NamedTuple):
     size: int
     """In bytes, as a guest sees it."""
     version: str
-    """It differs once the file has been changed or replaced."""
+    """Changes whenever the file is modified or replaced."""
 
 
 def find_image(folder: str, name: str) -> Image:
-    """The format is read here and then told to qemu-img, which would open whatever files a header names."""
+    """The format is detected here and passed to qemu-img, which would otherwise open any file that a header names."""
     if not name:
         raise DriverError("a VM needs an image")
     root = Path(os.path.realpath(folder))
@@ -49,7 +49,7 @@ def find_image(folder: str, name: str) -> Image:
 
 
 def qcow2_size(path: Path) -> int | None:
-    """None if it is no qcow2 file. Unlike qemu-img, this needs no lock, which a running guest holds."""
+    """The virtual size, or None if the file is not qcow2. Unlike qemu-img, this works while a guest holds the lock."""
     with path.open("rb") as file:
         header = file.read(_QCOW2.size)
     return int(_QCOW2.unpack(header)[3]) if header.startswith(_QCOW2_MAGIC) and len(header) == _QCOW2.size else None

@@ -1,4 +1,4 @@
-"""The claims whose guests are on their way here. Until a guest has a domain, nothing else stores its claim."""
+"""Stores the claims of incoming guests. Until a guest has a domain, the driver has nowhere else to keep its claim."""
 
 from contextlib import suppress
 
@@ -25,6 +25,6 @@ class IncomingGuests:
     def claims(self) -> list[Claim]:
         found = []
         for path in self._folder.glob("*.json"):
-            with suppress(FileNotFoundError, msgspec.DecodeError):  # it has just arrived, or a power cut tore it
+            with suppress(FileNotFoundError, msgspec.DecodeError):  # just arrived, or cut short by a power failure
                 found.append(msgspec.json.decode(path.read_bytes(), type=Claim))
         return found

@@ -30,7 +30,7 @@ class Address(Value, frozen=True):
 
 
 def open_inbox(connection: Connection, link: Any, claim: Claim, disk: Disk) -> None:
-    """libvirt takes uploads only into a storage pool, so the disk's folder is one while the guest is expected."""
+    """Make the disk's folder a storage pool until the guest arrives, because libvirt uploads only into pools."""
     close_inbox(connection, link, claim)
     pool = Element("pool", type="dir")
     SubElement(pool, "name").text = xml.name_of(claim)
@@ -65,7 +65,7 @@ def upload(disk: Disk, overlay: Path, arriving: Claim, address: Address, timeout
 
 
 def abort_job(connection: Connection, domain: Any) -> None:
-    """A migration outlives the agent that began it. Its outcome must be known before another is tried."""
+    """Abort any migration in progress and wait for it to end. One can outlive the agent that began it."""
     api, deadline = connection.api, time.monotonic() + ABORT_S
     with connection.ignoring(api.VIR_ERR_NO_DOMAIN, api.VIR_ERR_OPERATION_INVALID):
         while domain.jobInfo()[0] != api.VIR_DOMAIN_JOB_NONE:
@@ -77,22 +77,22 @@ def abort_job(connection: Connection, domain: Any) -> None:
 
 
 def migrate(api: Any, domain: Any, arriving: Claim, address: Address, *, copy: bool, timeout_s: float) -> None:
-    """The two daemons do it between themselves, so it ends cleanly even if the agent dies."""
+    """Live-migrate peer to peer, between the two libvirt daemons, so that it ends cleanly even if the agent dies."""
     present, name = domain.XMLDesc(api.VIR_DOMAIN_XML_MIGRATABLE), xml.name_of(arriving)
     parameters = {
         api.VIR_MIGRATE_PARAM_DEST_NAME: name,
-        # libvirt compares this one with the running guest, name and all, before it renames it.
+        # libvirt compares this XML with the running guest, name included, before it renames the guest.
         api.VIR_MIGRATE_PARAM_DEST_XML: xml.moved_domain(present, domain.name(), arriving, address.site),
         api.VIR_MIGRATE_PARAM_PERSIST_XML: xml.moved_domain(present, name, arriving, address.site),
     }
     if address.host:
         host = f"[{address.host}]" if ":" in address.host else address.host
         parameters[api.VIR_MIGRATE_PARAM_URI] = f"tcp://{host}"
-        if netutils.is_valid_ip(address.host):  # or else QEMU takes the guest's memory on every network
+        if netutils.is_valid_ip(address.host):  # otherwise QEMU listens on every network
             parameters[api.VIR_MIGRATE_PARAM_LISTEN_ADDRESS] = address.host
     flags = api.VIR_MIGRATE_LIVE | api.VIR_MIGRATE_PEER2PEER | api.VIR_MIGRATE_AUTO_CONVERGE
     flags |= api.VIR_MIGRATE_PERSIST_DEST | api.VIR_MIGRATE_UNDEFINE_SOURCE
-    # libvirt calls a pool unsafe unless it knows its kind of file system. `receive` has seen the disk there.
+    # libvirt deems shared storage unsafe unless it knows the file system type. `receive` has checked the disk is there.
     flags |= api.VIR_MIGRATE_NON_SHARED_INC if copy else api.VIR_MIGRATE_UNSAFE
 
     def give_up() -> None:

@@ -27,7 +27,7 @@ class Disks:
         return self._local / f"{claim.instance}.{claim.node}"
 
     def attach(self, claim: Claim, *, keep: bool) -> None:
-        """See to it that the claim has a disk: with `keep`, the one that is there or has been sent."""
+        """Ensure that the claim has a disk. With `keep`, use the existing disk or the one that the source sent."""
         path, sent = self.path_of(claim), self._incoming / claim.id / "disk"
         path.parent.mkdir(parents=True, exist_ok=True)
         if sent.exists():
@@ -44,7 +44,7 @@ class Disks:
             self.path_of(claim).unlink(missing_ok=True)
 
     def expect(self, claim: Claim) -> str:
-        """The address to send to: a folder that lasts until the guest is created or the claim is dropped."""
+        """Return the address for `send`: a folder that exists until the guest is created or the claim is dropped."""
         folder = self._incoming / claim.id
         folder.mkdir(parents=True, exist_ok=True)
         _write(folder / "awaited", claim)
@@ -62,7 +62,7 @@ class Disks:
         return (_folder_at(address, arriving) / "guest").exists()
 
     def arrivals(self) -> list[Claim]:
-        """The claims whose running guests have been handed over to this agent."""
+        """The claims whose running guests have been live-migrated to this agent."""
         return self._read("guest")
 
     def awaited(self) -> list[Claim]:
