@@ -36,7 +36,7 @@ class _Gauges(Collector):
         try:
             yield from self._fleet()
         except RoostError:
-            return  # the ledger is out of reach, which /healthcheck shows
+            return  # the ledger is unreachable, which /healthcheck reports
 
     def _fleet(self) -> list[Metric]:
         loop, in_service, now = self._scheduler.loop, self._scheduler.policy.in_service, time.time()

@@ -14,8 +14,8 @@ class Ask:
     shape: Shape
     instance: str
     now: float
-    """The wall clock, which only tells which nodes are silent."""
+    """The wall clock, used only to tell which nodes have stopped reporting."""
     chance: random.Random
     """The only source of randomness that a decision may use."""
     held: tuple[Claim, ...] = ()
-    """The instance's other claims. While it is being decided, the cache shows their resources as free."""
+    """The instance's existing claims. While the instance is being placed, the cache shows their resources as free."""

@@ -73,10 +73,10 @@ class SchedulerService:
 
 
 def _favour_latency() -> None:
-    """Keep a thread that builds a large answer from holding up decisions.
+    """Keep a thread that builds a large response from delaying decisions.
 
-    A decision gives up the interpreter at each read and write, and by default waits 5 ms each time to get it back.
-    And the short-lived objects of an answer would set off full collections, each of which walks the whole ledger.
+    A decision releases the GIL at each read and write, and by default waits 5 ms each time to get it back. Also, a
+    response's short-lived objects would trigger full garbage collections, each of which walks the whole ledger.
     """
     sys.setswitchinterval(0.0005)
     gc.set_threshold(20_000, 10, 100)

@@ -1,4 +1,4 @@
-"""Who calls, by each `[api] auth_strategy`."""
+"""Authenticates callers, with one class for each `[api] auth_strategy`."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -29,7 +29,7 @@ class Access:
 
 
 class _Trusting(Access):
-    """Beside Roost's own tokens, `USER` or `USER:PROJECT` is taken at its word. The user `admin` is an admin."""
+    """noauth2: besides Roost's tokens, `USER` or `USER:PROJECT` is accepted unchecked. The user `admin` is an admin."""
 
     def caller(self, request: falcon.Request, request_id: str) -> Context:
         user, _, project = (request.get_header("X-Auth-Token") or "").partition(":")
@@ -90,7 +90,7 @@ def access_for(conf: cfg.ConfigOpts, tokens: Tokens, server: HttpServer) -> Acce
 
 
 def _context(request_id: str, user: str | None, project: str | None, roles: str, *, system: bool) -> Context:
-    """Every tenant is a reader of its project in Keystone. Only a reader of the whole system is one here."""
+    """Map Keystone roles to a Roost role. Every tenant is a project reader, so only system scope gives READER."""
     held = {name.strip().lower() for name in roles.split(",")}
     if held & {"admin", "service"}:
         role = Role.ADMIN

@@ -34,8 +34,8 @@ def list_aggregates(call: Call, uuid: str) -> Reply:
 
 @ROUTES.on("PUT", _PATH, ADMINS, since=1)
 def replace_aggregates(call: Call, uuid: str) -> Reply:
-    """Before 1.19 the body is the bare list, and generations play no part."""
-    call.read(lambda cache: lookups.find_provider(cache, uuid))  # a 404 comes before any fault of the body
+    """Before 1.19 the body is the bare list, and the generation is neither checked nor raised."""
+    call.read(lambda cache: lookups.find_provider(cache, uuid))  # a 404 takes precedence over an invalid body
     body = call.body(_Aggregates) if call.version >= 19 else None
     ids = [check_uuid(each, "an aggregate") for each in (body.aggregates if body else call.body(_Ids))]
     if len(set(ids)) < len(ids):

@@ -22,7 +22,7 @@ from roost.sched.ledger.records import ClaimRecord, Provider
 ROUTES = Routes()
 
 MAX_CONSUMERS = 2000
-"""In one request."""
+"""The most consumers in one request."""
 CONSUMER_TYPE = re.compile(r"[A-Z0-9_]{1,255}")
 
 # An amount past any max_unit is a conflict, as in Placement, and so never reaches the ledger.
@@ -33,7 +33,7 @@ _Mappings = Annotated[dict[str, Annotated[list[str], Meta(min_length=1)]], Meta(
 class _Share(Body, frozen=True):
     resources: _Amounts
     generation: int = 0
-    """Clients send back what they read. It means nothing."""
+    """Ignored. It is accepted because clients send back what they read."""
 
 
 class Written(Body, frozen=True):
@@ -146,7 +146,7 @@ def delete_consumer(call: Call, uuid: str) -> Reply:
 
 @ROUTES.on("GET", "/resource_providers/{uuid}/allocations", READERS)
 def list_provider_allocations(call: Call, uuid: str) -> Reply:
-    provider, records = call.read(lambda cache: _holders(cache, lookups.find_provider(cache, uuid)))
+    provider, records = call.read(lambda cache: _with_claims(cache, lookups.find_provider(cache, uuid)))
     found = [
         consumer
         for consumer in consumers.all_shown(record for record in records if provider.id in record.claim.allocations)
@@ -161,8 +161,8 @@ def list_provider_allocations(call: Call, uuid: str) -> Reply:
     return Reply({"allocations": shown, "resource_provider_generation": provider.generation})
 
 
-def _holders(cache: Cache, provider: Provider) -> tuple[Provider, list[ClaimRecord]]:
-    """The holdings on its tree if they account for all its usage, as on most nodes; or else every holding."""
+def _with_claims(cache: Cache, provider: Provider) -> tuple[Provider, list[ClaimRecord]]:
+    """The claims on the provider's node if they account for all its usage, as on most nodes; or else every claim."""
     if not provider.is_pool:
         near = [record for record in cache.on_node.members(provider.root) if provider.id in record.claim.allocations]
         counted: Allocations = {}

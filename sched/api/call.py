@@ -36,7 +36,7 @@ class Shared:
     scheduler: Scheduler
     jobs: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(MAX_JOBS))
     turn: threading.Lock = field(default_factory=threading.Lock)
-    """Held for long work off the loop. Each thread that computes slows the loop, so only one does at a time."""
+    """A lock for long work off the loop. Every busy thread slows the loop, so only one runs at a time."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Call:
             return self.shared.scheduler.loop.write(self.caller, work)
 
     def in_pieces(self, items: Sequence[T], show: Callable[[Sequence[T]], list[Any] | dict[str, Any]]) -> msgspec.Raw:
-        """The JSON of `show(items)`. Encoding a long list in one call would stop every other thread meanwhile."""
+        """The JSON of `show(items)`, encoded in chunks. One long call would hold the GIL and stop other threads."""
         pieces = []
         for some in chunks(items, _PIECE):
             with self.shared.turn:
@@ -65,7 +65,7 @@ class Call:
         return msgspec.Raw(brackets[:1] + b",".join(pieces) + brackets[1:])
 
     def query(self, **since: int) -> Query:
-        """The query string, which may have the named parameters, each from a microversion on."""
+        """The parsed query string. `since` gives each allowed parameter and its first microversion."""
         query = Query(self.request.query_string, self.version)
         query.allow(since)
         return query
@@ -81,7 +81,7 @@ class Reply(NamedTuple):
     body: Any = None
     status: int = 200
     modified: float = 0
-    """When what it shows last changed, if that is known."""
+    """The time for the Last-Modified header, or 0 if it is unknown."""
     headers: Mapping[str, str] = {}
 
 

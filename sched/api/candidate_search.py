@@ -1,8 +1,8 @@
 """Finds allocation candidates without holding up the loop.
 
-On the loop, columns rule out most trees, and the rest are copied a slice at a time. Off the loop, the tree
-search runs on each copy until there are enough candidates. So each candidate was true at some moment during
-the request, which is all that an answer over HTTP can be.
+On the loop, columns rule out most trees, and the rest are copied a slice at a time. Off the loop, the tree search
+runs on each copy until there are enough candidates. So each candidate was valid at some moment during the request,
+which is all that an HTTP response can promise.
 """
 
 import time
@@ -28,7 +28,7 @@ MAX_PARTS = 100_000
 MAX_STEPS = 2_000_000
 """How many times one request may try a provider for a part of the shape."""
 MAX_TREE_STEPS = 100_000
-"""The same for one tree, so that a hard one leaves room for the others."""
+"""The same limit for one provider tree, so that a hard tree leaves steps for the others."""
 
 _SLICE = 1000
 """How many providers are copied in one visit to the loop."""
@@ -53,15 +53,15 @@ class Search:
     def run(self) -> None:
         most = MAX_PARTS // len(self._shape.groups)
         wanted = min(self._limit or most, most)
-        sites = self._call.read(self._begin)
-        while sites:
+        trees = self._call.read(self._begin)
+        while trees:
             with self._call.shared.turn:
-                for site in sites:
-                    self._search(site, wanted)
+                for tree in trees:
+                    self._search(tree, wanted)
                     if len(self.found) >= wanted or self._steps <= 0:
                         self.complete = len(self.found) == self._limit
                         return
-            sites = self._call.read(self._copy_slice)
+            trees = self._call.read(self._copy_slice)
 
     def _begin(self, cache: Cache) -> list[ProviderTree]:
         shape = self._shape
@@ -78,7 +78,7 @@ class Search:
         return self._copy_slice(cache)
 
     def _copy_slice(self, cache: Cache) -> list[ProviderTree]:
-        sites, size, free = [], 0, self._free
+        trees, size, free = [], 0, self._free
         for root in self._roots:
             if not (host := cache.hosts.by_id.get(root)):
                 continue
@@ -87,13 +87,13 @@ class Search:
                 if pool.id not in self.providers:
                     self._copy(cache, cache.trees.members(pool.root))
                 members.append(self.providers[pool.id])
-            sites.append(ProviderTree(self.providers[root], members, self.providers, free))
+            trees.append(ProviderTree(self.providers[root], members, self.providers, free))
             if (size := size + len(members)) >= _SLICE:
                 break
-        return sites
+        return trees
 
     def _copy(self, cache: Cache, tree: Iterable[Provider]) -> list[Provider]:
-        """A provider is copied once, so all the candidates agree with its one summary."""
+        """Copy each provider only once, so that all candidates agree with its one provider summary."""
         copies = []
         for provider in tree:
             if provider.id not in self.providers and (used := cache.used.get(provider.id)):
@@ -105,16 +105,16 @@ class Search:
         used = self.used.get(provider.id)
         return provider.inventories[name].capacity - (used.get(name, 0) if used else 0)
 
-    def _search(self, site: ProviderTree, wanted: int) -> None:
-        self._steps -= len(site.providers) * len(self._shape.groups)
-        if len(site.providers) == len(self._shape.groups) == 1:
-            if (assignment := assign_to_root(site, self._shape)) and (
-                not site.root.is_pool or self._is_new(assignment)
+    def _search(self, tree: ProviderTree, wanted: int) -> None:
+        self._steps -= len(tree.providers) * len(self._shape.groups)
+        if len(tree.providers) == len(self._shape.groups) == 1:
+            if (assignment := assign_to_root(tree, self._shape)) and (
+                not tree.root.is_pool or self._is_new(assignment)
             ):
                 self.found.append(assignment)
             return
         allowed = min(self._steps, MAX_TREE_STEPS)
-        search = TreeSearch(site, self._shape, steps=allowed)
+        search = TreeSearch(tree, self._shape, steps=allowed)
         for assignment in search:
             search.steps -= len(assignment.mappings)
             if self._is_shown(assignment) and self._is_new(assignment):
@@ -130,7 +130,7 @@ class Search:
         return self._call.version >= 29 or len({self.providers[key].root for key in keys}) == len(keys)
 
     def _is_new(self, assignment: Assignment) -> bool:
-        """One that has only pools is found again from every tree that shares them."""
+        """False for a duplicate. A candidate that has only pools is found again from every tree that shares them."""
         if not all(self.providers[key].is_pool for keys in assignment.mappings.values() for key in keys):
             return True
         identity = (
@@ -143,7 +143,7 @@ class Search:
 
 
 def _prefilter(hosts: Hosts, shape: Shape) -> Mask:
-    """The trees that may have a candidate. A new column takes time to fill, so only some may be used."""
+    """The trees that may have a candidate. New columns are slow to fill, so a time limit may skip some conditions."""
     mask, end = np.ones(hosts.size, np.bool_), time.monotonic() + _PREFILTER_S
     for condition in _conditions(hosts, shape):
         mask &= condition

@@ -18,7 +18,7 @@ from roost.sched.ledger.records import Provider
 ROUTES = Routes()
 
 INCOMPLETE = "Roost-Incomplete"
-"""A header of an answer that the budget, and not the caller's limit, cut short."""
+"""The response header that says that the search budget, and not the caller's limit, cut the list short."""
 
 _OF_REQUEST = {"limit": 16, "group_policy": 25, "root_required": 35, "same_subtree": 36}
 _OF_GROUP = {"resources": 10, "required": 17, "member_of": 21, "in_tree": 31}

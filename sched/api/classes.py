@@ -60,7 +60,7 @@ def show_class(call: Call, name: str) -> Reply:
 
 @ROUTES.on("PUT", "/resource_classes/{name}", ADMINS, since=2)
 def put_class(call: Call, name: str) -> Reply:
-    """It renames a class before 1.7, and from then on makes sure that there is one."""
+    """Before 1.7, rename a class. From 1.7 on, create the class unless it exists."""
     if call.version < 7:
         new_name = check_custom(call.body(_Named).name, "resource class")
         call.write(lambda cache: _rename(cache, _custom(cache, name), new_name, call.now))

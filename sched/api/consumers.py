@@ -15,7 +15,7 @@ UNKNOWN_TYPE = "unknown"
 
 
 class Consumer(NamedTuple):
-    """A holding as this API shows it."""
+    """A claim as this API shows it."""
 
     id: str
     allocations: Allocations
@@ -27,18 +27,18 @@ class Consumer(NamedTuple):
 
 
 def overlapping(cache: Cache, record: ClaimRecord) -> list[ClaimRecord]:
-    """The holdings that are charged together with this one, itself included."""
+    """The claims that are charged together with this one, itself included."""
     if record.writer is Writer.API:
         return [record]
     return [cache.claims[claim.id] for claim in cache.of_instance[record.claim.instance]]
 
 
 def shown(together: Sequence[ClaimRecord]) -> list[Consumer]:
-    """Holdings that are charged together. Each shows only what it adds to those before it."""
+    """Consumers for claims that are charged together. Each shows only what it adds to the claims before it."""
     if len(together) == 1:
         return [_consumer(together[0], together[0].claim.allocations)]
     ids = {record.id for record in together}
-    ordered = sorted(together, key=lambda h: (h.claim.copy_of in ids, h.state is ClaimState.RESERVED, h.deadline, h.id))
+    ordered = sorted(together, key=lambda r: (r.claim.copy_of in ids, r.state is ClaimState.RESERVED, r.deadline, r.id))
     claims, found = [record.claim for record in ordered], []
     for place, record in enumerate(ordered):
         excess: Allocations = {}
@@ -50,7 +50,7 @@ def shown(together: Sequence[ClaimRecord]) -> list[Consumer]:
 
 
 def all_shown(records: Iterable[ClaimRecord]) -> list[Consumer]:
-    """For a copy that has, with each holding, those that overlap it."""
+    """Consumers for a list of claims. With each claim, the list must have the claims that overlap it."""
     groups: dict[tuple[Writer, str], list[ClaimRecord]] = {}
     for record in records:
         key = record.id if record.writer is Writer.API else record.claim.instance

@@ -1,4 +1,4 @@
-"""The types of the fields in request bodies. They admit nothing that the ledger could not load again."""
+"""The types of the fields in request bodies. They accept nothing that the ledger could not load again."""
 
 import re
 import uuid
@@ -13,10 +13,10 @@ from roost.common.errors import InvalidInput, quoted
 V = TypeVar("V")
 
 MAX_ITEMS = 1000
-"""Of the inventories, traits or aggregates of a provider, and of the providers of a consumer."""
+"""The most inventories, traits or aggregates of a provider, and the most providers of a consumer."""
 
 Symbol = Annotated[str, Meta(min_length=1, max_length=255)]
-"""The name of a resource class or a trait. The ledger says whether there is one."""
+"""The name of a resource class or a trait. Whether it exists is checked against the ledger."""
 
 _HEX = re.compile(r"[0-9a-fA-F]{32}")
 
@@ -26,7 +26,7 @@ class Body(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
 
 
 def as_uuid(text: str) -> str | None:
-    """The usual form of a UUID that may be in upper case, or lack its dashes."""
+    """The canonical form of a UUID that may be in upper case or lack its dashes; None if it is not a UUID."""
     digits = text.removeprefix("urn:uuid:").strip("{}").replace("-", "")
     return str(uuid.UUID(digits)) if _HEX.fullmatch(digits) else None
 
@@ -45,7 +45,7 @@ def by_uuid(given: Mapping[str, V], what: str) -> dict[str, V]:
 
 
 def check_since(body: Body, version: int, *, required: bool = False, **since: int) -> None:
-    """Each named field exists from a microversion on. Such a field's default is `UNSET`."""
+    """Check each field in `since` against its first microversion. Such a field's default must be `UNSET`."""
     for name, first in since.items():
         given = getattr(body, name) is not msgspec.UNSET
         if given and version < first:

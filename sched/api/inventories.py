@@ -61,7 +61,7 @@ class Inventories(Body, frozen=True):
 
 
 def set_inventories(cache: Cache, provider: Provider, wanted: Mapping[str, Inventory], now: float) -> Provider:
-    """Those of its agent have to be among them unchanged, and stay the agent's."""
+    """Replace a provider's inventories. Those that its agent reports must be given unchanged, and stay the agent's."""
     check_classes(cache, wanted)
     if len(wanted) > MAX_ITEMS:
         raise InvalidInput(f"a resource provider may have at most {MAX_ITEMS} inventories")

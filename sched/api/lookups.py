@@ -1,4 +1,4 @@
-"""Look-ups and checks on the cache that several nouns share."""
+"""Look-ups and checks on the cache that several API modules share."""
 
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
@@ -16,7 +16,7 @@ from roost.sched.ledger.records import Provider
 
 
 def find_provider(cache: Cache, key: str, generation: int | None = None) -> Provider:
-    """With `generation`, the caller is about to write, and has to have seen the provider as it is."""
+    """Find a provider. A writer passes the `generation` that it read, and gets `Conflict` if that is out of date."""
     provider = cache.providers.get(key) or cache.providers.get(as_uuid(key) or "")
     if provider is None:
         raise NotFound(f"there is no resource provider {quoted(key)}")
@@ -29,7 +29,7 @@ def find_provider(cache: Cache, key: str, generation: int | None = None) -> Prov
 
 
 def guard_agent_claims(cache: Cache, call: Call, provider: Provider) -> AbstractContextManager[None]:
-    """Refuses a change of the provider that harms what agents run. Other consumers are their writers' concern."""
+    """Refuse a provider change that breaks agents' claims. Consumers written through the API are not protected."""
     roots = {provider.root}
     for pool in cache.trees.members(provider.root):
         if pool.is_pool and pool.id in cache.used:
@@ -43,7 +43,7 @@ def owned_by_agent(what: str) -> Conflict:
 
 
 def replaced(present: Mapping[str, Writer], wanted: Iterable[str], what: str, provider: Provider) -> dict[str, Writer]:
-    """A provider's new traits or aggregates. Those of its agent have to be among them, and stay the agent's."""
+    """A provider's new traits or aggregates. Those that its agent reports must be included, and stay the agent's."""
     members = {key: present.get(key, Writer.API) for key in wanted}
     for key, writer in present.items():
         if writer is Writer.AGENT and key not in members:

@@ -118,7 +118,7 @@ def delete_provider(call: Call, uuid: str) -> Reply:
 
 
 def _parse(body: _Change, version: int) -> str | UnsetType | None:
-    """Returns the parent."""
+    """Validate the body, and return the parent's UUID."""
     check_since(body, version, parent_provider_uuid=14)
     if len(body.name) > MAX_NAME:
         raise InvalidInput(f"a resource provider's name may have at most {MAX_NAME} characters")
@@ -194,7 +194,7 @@ def _move(cache: Cache, provider: Provider, parent: str | None) -> None:
     moving = {each.id: each for level in levels for each in level}
     if parent in moving:
         raise InvalidInput(f"{provider.name} cannot be placed below itself")
-    records = [h for h in cache.on_node.members(provider.root) if not moving.keys().isdisjoint(h.claim.allocations)]
+    records = [r for r in cache.on_node.members(provider.root) if not moving.keys().isdisjoint(r.claim.allocations)]
     if Writer.AGENT in {each.writer for each in moving.values()} | {record.writer for record in records}:
         raise lookups.owned_by_agent(f"a provider or a claim at or below {provider.name}")
     stays = parent in cache.trees[provider.root]

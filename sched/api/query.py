@@ -12,13 +12,13 @@ from roost.sched.api.fields import check_uuid
 
 MAX_PARAMETERS = 512
 MAX_CLASSES = 64
-"""In one `resources` parameter."""
+"""The most resource classes in one `resources` parameter."""
 
 _AMOUNT = re.compile(r"\s*([^:]*):\s*([0-9]{1,10})\s*")
 
 
 class Query:
-    """Where a parameter that takes one value is repeated, the last counts."""
+    """A parsed query string. If a single-valued parameter is repeated, the last value counts."""
 
     def __init__(self, text: str, version: int) -> None:
         self.version = version
@@ -40,7 +40,7 @@ class Query:
         return self.values[key][-1] if key in self.values else None
 
     def first(self, key: str) -> str | None:
-        """For the two parameters of which Placement takes the first."""
+        """The first value. Placement takes the first for `limit` and `group_policy`."""
         return self.values[key][0] if key in self.values else None
 
     def uuid(self, key: str) -> str | None:
@@ -84,7 +84,7 @@ class Query:
         return Need(tuple(dict.fromkeys(wanted)), frozenset(unwanted))
 
     def aggregates(self, key: str) -> Need:
-        """Each value is `A` or `in:A,B`, and with `!` before it forbids them."""
+        """Each value is `A` or `in:A,B`. A leading `!` forbids those aggregates."""
         wanted: list[frozenset[str]] = []
         unwanted: set[str] = set()
         values = self.values.get(key, [])

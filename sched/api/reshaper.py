@@ -34,7 +34,7 @@ def reshape(call: Call) -> Reply:
             if key not in cache.providers:
                 raise InvalidInput(f"there is no resource provider {key}", placement_code=codes.PROVIDER_NOT_FOUND)
             lookups.find_provider(cache, key, each.resource_provider_generation)
-        # Old and new inventories stand side by side while the allocations move.
+        # The provider has both its old and its new inventories while the allocations move.
         for key, new in inventories.items():
             if new:
                 set_inventories(cache, cache.providers[key], cache.providers[key].inventories | new, call.now)

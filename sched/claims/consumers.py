@@ -21,7 +21,7 @@ NOBODY = "00000000-0000-0000-0000-000000000000"
 
 
 class AllocationWrite(NamedTuple):
-    """All that a consumer is to hold. With no allocations, it ceases to exist."""
+    """The complete new allocations of one consumer. With no allocations, the consumer is deleted."""
 
     allocations: Allocations
     project: str = NOBODY
@@ -33,7 +33,7 @@ class AllocationWrite(NamedTuple):
 
 
 def set_allocations(cache: Cache, consumers: Mapping[str, AllocationWrite], now: float) -> None:
-    """Replace what each consumer holds. A change that adds nothing is allowed even past capacity."""
+    """Replace each consumer's allocations. A change that adds nothing is allowed even past capacity."""
     olds = {key: _writable(cache, key, wanted.generation) for key, wanted in consumers.items()}
     for wanted in consumers.values():
         _check_names(cache, wanted.allocations)
@@ -48,7 +48,7 @@ def set_allocations(cache: Cache, consumers: Mapping[str, AllocationWrite], now:
 
 
 def with_allocations(cache: Cache, claim: Claim, allocations: Allocations) -> Claim:
-    """The claim with these allocations. On another tree, what it had fitted to the old one is void."""
+    """The claim with these allocations. If it moves to another node, its pool, cells, CPUs and devices are cleared."""
     providers = [cache.providers[key] for key in allocations if key in cache.providers]
     roots = [provider.root for provider in providers if not provider.is_pool] or [p.root for p in providers]
     had = {cache.providers[key].root for key in claim.allocations if key in cache.providers}

@@ -1,7 +1,7 @@
-"""Tells conductors which guests have died, at a cost that follows the changes and not the size of the fleet.
+"""Tells conductors which guests have died, at a cost that grows with the changes and not with the fleet.
 
-The nodes are divided into parts by their ids. A part's digest covers only the guests that do not run, so builds
-and deletes leave it alone. A conductor sends the digests that it has acted on, and gets the parts that differ.
+Nodes are hashed into buckets by id. A bucket's digest covers only the guests that are not running, so builds and
+deletes leave it unchanged. A conductor sends the digests that it has acted on, and gets the buckets that differ.
 """
 
 import zlib
@@ -16,23 +16,25 @@ from roost.sched.ledger.cache import Cache
 from roost.sched.ledger.hosts import Follows, HostState
 
 GUESTS_PER_ANSWER = 5000
-"""An answer ends with the part that reaches this."""
+"""A reply ends with the bucket that brings it to this many guests."""
 
 
 def changed_buckets(cache: Cache, known: Sequence[int], start: int) -> list[NodeBucket]:
-    """From the part `start` on, and round again."""
+    """The buckets whose digests differ from `known`, starting at the bucket `start` and wrapping around."""
     hosts = cache.hosts
-    part_of = hosts.column("hash of id", lambda host: zlib.crc32(host.id.encode()), np.int64) % len(known)
+    bucket_of = hosts.column("hash of id", lambda host: zlib.crc32(host.id.encode()), np.int64) % len(known)
     by_node = hosts.column("guests that do not run", _digest, follows=Follows.CLAIMS)
-    digests = np.bincount(part_of, by_node, len(known)).astype(np.int64)
+    digests = np.bincount(bucket_of, by_node, len(known)).astype(np.int64)
     changed = (digests != np.array(known)).nonzero()[0].tolist()
-    parts, count = [], 0
+    buckets, count = [], 0
     for index in sorted(changed, key=lambda index: (index - start) % len(known)):
-        members = filter(None, (hosts.states[row] for row in (part_of == index).nonzero()[0]))
-        parts.append(NodeBucket(index, int(digests[index]), [each for host in members for each in _sightings(host)]))
-        if (count := count + len(parts[-1].guests)) >= GUESTS_PER_ANSWER:
+        members = filter(None, (hosts.states[row] for row in (bucket_of == index).nonzero()[0]))
+        buckets.append(
+            NodeBucket(index, int(digests[index]), [each for host in members for each in _guest_states(host)])
+        )
+        if (count := count + len(buckets[-1].guests)) >= GUESTS_PER_ANSWER:
             break
-    return parts
+    return buckets
 
 
 def _digest(host: HostState) -> int:
@@ -42,7 +44,7 @@ def _digest(host: HostState) -> int:
     return sum(zlib.crc32(f"{each.id} {each.epoch} {each.seq}".encode()) for each in idle) % 2**32
 
 
-def _sightings(host: HostState) -> Iterator[GuestState]:
+def _guest_states(host: HostState) -> Iterator[GuestState]:
     node, heartbeat = host.node, host.heartbeat
     if node is None or node.fenced:
         return

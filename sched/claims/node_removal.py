@@ -9,7 +9,7 @@ from roost.sched.ledger.records import FleetRecord, Removal
 
 
 def remove_node(cache: Cache, host: HostState) -> None:
-    """Forget a node, its devices and its claims. Only a fence makes it safe to forget a claim."""
+    """Remove a node, its devices and its claims. A node with claims must be fenced, so that no guest still runs."""
     node, records, tree = cache.nodes[host.id], list(host.claims), list(host.tree)
     own = {provider.id for provider in tree}
     for record in cache.claims.values() if own & cache.used.keys() else ():

@@ -1,9 +1,9 @@
-"""Applies what agents report to the ledger, in whatever order it arrives.
+"""Applies agents' reports to the ledger, in whatever order they arrive.
 
-Everything that an agent says of a node is ordered by (epoch, sequence number). A cast counts if it is later
-than the node's last snapshot, and later than all that is known of its own claim. A snapshot replaces all
-that is earlier. A reservation is not the agent's word, so a snapshot frees it only on evidence: it is from an
-epoch that the agent no longer honours, or the snapshot is stamped past its deadline.
+An agent's messages about a node are ordered by (epoch, sequence number). A cast is applied if it is later than the
+node's last snapshot, and later than the ledger's record or tombstone of its claim. A snapshot replaces all that is
+earlier. The agent may not have seen a reservation yet, so a snapshot frees one only if the reservation is from an
+older epoch, which the agent no longer honours, or the snapshot is stamped past its deadline.
 """
 
 from msgspec.structs import replace
@@ -23,7 +23,7 @@ _EVENTS = {ClaimState.CLAIMED: ClaimEvent.REPORT_CLAIMED, ClaimState.DROPPING: C
 
 
 def apply_usage(cache: Cache, usage: Usage) -> None:
-    """`usage_claim`, `usage_update` and `usage_drop` alike, since each carries the whole state."""
+    """Apply `usage_claim`, `usage_update` or `usage_drop`. Each carries the claim's whole state."""
     if usage.held:
         _check(usage.held, usage.node, usage.claim)
     node, heartbeat = cache.nodes.get(usage.node), cache.heartbeats.get(usage.node)
@@ -46,7 +46,7 @@ def apply_snapshot(cache: Cache, report: Report, snapshot: Snapshot, now: float)
     for held in snapshot.held:
         _check(held, spec.id, held.claim.id)
     if snapshot.epoch > registration.last_epoch(cache, spec.id):
-        # The ledger granted this epoch and has forgotten it, so it was restored from a backup.
+        # The ledger has no record of an epoch that it granted, so it was restored from a backup.
         applicant = Applicant(spec.id, spec.name, aggregates=spec.aggregates)
         registration.open_epoch(cache, applicant, report.agent, snapshot.epoch, report.interval_s, now)
     node, heartbeat = cache.nodes.get(spec.id), cache.heartbeats.get(spec.id)
@@ -59,7 +59,7 @@ def apply_snapshot(cache: Cache, report: Report, snapshot: Snapshot, now: float)
 
 
 def _described(cache: Cache, node: Node, spec: NodeSpec, now: float) -> Node:
-    """A description that is refused takes the node out of service, and says why. Its claims count all the same."""
+    """Apply the node's spec. A rejected spec puts the node in maintenance, with the reason; its claims still count."""
     digest, mark = registration.digest_of(spec), len(cache.changes)
     if digest == node.digest and not registration.lacks_part_of(cache, spec):
         return node
@@ -98,7 +98,7 @@ def _is_later(known: ClaimRecord | Tombstone | None, epoch: int, seq: int) -> bo
 
 
 def _ledger_id(cache: Cache, node: str, claim: str) -> str:
-    """The claim's own id, unless a restored ledger has given that out again elsewhere. Then both count."""
+    """The claim's id, or a derived id if a restored ledger has reused that one elsewhere, so that both claims count."""
     other = cache.claims.get(claim)
     if other is None or (other.claim.node == node and other.writer is Writer.AGENT):
         return claim

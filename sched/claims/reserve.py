@@ -25,13 +25,13 @@ from roost.sched.request import Ask
 
 MAX_BATCH_TRIES = 20
 MAX_IMAGE_BYTES = 2048
-"""Of the image properties that a claim keeps. It travels in every report, with hundreds of others."""
+"""The limit on a claim's image properties. A claim travels in every snapshot, with hundreds of others."""
 
 
 def select_destinations(
     cache: Cache, policy: Policy, request: Request, request_id: str, now: float, rng: random.Random
 ) -> list[list[Selection]]:
-    """A claim id that the ledger holds gets the same answer again. If this raises, nothing has changed."""
+    """A claim id that is already in the ledger gets the same answer again. If this raises, nothing has changed."""
     shape = policy.shape_of(request)
     claim_ids = _claim_ids(request, request_id)
     mark = len(cache.changes)
@@ -100,7 +100,7 @@ def selection_of(cache: Cache, record: ClaimRecord) -> Selection:
 
 
 def _within_budget(properties: Properties) -> Properties:
-    """The shortest, if there is no room for all. Only a weigher reads them."""
+    """All the image properties, or the shortest that fit in `MAX_IMAGE_BYTES`. Only a weigher reads them."""
     if len(json.dumps(properties)) <= MAX_IMAGE_BYTES:
         return properties
     sizes = sorted((len(json.dumps({key: value})), key) for key, value in properties.items())
@@ -147,7 +147,7 @@ def _deadline(host: HostState, policy: Policy) -> float:
 def select_together(
     cache: Cache, policy: Policy, requests: RequestBatch, request_id: str, now: float, rng: random.Random
 ) -> list[Selection]:
-    """The first one's node decides for the rest, so if they cannot follow it there, it tries another.
+    """Reserve a batch, all or none. If the rest cannot follow the first instance to its node, another node is tried.
 
     If this raises, nothing has changed.
     """

@@ -1,4 +1,4 @@
-"""Finds what a request asks of filters that are turned off. It has no effect, as in Nova, but Roost says so."""
+"""Finds hints and extra specs whose filter is not enabled. As in Nova they have no effect, but Roost warns."""
 
 from roost.common.requests import Request
 from roost.sched.decision.policy import Policy
@@ -16,7 +16,7 @@ _SCOPES = {
 
 
 def ignored_hints(policy: Policy, request: Request) -> list[str]:
-    """A remark for each such filter. None quotes the request, so there are only these few."""
+    """A warning for each such filter. None quotes the request, so the set of possible warnings is small."""
     needs = {_HINTS[key]: f"the hint {key}" for key in request.hints if key in _HINTS}
     for key in request.extra_specs:
         scope, colon, _ = key.strip().partition(":")

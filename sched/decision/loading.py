@@ -79,7 +79,7 @@ OPTIONS: Options = {
 
 
 def load_filters(conf: cfg.ConfigOpts) -> list[Filter]:
-    """Those that are always on, then the enabled ones in the order in which they are named."""
+    """The filters that are always on, then the enabled ones in the order in which they are named."""
     always = sorted((each for each in FILTERS.values() if each.always_at is not None), key=lambda f: f.always_at or 0)
     loaded = [create(conf) for create in always]
     option = "[filter_scheduler] enabled_filters"
@@ -104,7 +104,7 @@ def load_filters(conf: cfg.ConfigOpts) -> list[Filter]:
 
 
 def load_weighers(conf: cfg.ConfigOpts) -> list[Weigher]:
-    """The named ones that count under the strategy. `pack` brings its own, whatever is named."""
+    """The configured weighers that apply under the strategy. `pack` always adds `PackWeigher`."""
     option, strategy = "[filter_scheduler] weight_classes", conf.scheduler.strategy
     named = _names(conf.filter_scheduler.weight_classes)
     implied = [key for key, each in WEIGHERS.items() if "all_weighers" in named or each.strategy == strategy == "pack"]
@@ -120,7 +120,7 @@ def load_weighers(conf: cfg.ConfigOpts) -> list[Weigher]:
 
 
 def _names(items: Iterable[str]) -> list[str]:
-    """Each once, without the module of a class path, or the quotes and brackets that templates leave."""
+    """The distinct names, without the module of a class path, or the quotes and brackets that templates leave."""
     words = (word for item in items for word in re.findall(r"""[^\s,'"\[\]]+""", item))
     return list(dict.fromkeys(word.rpartition(".")[2] or word for word in words))
 

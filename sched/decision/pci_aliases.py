@@ -35,13 +35,13 @@ class _Alias(Value, frozen=True):
     traits: str = ""
     numa_policy: Affinity = Affinity.LEGACY
     live_migratable: str | bool | None = None
-    # A device's class and traits say all that the scheduler knows of it, so these two select nothing.
+    # The scheduler knows a device only by its resource class and traits, so these two are accepted and ignored.
     device_type: Literal["type-PCI", "type-PF", "type-VF"] = "type-PCI"
     capability_type: Literal["pci"] = "pci"
 
 
 class Aliases:
-    """A malformed alias stops start-up. One that is valid but names no single class fails only those who use it."""
+    """A malformed alias stops start-up. A valid one with no single resource class fails only requests that use it."""
 
     def __init__(self, definitions: Iterable[str]) -> None:
         self._groups: dict[str, list[RequestGroup]] = {}
@@ -56,7 +56,7 @@ class Aliases:
                 meanings.append(group)
 
     def group(self, name: str) -> RequestGroup:
-        """The request for one device."""
+        """The request group for one device of the alias."""
         what = f"pci_passthrough:alias names {quoted(name)}"
         if name not in self._groups:
             raise InvalidInput(f"{what}, which no [pci] alias defines{did_you_mean(name, self._groups)}")

@@ -1,4 +1,4 @@
-"""Wraps third parties' filters and weighers, so that a fault in one fails the request at hand, by name."""
+"""Wraps plug-in filters and weighers, so that a fault fails only the current request, and names the plug-in."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager

@@ -69,7 +69,7 @@ class Policy:
         return self.shaper.shape_of(self.demands.added_to(request))
 
     def with_instant_builds(self) -> Self:
-        """For a replay or a forecast, whose reservations stand for running guests and not for builds."""
+        """The policy for a replay or a capacity count, whose reservations stand for running guests, not builds."""
         return replace(
             self,
             filters=[each for each in self.filters if not each.counts_builds],
@@ -82,7 +82,7 @@ def load_policy(conf: cfg.ConfigOpts) -> Policy:
     for options in OPTIONS:
         for section, members in options.items():
             merged.setdefault(section, []).extend(members)
-    config.register(conf, merged)  # all at once, because one may refer to another
+    config.register(conf, merged)  # all at once, because one option may refer to another
     weighers = loading.load_weighers(conf)
     return Policy(
         in_service=InService(conf),

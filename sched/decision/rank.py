@@ -1,6 +1,6 @@
 """The decision for one instance: filter all nodes, weigh the survivors, and fit in order of weight.
 
-It reads the cache and changes nothing. It knows nothing of agents: the caller says which nodes count.
+A decision only reads the cache. It knows nothing of agents: the caller says which nodes are candidates.
 """
 
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ from roost.sched.ledger.hosts import Hosts, HostState, Mask, Rows, Vector
 from roost.sched.request import Ask
 
 _SCANS = 16
-"""The best few are found by scanning, which is far cheaper than sorting all."""
+"""This many of the best nodes are found by repeated scans, which is far cheaper than sorting all nodes."""
 
 
 class Decision:
@@ -83,7 +83,7 @@ class Decision:
         return alive.nonzero()[0]
 
     def _own_rows(self) -> list[int]:
-        """The nodes where the instance already is and would rather stay, if they pass."""
+        """The instance's current nodes that passed the filters, if the request prefers to stay on them."""
         move = self.ask.request.move
         if not (move and move.stay):
             return []

@@ -1,8 +1,8 @@
-"""Explains a decision that found no node: how many each rule left, which came nearest, and whether waiting helps.
+"""Explains NoValidHost: how many nodes each rule left, which nodes came nearest, and whether waiting can help.
 
-Rules say which nodes they would pass if all were empty, but only fitting knows of step sizes, cells and devices.
-So the shape is also fitted to an empty copy of such a node. The first nearly always takes it. If not, one node of
-each build is tried, up to a bound; past that, "can never fit" is not claimed.
+Rules say which nodes they would pass if all were empty, but only fitting knows of step sizes, NUMA cells and devices.
+So the shape is also fitted to an empty copy of such a node, which nearly always succeeds. If not, one node of each
+hardware type is tried, up to a bound; past that, the explanation does not say "can never fit".
 """
 
 import dataclasses
@@ -29,9 +29,9 @@ from roost.sched.ledger.records import Provider
 
 NEAREST = 3
 BUILDS = 32
-"""How many kinds of node are tried empty."""
+"""How many hardware types are tried empty."""
 _FAR = 2.0
-"""The distance of a node that fails a rule with no measure of its own."""
+"""The distance of a node that fails a rule with no `shortfall`."""
 
 
 def no_valid_host(decision: Decision, placed: int = 0) -> NoValidHost:
@@ -54,7 +54,7 @@ def explain(decision: Decision, placed: int = 0) -> Explanation:
         if (failing := decision.among & ~rule.passes).any():
             ever &= rule.passes | rule.ever() if rule.ever and ever.any() else rule.passes
             distance += failing * (rule.shortfall() if rule.shortfall else _FAR)
-    distance[~ever] += _FAR * len(decision.rules)  # a node that could never take it is further than any that could
+    distance[~ever] += _FAR * len(decision.rules)  # nodes that can never fit rank after all that could
     for rule in decision.rules:
         if rule.by_name:
             distance[~rule.passes] += 2 * _FAR * len(decision.rules)
@@ -62,8 +62,8 @@ def explain(decision: Decision, placed: int = 0) -> Explanation:
     nodes, nearest = int(np.count_nonzero(decision.among)), []
     for _ in range(min(NEAREST, nodes)):
         host = decision.hosts.at(distance.argmin())
-        # A node that is merely full as well would send the reader off to make room.
-        reason = _why_not_empty(decision, host) if never_fits and ever[host.row] else ""
+        # If the node is also full, saying so would suggest that freeing capacity helps.
+        reason = _why_not_when_empty(decision, host) if never_fits and ever[host.row] else ""
         nearest.append(Miss(host.id, host.name, reason or why_not(decision, host)))
         distance[host.row] = np.inf
     return Explanation(nodes, tuple(steps), tuple(nearest), never_fits, placed)
@@ -90,28 +90,30 @@ def _never_fits(decision: Decision, ever: Mask) -> bool:
     hosts, shape = decision.hosts, decision.ask.shape
     if not ever.any():
         return True
-    if not _why_not_empty(decision, hosts.at(ever.argmax())):
+    if not _why_not_when_empty(decision, hosts.at(ever.argmax())):
         return False
     untried = ever.copy()
     for name, amount in {each for group in shape.groups for each in group.resources.items()}:
         untried &= _giving_out(hosts, name, amount)
     if not untried.any():
         return True
-    builds = (
-        np.arange(hosts.size) if names_trees_or_aggregates(shape) else hosts.memo("builds", partial(_builds, hosts))
+    hardware = (
+        np.arange(hosts.size)
+        if names_trees_or_aggregates(shape)
+        else hosts.memo("builds", partial(_hardware_hashes, hosts))
     )
     for _ in range(BUILDS):
         row = untried.argmax()
-        if not _why_not_empty(decision, hosts.at(row)):
+        if not _why_not_when_empty(decision, hosts.at(row)):
             return False
-        untried &= builds != builds[row]
+        untried &= hardware != hardware[row]
         if not untried.any():
             return True
     return False
 
 
-def _why_not_empty(decision: Decision, host: HostState) -> str:
-    """Why the shape would not fit the node even if nothing were claimed, or nothing if it would."""
+def _why_not_when_empty(decision: Decision, host: HostState) -> str:
+    """Why the shape would not fit the node even if the node were empty, or "" if it would fit."""
     ask = decision.ask
     known: dict[int, str] = decision.hosts.memo(("fits when empty", ask.shape), dict)
     if host.row not in known:
@@ -131,13 +133,13 @@ def _giving_out(hosts: Hosts, name: str, amount: int) -> Mask:
     return reaching(hosts, ("gives out", name, amount), gives)
 
 
-def _builds(hosts: Hosts) -> NDArray[np.uint64]:
-    """A hash of each node and its pools. Pools are added apart, as a column follows only the node's own tree."""
-    builds = hosts.column("build", lambda host: _hash(equivalence_key(host, host.tree, empty=True)), np.uint64).copy()
+def _hardware_hashes(hosts: Hosts) -> NDArray[np.uint64]:
+    """A hash of each node's hardware and pools. Pools are added separately: a column tracks only the node's tree."""
+    hardware = hosts.column("build", lambda host: _hash(equivalence_key(host, host.tree, empty=True)), np.uint64).copy()
     for key, rows in hosts.pool_users().items():
         pool = hosts.cache.pools[key]
-        builds[rows] += np.uint64(_hash(msgspec.msgpack.encode((pool.inventories, sorted(pool.traits)))))
-    return builds
+        hardware[rows] += np.uint64(_hash(msgspec.msgpack.encode((pool.inventories, sorted(pool.traits)))))
+    return hardware
 
 
 def _hash(data: bytes) -> int:

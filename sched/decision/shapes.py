@@ -31,12 +31,12 @@ class Shaper:
         self._completed = lru_cache(maxsize=1024)(self._complete)
 
     def shape_of(self, request: Request) -> Shape:
-        """Equal requests get the same object, so callers may cache by it."""
+        """Equal requests get the same `Shape` object, so callers may use it as a cache key."""
         shape = parse_shape(request.resources, request.extra_specs, request.image_properties)
         return self._completed(shape) if shape.aliases or (shape.numa and self._packs) else shape
 
     def _complete(self, shape: Shape) -> Shape:
-        # No extra spec can name a group with a colon, so these suffixes meet none of the user's.
+        # No extra spec can name a group with a colon, so these suffixes never collide with the user's.
         devices = [
             replace(self._aliases.group(name), suffix=f"{name}:{index}")
             for name, count in shape.aliases

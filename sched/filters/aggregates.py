@@ -18,7 +18,7 @@ _SCOPE = "aggregate_instance_extra_specs:"
 
 
 class AggregateInstanceExtraSpecsFilter(Filter):
-    """Each extra spec in its scope, or in none, must be satisfied by a value of that key."""
+    """Each extra spec in this filter's scope, or with no scope, must match a value of that aggregate metadata key."""
 
     def rules(self, hosts: Hosts, ask: Ask, alive: Mask) -> Iterator[Rule]:
         for spec, text in ask.shape.specs.items():
@@ -27,7 +27,7 @@ class AggregateInstanceExtraSpecsFilter(Filter):
 
 
 class AggregateTypeAffinityFilter(Filter):
-    """A node with `instance_type` takes only those flavors."""
+    """A node whose aggregates set `instance_type` takes only the flavors listed there."""
 
     def rules(self, hosts: Hosts, ask: Ask, alive: Mask) -> Iterable[Rule]:
         return _only_for(hosts, "instance_type", ask.request.flavor)
@@ -67,7 +67,7 @@ def _satisfied(hosts: Hosts, spec: str, text: str) -> Rule:
 
 
 def _only_for(hosts: Hosts, key: str, *spellings: str) -> list[Rule]:
-    """A node that has the key must have this value for it."""
+    """A node whose aggregates set the key passes only if one of its values is among `spellings`."""
     if not carriers(hosts, key):
         return []
 

@@ -17,7 +17,7 @@ def instances_on(host: HostState) -> int:
 
 
 def builds_on(host: HostState) -> int:
-    """The guests that are being built on the node or moved to it."""
+    """How many guests are being built on the node or moved to it."""
     count, not_created = 0, Power.NONE  # looking up an enum's member is most of this loop
     for record in host.claims:
         if record.power is not_created and record.state is not ClaimState.DROPPING:
@@ -45,7 +45,7 @@ FIXED: dict[str, Callable[[HostState], Attribute]] = {
     "ram_allocation_ratio": lambda host: _own(host, MEMORY_MB).allocation_ratio,
     "disk_allocation_ratio": lambda host: _own(host, DISK_GB).allocation_ratio,
 }
-"""A capability of the same name takes the place of one of these."""
+"""Attributes that do not depend on claims. A capability of the same name overrides one."""
 
 LOAD: dict[str, Callable[[HostState], Attribute]] = {
     "vcpus_used": lambda host: _taken(host, VCPU) + _taken(host, PCPU),
@@ -55,7 +55,7 @@ LOAD: dict[str, Callable[[HostState], Attribute]] = {
     "num_instances": instances_on,
     "num_io_ops": builds_on,
 }
-"""These change with the node's claims."""
+"""Attributes that change with the node's claims."""
 
 
 def attribute(host: HostState, path: str) -> Attribute:

@@ -1,4 +1,4 @@
-"""What a filter is. It turns a request into rules, and each rule is a mask over all nodes."""
+"""The base classes of filters. A filter turns a request into rules, and each rule is a mask over all nodes."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
@@ -17,23 +17,25 @@ from roost.sched.request import Ask
 
 @dataclass(slots=True)
 class Rule:
-    """Only `passes` is needed to decide. The rest is called to explain a refusal."""
+    """One condition on nodes. A decision needs only `passes`; the rest explains refusals and counts capacity."""
 
     name: str
     passes: Mask
     why: Callable[[HostState], str]
-    """For a node that fails, words that follow its name: "is short of 512 MEMORY_MB"."""
+    """Why a node fails, worded to follow its name: "is short of 512 MEMORY_MB"."""
     ever: Callable[[], Mask | bool] | None = None
     """The nodes that would pass if all were empty and in service. By default, those that pass now."""
     shortfall: Callable[[], Vector] | None = None
-    """How far each node is from passing, from 0 to 1. By default, one that fails is further than 1."""
+    """How far each node is from passing, from 0 to 1. By default, a failing node counts as further than 1."""
     room: Callable[[], Vector | float] | None = None
-    """How many more of the request each node that passes can take under this rule, whatever other nodes take.
-    A rule with no `ever` needs none. One with an `ever` and no `room` makes `roost capacity` place one by one."""
+    """How many more instances of the request each passing node can take under this rule, whatever other nodes take.
+
+    A rule with no `ever` needs no `room`. With `ever` but no `room`, `roost capacity` must place instances one by one.
+    """
     by_name: bool = False
-    """The request itself names the nodes, so one that fails is no near miss, whatever room it has."""
+    """The request itself names the nodes, so a failing node is never a near miss, whatever capacity it has free."""
     shortage: Callable[[HostState], Amounts] | None = None
-    """For a node that fails, how much it lacks. Unlike `why`, this names no pool, so a tenant of Nova may see it."""
+    """How much a failing node lacks. Unlike `why`, this names no pool, so a tenant of Nova may see it."""
 
 
 def unlimited() -> float:
@@ -47,22 +49,22 @@ def always() -> bool:
 
 
 class Filter(ABC):
-    """It reads its options once, in the constructor, and changes nothing while it judges."""
+    """A filter reads its options once, in the constructor, and changes nothing while it filters."""
 
     options: ClassVar[Options] = {}
     always_at: ClassVar[int | None] = None
-    """For a built-in filter that cannot be turned off, its place in the order."""
+    """For a built-in filter that cannot be turned off, its position in the filter order."""
     counts_builds = False
-    """It looks at builds in progress, so it has no place where they are taken to be instant."""
+    """The filter counts builds in progress, so replays and capacity counts, where builds are instant, skip it."""
     idle = False
-    """Its options leave it nothing to do, so it is never asked."""
+    """The filter's options leave it nothing to do, so it is never called."""
 
     def __init__(self, conf: cfg.ConfigOpts) -> None:
         self.name = type(self).__name__
 
     @abstractmethod
     def rules(self, hosts: Hosts, ask: Ask, alive: Mask) -> Iterable[Rule]:
-        """No rule, if the request does not concern it. `alive` has the nodes that are still in the running."""
+        """The rules for this request, if any. `alive` marks the nodes that have passed every rule so far."""
 
 
 class HostFilter(Filter):
@@ -70,7 +72,7 @@ class HostFilter(Filter):
 
     @abstractmethod
     def refuse(self, host: HostState, ask: Ask) -> str | None:
-        """Why the node will not do, or None if it will."""
+        """Why the node is rejected, or None if it passes."""
 
     def rules(self, hosts: Hosts, ask: Ask, alive: Mask) -> Iterable[Rule]:
         passes = np.ones(hosts.size, np.bool_)

@@ -11,7 +11,7 @@ from roost.sched.request import Ask
 
 
 class ComputeCapabilitiesFilter(Filter):
-    """`capabilities:a:b` needs that capability. A key with no scope binds only the nodes that have it."""
+    """`capabilities:a:b` requires that capability. A key with no scope applies only to the nodes that have it."""
 
     def rules(self, hosts: Hosts, ask: Ask, alive: Mask) -> Iterable[Rule]:
         return _rules(hosts, ask.shape.specs) if ask.shape.specs else ()
@@ -28,7 +28,7 @@ def _rules(hosts: Hosts, specs: Mapping[str, str]) -> Iterator[Rule]:
 
 
 def _known_attributes(hosts: Hosts) -> frozenset[str]:
-    """One column serves every key, since a flavor may have hundreds that mean nothing here."""
+    """The attribute names that any node has. A flavor may have hundreds of unrelated keys, so they share one column."""
     names = hosts.column("capability names", lambda host: tuple(host.facts.capabilities), object)
     return frozenset(FIXED).union(LOAD, *filter(None, set(names)))
 

@@ -19,7 +19,7 @@ class Capacity(Filter):
 
 
 def free_with_pools(hosts: Hosts, name: str) -> Vector:
-    """What each node could take of a class: its own, and that of every pool that it sees."""
+    """Each node's free amount of a resource class: its own, plus that of every pool that it can use."""
     cache = hosts.cache
     own = hosts.free(name)
     return _plus_pools(hosts, name, own, lambda pool: max(0, cache.free(pool, name))) if cache.pools else own

@@ -1,7 +1,7 @@
 """Hard server-group policies. They cannot be turned off, and a reservation counts like any other claim.
 
-A policy holds over places. A place is a node or, for a group with a domain, one value of that key of
-aggregate metadata.
+A policy applies to places. A place is a node or, if the group has a failure domain (an aggregate metadata key such as
+`rack`), all nodes with one value of that key.
 """
 
 from collections import Counter
@@ -40,7 +40,7 @@ def other_claims(hosts: Hosts, ask: Ask, group: Group) -> list[Claim]:
 
 
 def members_near(hosts: Hosts, group: Group, claims: Collection[Claim]) -> Vector:
-    """For each node, how many instances of these claims are in its place; in its fullest, if it has several."""
+    """For each node, how many instances of these claims are in its place. In several places, the highest count."""
     counts = np.zeros(hosts.size)
     present = {(claim.instance, claim.node) for claim in claims if claim.node in hosts.by_id}
     if not group.domain:
@@ -58,7 +58,7 @@ def _apart(hosts: Hosts, ask: Ask, group: Group) -> Iterator[Rule]:
     counts = members_near(hosts, group, other_claims(hosts, ask, group))
     passes = counts < group.max_server_per_host
     if own := _own_nodes(ask, group):
-        passes |= hosts.mask_of(own)  # staying adds nothing, even where the group is already past its limit
+        passes |= hosts.mask_of(own)  # staying adds no member, even where the group is already past its limit
 
     def why(host: HostState) -> str:
         where = f"is in a {group.domain} that " if group.domain else ""
@@ -75,7 +75,7 @@ def _together(hosts: Hosts, ask: Ask, group: Group) -> Iterator[Rule]:
     if not nodes:
         if not group.domain and (leaving or len(ask.request.instances) > 1):
             yield _room_for_all(hosts, ask, leaving.values())
-        # The first member may go anywhere. The rule tells `roost capacity` that the next ones may not.
+        # The first member may go anywhere. This rule only tells `roost capacity` that later members may not.
         yield Rule("affinity", np.ones(hosts.size, np.bool_), lambda host: "", always)
         return
     if key := group.domain:
@@ -84,7 +84,7 @@ def _together(hosts: Hosts, ask: Ask, group: Group) -> Iterator[Rule]:
     else:
         passes = hosts.mask_of(nodes if len(nodes) == 1 else ())
     if not (ask.request.move and ask.request.move.companions):
-        passes |= hosts.mask_of(nodes & _own_nodes(ask, group))  # staying beside a member parts nobody
+        passes |= hosts.mask_of(nodes & _own_nodes(ask, group))  # staying beside a member splits the group no further
 
     def why(host: HostState) -> str:
         names = sorted(hosts.by_id[node].name if node in hosts.by_id else node for node in nodes)
@@ -99,7 +99,7 @@ def _own_nodes(ask: Ask, group: Group) -> set[str]:
 
 
 def _evacuated(cache: Cache, claim: Claim) -> bool:
-    """Whether this is what a member left on a fenced node, now that its guest exists elsewhere."""
+    """Whether the claim was left on a fenced node by a member whose guest now exists on another node."""
     if not _fenced(cache, claim.node):
         return False
     others = (cache.claims[c.id] for c in cache.of_instance.get(claim.instance, ()) if not _fenced(cache, c.node))
@@ -111,13 +111,13 @@ def _fenced(cache: Cache, node: str) -> bool:
 
 
 def _leaving(cache: Cache, ask: Ask, claims: Iterable[Claim]) -> dict[str, Claim]:
-    """For each member that moves with this one, its claim on the node that they leave. Its others count."""
+    """For each member that moves with this instance, its claim on the source node. Its other claims still count."""
     move = ask.request.move
     if move is None or not ask.held:
         return {}
 
     def unlikely(node: str) -> tuple[bool, bool]:
-        # The instance may also hold what an earlier evacuation or a failed attempt left behind.
+        # The instance may also have claims left by an earlier evacuation or a failed attempt.
         return _fenced(cache, node), node not in cache.nodes or cache.nodes[node].disabled is None
 
     source = move.fenced or min((claim.node for claim in ask.held), key=unlikely)
@@ -126,7 +126,7 @@ def _leaving(cache: Cache, ask: Ask, claims: Iterable[Claim]) -> dict[str, Claim
 
 
 def _room_for_all(hosts: Hosts, ask: Ask, followers: Collection[Claim]) -> Rule:
-    """The first member decides for all who follow it, so it may not take a node that only it fits."""
+    """The rest of the group must follow the first member, so its node needs free capacity for all of them."""
     copies = 1 if followers else len(ask.request.instances)
     needed = Counter({name: amount * copies for name, amount in ask.shape.totals.items()})
     for claim in followers:

@@ -16,7 +16,7 @@ class SameHostFilter(Filter):
             return ()
         passes, move = _nodes_with(hosts, named), ask.request.move
         if move and (move.stay or not passes.any()):
-            return ()  # or else it could never be resized or moved again once the others had left or gone
+            return ()  # or it could never resize or move once the named instances had moved or been deleted
         return [Rule("same_host", passes, lambda host: "has none of the same_host instances")]
 
 
@@ -53,7 +53,7 @@ class SimpleCIDRAffinityFilter(Filter):
 
 
 def hint(ask: Ask, name: str) -> str:
-    """A hint that has one value."""
+    """The value of a single-valued hint, or "" if the request lacks it."""
     values = ask.request.hints.get(name, ())
     if len(values) > 1:
         raise InvalidInput(f"the hint {name} takes one value, not {len(values)}")
@@ -68,6 +68,6 @@ def _nodes_with(hosts: Hosts, instances: Iterable[str]) -> Mask:
     cache, nodes = hosts.cache, set()
     for instance in instances:
         nodes |= {claim.node for claim in cache.of_instance.get(instance, ())}
-        if record := cache.claims.get(instance):  # allocations written through the API bear the instance's id
+        if record := cache.claims.get(instance):  # an allocation written through the API has the instance's id
             nodes.add(record.claim.node)
     return hosts.mask_of(nodes)

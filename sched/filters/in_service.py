@@ -39,7 +39,7 @@ class InService(Filter):
         yield Rule("in service", until > ask.now, lambda host: self.state(host, ask.now)[1], always, room=unlimited)
 
     def state(self, host: HostState, now: float) -> tuple[NodeState, str]:
-        """A node's state, and what it is due to."""
+        """A node's state, and the reason for it."""
         node, heartbeat = host.cache.nodes[host.id], host.heartbeat
         if node.fenced:
             return NodeState.FENCED, "is fenced"

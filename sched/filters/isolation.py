@@ -27,7 +27,7 @@ class AggregateMultiTenancyIsolation(Filter):
 
 
 class TenantAggregates(Filter):
-    """The converse: a project that some aggregates name goes nowhere else."""
+    """The converse of AggregateMultiTenancyIsolation: a project that aggregates name may use only their nodes."""
 
     always_at = 22
     options: ClassVar[Options] = {

@@ -14,7 +14,7 @@ from roost.sched.ledger.hosts import Follows, Hosts, HostState, Mask
 from roost.sched.request import Ask
 
 MAX_MARKS = 128
-"""Of brackets and commas. A new query is evaluated on every node, while other requests wait."""
+"""The most opening brackets and commas in a query. A new query runs on every node while other requests wait."""
 
 Term = Callable[[HostState], Any]
 

@@ -46,7 +46,7 @@ def _limit_option(name: str, default: int, least: int, what: str) -> Options:
 
 
 class _Limit(Filter):
-    """Its one option is the limit. `by_aggregate` lets metadata of the same name override it."""
+    """A per-node limit, set by the filter's one option. With `by_aggregate`, metadata of that name overrides it."""
 
     things: ClassVar[str]
     counts: ClassVar[Callable[[Hosts], Vector]]

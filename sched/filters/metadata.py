@@ -10,7 +10,7 @@ from roost.sched.ledger.records import Aggregate
 
 ZONE_KEY = "availability_zone"
 MAX_NUMBER = 1e15
-"""Of a limit or a multiplier. One beyond it counts as this, so that no sum of weights overflows."""
+"""The cap on a limit or a multiplier in metadata, so that no sum of weights overflows."""
 
 
 def split(text: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""Enough NUMA cells with room for the guest's. Fitting then picks the cells, the CPUs and the pages."""
+"""Requires enough NUMA cells with free capacity for the guest's cells. Fitting then picks cells, CPUs and pages."""
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -23,7 +23,7 @@ from roost.sched.ledger.hosts import Follows, Hosts, HostState, Mask, Vector
 from roost.sched.request import Ask
 
 Grid = NDArray[np.int32]
-"""A row for each place in a node's list of cells, and a column for each node."""
+"""One row for each index into a node's list of NUMA cells, and one column for each node."""
 
 _NO_CELL = -1
 
@@ -42,21 +42,21 @@ class NUMATopologyFilter(Filter):
 
 
 def cell_grid(hosts: Hosts, key: Hashable, compute: Callable[[HostState], Sequence[int]], follows: Follows) -> Grid:
-    """`compute` gives a number for each cell of a node."""
+    """A grid of the numbers that `compute` gives for the NUMA cells of each node."""
     counts = hosts.column("cell count", lambda host: len(host.facts.cells), np.int32)
     width = hosts.memo("most cells", lambda: int(counts.max(initial=1)))
 
     def padded(host: HostState) -> list[int]:
-        # A column that was made for fewer cells is never read again, so `width` always suffices.
+        # Only a stale column, which is never read again, can have a `width` that cuts cells off.
         return [*compute(host), *[_NO_CELL] * width][:width]
 
     return hosts.column((key, width), padded, np.dtype((np.int32, (width,))), follows).T
 
 
-def cells_that_fit(hosts: Hosts, demand: CellNeed, *, empty: bool = False) -> Mask:
-    """A grid of the cells that have room for one of the guest's: now, or if every node were `empty`."""
+def cells_that_fit(hosts: Hosts, need: CellNeed, *, empty: bool = False) -> Mask:
+    """A grid of the node cells that can hold one guest cell: now, or if every node were `empty`."""
     first, *others = (
-        np.greater_equal(_measured(hosts, measure, empty), amount, order="C") for measure, amount in demand.amounts
+        np.greater_equal(_measured(hosts, measure, empty), amount, order="C") for measure, amount in need.amounts
     )
     for other in others:
         first &= other
@@ -64,14 +64,14 @@ def cells_that_fit(hosts: Hosts, demand: CellNeed, *, empty: bool = False) -> Ma
 
 
 def _measured(hosts: Hosts, measure: Measure, empty: bool) -> Grid:
-    rooms, follows = (empty_cells_of, Follows.FACTS) if empty else (free_cells_of, Follows.CLAIMS)
-    return cell_grid(hosts, measure, lambda host: [measure.of(room) for room in rooms(host)], follows)
+    cells_of, follows = (empty_cells_of, Follows.FACTS) if empty else (free_cells_of, Follows.CLAIMS)
+    return cell_grid(hosts, measure, lambda host: [measure.of(cell) for cell in cells_of(host)], follows)
 
 
 def _cells_missing(hosts: Hosts, layout: Layout, *, empty: bool = False) -> NDArray[np.int16]:
-    """How many of the guest's cells surely find no room. It is exact where they are of one or two sorts."""
+    """For each node, a lower bound on the guest cells that do not fit. Exact for one or two distinct needs."""
     counts = Counter(cell_needs_of(layout))
-    grids = [(cells_that_fit(hosts, demand, empty=empty), count) for demand, count in counts.items()]
+    grids = [(cells_that_fit(hosts, need, empty=empty), count) for need, count in counts.items()]
     if len(grids) > 1:
         grids.append((np.logical_or.reduce([grid for grid, _ in grids]), len(layout.cells)))
     missing = np.zeros(hosts.size, np.int16)
@@ -97,7 +97,7 @@ def _cells(hosts: Hosts, ask: Ask, layout: Layout) -> Rule:
 
 
 def or_held(hosts: Hosts, ask: Ask, passes: Mask) -> Mask:
-    """Where the instance already is, it may keep what it has even past a limit. Only fitting can judge that."""
+    """Also pass the instance's current nodes, where it may keep its resources past a limit. Fitting checks those."""
     return passes | hosts.mask_of([claim.node for claim in ask.held]) if ask.held else passes
 
 
@@ -106,8 +106,8 @@ def _has_huge_pages(host: HostState) -> bool:
 
 
 def _ordinary_memory(hosts: Hosts, ask: Ask, amount: int) -> Rule:
-    room = hosts.column("ordinary memory", ordinary_room_mb, follows=Follows.CLAIMS)
-    passes = room >= amount
+    free_mb = hosts.column("ordinary memory", ordinary_room_mb, follows=Follows.CLAIMS)
+    passes = free_mb >= amount
     for claim in ask.held:
         kept = claim.resources.get(MEMORY_MB, 0) >= amount and not any(cell.page_size_kb for cell in claim.cells)
         if kept and (host := hosts.by_id.get(claim.node)):
@@ -115,9 +115,9 @@ def _ordinary_memory(hosts: Hosts, ask: Ask, amount: int) -> Rule:
     return Rule(
         "ordinary memory",
         passes,
-        lambda host: f"is short of {amount - room[host.row]:.0f} MEMORY_MB outside its huge pages",
+        lambda host: f"is short of {amount - free_mb[host.row]:.0f} MEMORY_MB outside its huge pages",
         lambda: hosts.column("ordinary memory", partial(ordinary_room_mb, empty=True)) >= amount,
-        lambda: np.clip(1 - room / amount, 0, 1),
-        lambda: np.floor(room / amount),
-        shortage=lambda host: {MEMORY_MB: round(amount - room[host.row])},
+        lambda: np.clip(1 - free_mb / amount, 0, 1),
+        lambda: np.floor(free_mb / amount),
+        shortage=lambda host: {MEMORY_MB: round(amount - free_mb[host.row])},
     )

@@ -1,7 +1,7 @@
-"""Enough devices that can each serve a request group whole, and near enough to the cells that have room.
+"""Requires enough devices that can each serve a whole request group, near enough to the NUMA cells that fit.
 
-Totals cannot tell: four GPUs that are each half free have no room for one whole GPU. Without these rules,
-such a request would be refused only after every node had been searched.
+Totals are not enough: four GPUs that are each half free cannot serve one whole GPU. Without these rules, such a
+request would be refused only after every node had been searched.
 """
 
 from collections import Counter
@@ -22,19 +22,19 @@ from roost.sched.request import Ask
 
 
 class _Part(NamedTuple):
-    """What one provider must serve whole."""
+    """The amounts and traits that a single provider must serve."""
 
     amounts: tuple[tuple[str, int], ...]
     traits: Need
     alone: bool
-    """It shares its provider with no other part like it."""
+    """With `group_policy=isolate`: a provider serves at most one such part."""
     affinity: Affinity
 
     def times_on(self, host: HostState, provider: Provider, empty: bool) -> int:
         """How many such parts the provider has room for."""
         if not self.traits.met_by(provider.traits):
             return 0
-        times = min(_room(host, provider, name, empty) // amount for name, amount in self.amounts)
+        times = min(_usable(host, provider, name, empty) // amount for name, amount in self.amounts)
         return min(times, 1) if self.alone else times
 
     def __str__(self) -> str:
@@ -81,7 +81,7 @@ def _parts(shape: Shape) -> Counter[_Part]:
     return Counter(each())
 
 
-def _room(host: HostState, provider: Provider, name: str, empty: bool) -> int:
+def _usable(host: HostState, provider: Provider, name: str, empty: bool) -> int:
     if (inventory := provider.inventories.get(name)) is None:
         return 0
     return max(0, min(inventory.capacity if empty else host.cache.free(provider, name), inventory.max_unit))
@@ -92,7 +92,7 @@ def _times(part: _Part, empty: bool, host: HostState) -> int:
 
 
 def _largest(name: str, traits: Need, empty: bool, host: HostState) -> int:
-    return max((_room(host, p, name, empty) for p in host.tree if not traits or traits.met_by(p.traits)), default=0)
+    return max((_usable(host, p, name, empty) for p in host.tree if not traits or traits.met_by(p.traits)), default=0)
 
 
 def _enough(hosts: Hosts, part: _Part, count: int) -> Rule:
@@ -100,7 +100,7 @@ def _enough(hosts: Hosts, part: _Part, count: int) -> Rule:
         follows = Follows.FACTS if empty else Follows.CLAIMS
         if count > 1 or len(part.amounts) > 1:
             return hosts.column(("times", part), partial(_times, part, empty), follows=follows) >= count
-        # One column serves every size of share.
+        # The column does not depend on the amount, so requests for any amount share it.
         [(name, amount)] = part.amounts
         largest = partial(_largest, name, part.traits, empty)
         return hosts.column(("largest", name, part.traits), largest, follows=follows) >= amount
@@ -127,8 +127,8 @@ def _near(hosts: Hosts, ask: Ask, layout: Layout, part: _Part, count: int) -> Ru
     def passes(empty: bool) -> Mask:
         follows = Follows.FACTS if empty else Follows.CLAIMS
         times = cell_grid(hosts, ("times by cell", part), partial(_times_by_cell, part, empty), follows)
-        roomy = np.logical_or.reduce([cells_that_fit(hosts, each, empty=empty) for each in set(cell_needs_of(layout))])
-        near = np.multiply(times, roomy, order="C")
+        fits = np.logical_or.reduce([cells_that_fit(hosts, each, empty=empty) for each in set(cell_needs_of(layout))])
+        near = np.multiply(times, fits, order="C")
         most: Mask = (near.max(axis=0) if len(layout.cells) == 1 else near.sum(axis=0)) >= count
         return most
 

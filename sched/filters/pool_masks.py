@@ -1,4 +1,4 @@
-"""Masks of the nodes that have some provider within reach: in their own tree, or as a pool."""
+"""Masks of the nodes that can use a matching provider: in their own provider tree, or as a pool."""
 
 from collections.abc import Callable, Hashable
 
@@ -17,7 +17,7 @@ def or_by_pool(hosts: Hosts, own: Mask, test: ProviderTest) -> Mask:
 
 
 def reaching(hosts: Hosts, key: Hashable, test: ProviderTest) -> Mask:
-    """`key` must cover all that the test depends on, other than the provider's facts."""
+    """The nodes with a provider or pool that passes `test`. `key` must cover all else that `test` depends on."""
     return or_by_pool(hosts, hosts.where(("tree has", key), lambda host: any(map(test, host.tree))), test)
 
 

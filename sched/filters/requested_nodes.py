@@ -1,4 +1,4 @@
-"""What the request itself says of nodes: their kind, their driver's features, and which to force or avoid."""
+"""Node constraints in the request itself: the workload kind, driver features, and the nodes to force or avoid."""
 
 from collections.abc import Iterable
 from functools import partial

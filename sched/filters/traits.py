@@ -27,7 +27,7 @@ class Traits(Filter):
 
 
 def required_nearby(hosts: Hosts, choices: frozenset[str]) -> Rule:
-    """One of the traits, somewhere in the node's tree or on a pool."""
+    """Require one of the traits, anywhere in the node's provider tree or on one of its pools."""
     return _required(choices, reaching_trait(hosts, choices))
 
 

@@ -1,4 +1,4 @@
-"""Amounts that no provider of a node gives out in one piece. Fitting would find that too, but node by node."""
+"""Checks min_unit, max_unit and step_size on all nodes at once. Fitting would check them too, but node by node."""
 
 import math
 from collections.abc import Iterable
@@ -20,7 +20,7 @@ class Units(Filter):
 
 
 def _rule(hosts: Hosts, name: str, amount: int) -> Rule | None:
-    """None where it would refuse no node that has the capacity. A node that sees a pool is left to fitting."""
+    """None if the rule would reject no node that has the capacity. A node that can use a pool is left to fitting."""
     least, most, step = hosts.column(("units", name), partial(_units, name), np.dtype((np.int64, (3,)))).T
     fails = (hosts.capacity(name) >= amount) & ((amount < least) | (amount > most) | (amount % step.clip(1) > 0))
     for key, rows in hosts.pool_users().items() if fails.any() else ():
@@ -35,7 +35,7 @@ def _rule(hosts: Hosts, name: str, amount: int) -> Rule | None:
 
 
 def _units(name: str, host: HostState) -> tuple[int, int, int]:
-    """The loosest of its providers' limits."""
+    """The loosest min_unit, max_unit and step_size among the node's providers."""
     least = most = step = 0
     for provider in host.tree:
         if each := provider.inventories.get(name):

@@ -35,7 +35,7 @@ class Zone(Filter):
         return [Rule(f"zone {zone}", inside, lambda host: f"is in the zone {self.zone_of(host)}, not {zone}")]
 
     def _implied(self, hosts: Hosts, ask: Ask) -> str | None:
-        """An instance that was placed elsewhere before the option was set is not bound by it."""
+        """`default_schedule_zone`, unless the instance already has claims only in other zones."""
         zones = {self.zone_of(hosts.by_id[claim.node]) for claim in ask.held if claim.node in hosts.by_id}
         return self._unless_named if not zones or self._unless_named in zones else None
 

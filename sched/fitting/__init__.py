@@ -1,1 +1,1 @@
-"""Fitting: which providers, cells and CPUs of one node serve a request."""
+"""Fitting: which providers, NUMA cells and CPUs of one node serve a request."""

@@ -1,4 +1,4 @@
-"""Which of a node's devices a guest may have, given the NUMA cells in which it lies."""
+"""PCI NUMA affinity: which of a node's devices a guest may use, given the NUMA cells that the guest is in."""
 
 from collections.abc import Collection, Iterable
 
@@ -13,7 +13,7 @@ def affinity_of(shape: Shape, group: RequestGroup) -> Affinity:
 
 
 def is_device(host: HostState, provider: Provider) -> bool:
-    """The node itself, a pool and a child that stands for no hardware are equally near to every cell."""
+    """False for the root, a pool, and a child with no NUMA cell or address: those are equally near to every cell."""
     return provider.root == host.id != provider.id and (provider.cell is not None or bool(provider.address))
 
 
@@ -22,7 +22,7 @@ def within_reach(host: HostState, provider: Provider, cells: Collection[int], af
 
 
 def is_near(of_node: Iterable[Cell], of_device: int | None, of_guest: Collection[int], affinity: Affinity) -> bool:
-    """Whether the policy lets a guest in these cells have a device in that one."""
+    """Whether the affinity policy lets a guest in the NUMA cells `of_guest` use a device in the cell `of_device`."""
     if affinity is Affinity.PREFERRED or of_device in of_guest:
         return True
     if of_device is None:
@@ -34,5 +34,5 @@ def is_near(of_node: Iterable[Cell], of_device: int | None, of_guest: Collection
 
 
 def free_devices(host: HostState) -> list[Provider]:
-    """The devices that have anything left."""
+    """The node's devices that have any free capacity."""
     return [p for p in host.tree if is_device(host, p) and any(host.cache.free(p, n) > 0 for n in p.inventories)]

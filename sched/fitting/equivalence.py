@@ -11,18 +11,18 @@ from roost.sched.ledger.records import Provider
 
 def equivalence_key(host: HostState, providers: Collection[Provider], *, empty: bool) -> bytes:
     """Equal for two nodes that fit every shape alike, except a shape that names trees or aggregates."""
-    places = {provider.id: place for place, provider in enumerate(providers)}
-    build = [
-        (p.root == host.id, places.get(p.parent or ""), p.inventories, sorted(p.traits), p.cell, bool(p.address))
+    indexes = {provider.id: index for index, provider in enumerate(providers)}
+    hardware = [
+        (p.root == host.id, indexes.get(p.parent or ""), p.inventories, sorted(p.traits), p.cell, bool(p.address))
         for p in providers
     ]
     if empty:
-        return msgspec.msgpack.encode((build, host.facts.cells))
-    seats: dict[str, list[object]] = {}
+        return msgspec.msgpack.encode((hardware, host.facts.cells))
+    numa_claims: dict[str, list[object]] = {}
     for claim in (record.claim for record in host.claims if record.claim.cells):
-        seats.setdefault(claim.instance, []).append((claim.cells, claim.emulator_cpus))
+        numa_claims.setdefault(claim.instance, []).append((claim.cells, claim.emulator_cpus))
     used = [host.cache.used.get(provider.id) for provider in providers]
-    return msgspec.msgpack.encode((build, host.facts.cells, used, list(seats.values())))
+    return msgspec.msgpack.encode((hardware, host.facts.cells, used, list(numa_claims.values())))
 
 
 def names_trees_or_aggregates(shape: Shape) -> bool:

@@ -1,4 +1,4 @@
-"""Fits one instance onto one node. The result is exact, and the agent claims it as it stands."""
+"""Fits one instance onto one node. The result is exact, and the agent claims it unchanged."""
 
 from collections import Counter
 from collections.abc import Collection
@@ -27,17 +27,17 @@ class Fit(NamedTuple):
 
 
 def fit(host: HostState, ask: Ask) -> Fit | str:
-    """The fit, or else why there is none, in words that follow the node's name."""
+    """The fit, or else the reason that there is none, worded to follow the node's name."""
     found = _on_root_alone(host, ask) or _search(
         TreeSearch(ProviderTree.of(host), ask.shape, partial(_arrange, host, ask), root_counts=True)
     )
     if isinstance(found, str):
-        return _why_not_kept(host, ask) or found
+        return _why_disk_cannot_stay(host, ask) or found
     return _in_cells(host, ask, ask.shape.numa, found) if ask.shape.numa else found
 
 
-def _why_not_kept(host: HostState, ask: Ask) -> str:
-    """Why the disk does not fit where it must stay, whatever room other providers have."""
+def _why_disk_cannot_stay(host: HostState, ask: Ask) -> str:
+    """Why the disk does not fit on the provider where it must stay, whatever other providers have free; or ""."""
     move, wanted = ask.request.move, ask.shape.totals.get(DISK_GB, 0)
     keeper = host.cache.providers.get(move.pool) if move and move.pool and wanted else None
     if keeper is None or (short := wanted - host.cache.free(keeper, DISK_GB)) <= 0:
@@ -53,32 +53,36 @@ def _search(search: TreeSearch) -> Fit | str:
 
 
 def _in_cells(host: HostState, ask: Ask, layout: Layout, anywhere: Fit) -> Fit | str:
-    """`anywhere` is a fit that heeds no cells. It stands unless it has devices."""
+    """Add NUMA cells to `anywhere`, a fit that ignores them. Its providers are chosen again only if it has devices."""
     wants_devices = any(is_device(host, host.cache.providers[key]) for key in anywhere.allocations)
-    rooms = _in_order(host, ask, layout, wants_devices)
+    free_cells = _ordered_cells(host, ask, layout, wants_devices)
     held = [claim for claim in ask.held if claim.node == host.id]
     obstacle, steps = "", STEPS
-    # Every set of cells is tried with its own devices before any with those that the policy merely allows.
+    # Try every set of cells with local devices only, before any set with the remote devices that the policy allows.
     for strict in (True, False) if wants_devices else (True,):
-        for chosen in cell_combinations(layout, rooms):
+        for chosen in cell_combinations(layout, free_cells):
             found: Fit | str = anywhere
             if wants_devices:
-                arrange = partial(_arrange_near, host, ask, {room.cell.id for room in chosen}, strict)
+                arrange = partial(_arrange_near, host, ask, {free_cell.cell.id for free_cell in chosen}, strict)
                 search = TreeSearch(ProviderTree.of(host), ask.shape, arrange, root_counts=True, steps=steps)
                 found, steps = _search(search), search.steps
             if isinstance(found, str):
                 obstacle = found if steps <= 0 else "has too few free devices near the NUMA cells that have room"
-            elif isinstance(seated := _seated(host, layout, found, place_in_cells(layout, chosen, held)), str):
-                obstacle = seated
+            elif isinstance(placed := _with_numa(host, layout, found, place_in_cells(layout, chosen, held)), str):
+                obstacle = placed
             else:
-                return seated
+                return placed
             if steps <= 0:
                 return obstacle
-    return obstacle or why_no_cells_fit(layout, rooms)
+    return obstacle or why_no_cells_fit(layout, free_cells)
 
 
-def _in_order(host: HostState, ask: Ask, layout: Layout, wants_devices: bool) -> list[FreeCell]:
-    """The instance's own cells; then those with free devices, if it wants any, or else without; then the emptiest."""
+def _ordered_cells(host: HostState, ask: Ask, layout: Layout, wants_devices: bool) -> list[FreeCell]:
+    """The node's NUMA cells, best first.
+
+    Cells that the instance already uses come first; then those with the most free devices if it wants any, or else the
+    fewest; then the emptiest, or the fullest if the layout packs.
+    """
     held = {cell.cell for claim in ask.held if claim.node == host.id for cell in claim.cells}
     devices = free_devices(host) if len(host.tree) > 1 else []
     if wants_devices:
@@ -87,31 +91,35 @@ def _in_order(host: HostState, ask: Ask, layout: Layout, wants_devices: bool) ->
     measures = [measure for measure, _ in cell_needs_of(layout)[0].amounts]
     sign = 1 if layout.packs else -1
 
-    def order(room: FreeCell) -> tuple[object, ...]:
-        count = near[room.cell.id]
-        return room.cell.id not in held, -count if wants_devices else count, [sign * m.of(room) for m in measures]
+    def order(free_cell: FreeCell) -> tuple[object, ...]:
+        count = near[free_cell.cell.id]
+        return (
+            free_cell.cell.id not in held,
+            -count if wants_devices else count,
+            [sign * m.of(free_cell) for m in measures],
+        )
 
     return sorted(free_cells_of(host, ask.held), key=order)
 
 
-def _seated(host: HostState, layout: Layout, found: Fit, seating: NumaPlacement) -> Fit | str:
-    """Threads that are kept empty are charged as PCPU, since no other guest can have them."""
+def _with_numa(host: HostState, layout: Layout, found: Fit, placement: NumaPlacement) -> Fit | str:
+    """Add the NUMA placement to a fit. Sibling threads kept idle are charged as PCPU: no other guest can use them."""
     allocations = found.allocations
-    if idle := sum(len(cell.idle_cpus) for cell in seating.cells):
+    if idle := sum(len(cell.idle_cpus) for cell in placement.cells):
         provider = host.cache.providers[next(key for key, amounts in allocations.items() if PCPU in amounts)]
         amount = allocations[provider.id][PCPU] + idle
         if amount > host.cache.free(provider, PCPU) or not provider.inventories[PCPU].allows(amount):
             return f"cannot give {amount} PCPU, which includes the threads that are kept empty"
         allocations = allocations | {provider.id: allocations[provider.id] | {PCPU: amount}}
     if layout.pages is Pages.ANY:
-        ordinary_mb = sum(cell.memory_mb for cell in seating.cells if cell.page_size_kb == ORDINARY)
+        ordinary_mb = sum(cell.memory_mb for cell in placement.cells if cell.page_size_kb == ORDINARY)
         if ordinary_mb > max(0, ordinary_room_mb(host)):
             return f"has no room for {ordinary_mb} MiB, in huge pages or outside them"
-    return Fit(allocations, found.mappings, *seating)
+    return Fit(allocations, found.mappings, *placement)
 
 
 def _on_root_alone(host: HostState, ask: Ask) -> Fit | None:
-    """The common case, without a search. It is also the first answer that the search would give."""
+    """Fast path: the root provider serves the whole request. `TreeSearch` would give the same answer first."""
     if len(ask.shape.groups) > 1 or ask.shape.groups[0].suffix or ask.request.move:
         return None
     root, cache = host.provider, host.cache
@@ -120,7 +128,7 @@ def _on_root_alone(host: HostState, ask: Ask) -> Fit | None:
 
 
 def _arrange(host: HostState, ask: Ask, slot: Slot) -> list[Provider]:
-    """What the instance already holds, then the node itself, its fullest device, and its emptiest pool."""
+    """Order a slot's providers: those the instance already uses, the root, the fullest device, the emptiest pool."""
     choices, move = slot.choices, ask.request.move
     if move and move.pool and DISK_GB in slot.amounts:
         choices = [provider for provider in choices if provider.id == move.pool]

@@ -1,7 +1,7 @@
-"""Puts a guest's NUMA cells in a node's, and picks its CPUs and pages.
+"""Maps a guest's NUMA cells to a node's NUMA cells, and picks its pinned CPUs and page sizes.
 
-Which cell goes where is a bipartite matching, so it takes polynomial time and misses nothing. Only devices
-care which set of cells is used, and for their sake the other sets are offered too, up to a bound.
+The mapping is a bipartite matching, so it takes polynomial time and finds a solution if there is one. Only device
+affinity depends on which set of node cells is used, so the other sets are offered too, up to a bound.
 """
 
 import itertools
@@ -22,59 +22,63 @@ class NumaPlacement(NamedTuple):
     emulator_cpus: tuple[int, ...]
 
 
-def cell_combinations(layout: Layout, rooms: Sequence[FreeCell]) -> Iterator[list[FreeCell]]:
-    """A room for each of the guest's cells, on one set of rooms after another. Earlier `rooms` are preferred."""
-    demands = cell_needs_of(layout)
-    suited = {demand: [index for index, room in enumerate(rooms) if demand.fits(room)] for demand in set(demands)}
-    options = [suited[demand] for demand in demands]
+def cell_combinations(layout: Layout, free_cells: Sequence[FreeCell]) -> Iterator[list[FreeCell]]:
+    """Yield a node cell for each guest cell, once for each set of node cells. Earlier `free_cells` are preferred."""
+    needs = cell_needs_of(layout)
+    suited = {
+        need: [index for index, free_cell in enumerate(free_cells) if need.fits(free_cell)] for need in set(needs)
+    }
+    options = [suited[need] for need in needs]
     useful = sorted({index for indexes in suited.values() for index in indexes})
     if (best := _match(options, useful)) is None:
         return
-    yield [rooms[index] for index in best]
-    for among in itertools.islice(itertools.combinations(useful, len(demands)), MAX_CELL_SETS):
+    yield [free_cells[index] for index in best]
+    for among in itertools.islice(itertools.combinations(useful, len(needs)), MAX_CELL_SETS):
         if set(among) != set(best) and (found := _match(options, among)):
-            yield [rooms[index] for index in found]
+            yield [free_cells[index] for index in found]
 
 
-def place_in_cells(layout: Layout, rooms: Sequence[FreeCell], held: Collection[Claim]) -> NumaPlacement:
-    """The claims for one of `cell_combinations`. CPUs that the instance has `held` on the node are taken first."""
+def place_in_cells(layout: Layout, free_cells: Sequence[FreeCell], held: Collection[Claim]) -> NumaPlacement:
+    """The cell claims for one result of `cell_combinations`. CPUs of the instance's `held` claims are taken first."""
     own = {cpu for claim in held for cpu in claim.exclusive_cpus}
     cells = tuple(
-        _claim(cell, demand, room, layout.threads, own)
-        for cell, demand, room in zip(layout.cells, cell_needs_of(layout), rooms, strict=True)
+        _claim(cell, need, free_cell, layout.threads, own)
+        for cell, need, free_cell in zip(layout.cells, cell_needs_of(layout), free_cells, strict=True)
     )
     if not layout.isolates_emulator:
         return NumaPlacement(cells, ())
     taken = {*cells[0].pins.values(), *cells[0].idle_cpus}
-    left = [[cpu for cpu in core if cpu not in taken] for core in rooms[0].broken_cores + rooms[0].whole_cores]
+    left = [
+        [cpu for cpu in core if cpu not in taken] for core in free_cells[0].broken_cores + free_cells[0].whole_cores
+    ]
     return NumaPlacement(cells, (min(filter(None, left), key=lambda core: (core[0] not in own, len(core)))[0],))
 
 
-def why_no_cells_fit(layout: Layout, rooms: Sequence[FreeCell]) -> str:
-    demands = cell_needs_of(layout)
-    if not rooms:
+def why_no_cells_fit(layout: Layout, free_cells: Sequence[FreeCell]) -> str:
+    needs = cell_needs_of(layout)
+    if not free_cells:
         return "has no NUMA cells"
-    if len(rooms) < len(demands):
-        return f"has only {len(rooms)} of the {len(demands)} NUMA cells that are needed"
-    for demand, count in Counter(demands).items():
-        if (found := sum(map(demand.fits, rooms))) < count:
-            short = [(m, a) for m, a in demand.amounts if sum(m.of(room) >= a for room in rooms) < count]
-            wanted = " and ".join(measure.describe(amount) for measure, amount in short or demand.amounts)
+    if len(free_cells) < len(needs):
+        return f"has only {len(free_cells)} of the {len(needs)} NUMA cells that are needed"
+    for need, count in Counter(needs).items():
+        if (found := sum(map(need.fits, free_cells))) < count:
+            short = [(m, a) for m, a in need.amounts if sum(m.of(free_cell) >= a for free_cell in free_cells) < count]
+            wanted = " and ".join(measure.describe(amount) for measure, amount in short or need.amounts)
             cells = f"only {found} of {count} NUMA cells" if found else "no NUMA cell"
             return f"has {cells} with room for {wanted}"
     return "has too few NUMA cells with room to give each of the guest's cells its own"
 
 
 def _match(options: Sequence[Sequence[int]], among: Collection[int]) -> list[int] | None:
-    """A different one of its options for each guest cell, found by augmenting paths."""
+    """Give each guest cell a different node cell from its `options`, by augmenting paths; None if impossible."""
     holder: dict[int, int] = {}
 
     def place(guest: int, seen: set[int]) -> bool:
-        for room in sorted(options[guest], key=holder.__contains__):
-            if room in among and room not in seen:
-                seen.add(room)
-                if room not in holder or place(holder[room], seen):
-                    holder[room] = guest
+        for node_cell in sorted(options[guest], key=holder.__contains__):
+            if node_cell in among and node_cell not in seen:
+                seen.add(node_cell)
+                if node_cell not in holder or place(holder[node_cell], seen):
+                    holder[node_cell] = guest
                     return True
         return False
 
@@ -83,20 +87,22 @@ def _match(options: Sequence[Sequence[int]], among: Collection[int]) -> list[int
     return sorted(holder, key=holder.__getitem__)
 
 
-def _claim(cell: GuestCell, demand: CellNeed, room: FreeCell, threads: Threads, own: set[int]) -> CellClaim:
-    size_kb = max(size for size, free in demand.memory.by_size(room).items() if free >= cell.memory_mb)
+def _claim(cell: GuestCell, need: CellNeed, free_cell: FreeCell, threads: Threads, own: set[int]) -> CellClaim:
+    size_kb = max(size for size, free in need.memory.by_size(free_cell).items() if free >= cell.memory_mb)
     if threads is Threads.ISOLATE:
-        cores = sorted(room.whole_cores, key=lambda core: (len(core), own.isdisjoint(core)))[: len(cell.pinned)]
+        cores = sorted(free_cell.whole_cores, key=lambda core: (len(core), own.isdisjoint(core)))[: len(cell.pinned)]
         cpus, idle = [core[0] for core in cores], tuple(cpu for core in cores for cpu in core[1:])
     else:
-        cpus, idle = _pick(room, len(cell.pinned), threads, own), ()
-    return CellClaim(room.cell.id, cell.memory_mb, cell.vcpus, dict(zip(cell.pinned, cpus, strict=True)), idle, size_kb)
+        cpus, idle = _pick(free_cell, len(cell.pinned), threads, own), ()
+    return CellClaim(
+        free_cell.cell.id, cell.memory_mb, cell.vcpus, dict(zip(cell.pinned, cpus, strict=True)), idle, size_kb
+    )
 
 
-def _pick(room: FreeCell, count: int, threads: Threads, own: set[int]) -> list[int]:
-    """Cores that the guest fills, then the smallest that takes the rest, so that few whole cores are broken."""
+def _pick(free_cell: FreeCell, count: int, threads: Threads, own: set[int]) -> list[int]:
+    """Pick CPUs to pin: cores that the guest fills, then the smallest that takes the rest, to split few whole cores."""
     least = 2 if threads is Threads.REQUIRE else 1
-    cores = [core for core in room.whole_cores + room.broken_cores if len(core) >= least]
+    cores = [core for core in free_cell.whole_cores + free_cell.broken_cores if len(core) >= least]
     cores.sort(key=lambda core: (own.isdisjoint(core), -len(core)))
     cpus: list[int] = []
     passed: list[Core] = []

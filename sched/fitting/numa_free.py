@@ -1,7 +1,7 @@
-"""What is left in each NUMA cell of a node, and what a guest's cell needs of it.
+"""The free capacity of each NUMA cell of a node, and what a guest's NUMA cell needs of it.
 
-A need is an amount of a measure. The filter compares the measures of all nodes as columns, and fitting
-compares those of one node, so the two cannot disagree about whether a guest's cell fits in a node's.
+A `CellNeed` is an amount of each `Measure`: pinned CPUs, shared CPUs and memory. NUMATopologyFilter compares the
+measures of all nodes as columns, and fitting compares those of one node, so the two cannot disagree.
 """
 
 from collections.abc import Collection
@@ -22,30 +22,30 @@ Core = tuple[int, ...]
 class FreeCell(NamedTuple):
     cell: Cell
     whole_cores: tuple[Core, ...]
-    """Those whose every thread is dedicated and free."""
+    """The cores whose threads are all dedicated and free."""
     broken_cores: tuple[Core, ...]
-    """The free dedicated threads of each of the others."""
+    """The free dedicated threads of each other core."""
     shared_cpus: int
     overcommitted_mb: int
-    """The ordinary memory that one more guest may have under the node's allocation ratio."""
+    """The memory outside huge pages that one more guest may have under the node's allocation ratio."""
     free_mb: dict[int, int]
-    """Memory that no guest has, by page size."""
+    """Free memory without overcommit, by page size."""
 
 
 @dataclass(frozen=True)
 class Pins:
-    """How many CPUs can be pinned. With `spare`, one more must be left, and -1 says that there is not even that."""
+    """How many CPUs can be pinned. `spare` sets one aside for the emulator thread; -1 means that there is none."""
 
     threads: Threads
     spare: bool
 
-    def of(self, room: FreeCell) -> int:
-        broken = sum(map(len, room.broken_cores))
+    def of(self, free_cell: FreeCell) -> int:
+        broken = sum(map(len, free_cell.broken_cores))
         if self.threads is Threads.ISOLATE:
-            return len(room.whole_cores) - (self.spare and not broken)
-        free = sum(map(len, room.whole_cores)) + broken - self.spare
+            return len(free_cell.whole_cores) - (self.spare and not broken)
+        free = sum(map(len, free_cell.whole_cores)) + broken - self.spare
         if self.threads is Threads.REQUIRE:
-            return min(free, sum(len(core) for core in room.whole_cores + room.broken_cores if len(core) > 1))
+            return min(free, sum(len(core) for core in free_cell.whole_cores + free_cell.broken_cores if len(core) > 1))
         return free
 
     def describe(self, amount: int) -> str:
@@ -57,8 +57,8 @@ class Pins:
 class Floating:
     """How many unpinned CPUs a guest may have."""
 
-    def of(self, room: FreeCell) -> int:
-        return room.shared_cpus
+    def of(self, free_cell: FreeCell) -> int:
+        return free_cell.shared_cpus
 
     def describe(self, amount: int) -> str:
         return f"{amount} shared CPUs"
@@ -70,15 +70,15 @@ class Memory:
 
     pages: Pages | int | None
     grain_kb: int = 0
-    """Where the size is left open, the largest page that divides the guest's memory."""
+    """If the request names no exact page size, the largest size that divides the guest cell's memory."""
 
-    def by_size(self, room: FreeCell) -> dict[int, int]:
+    def by_size(self, free_cell: FreeCell) -> dict[int, int]:
         if self.pages is None:
-            return {ORDINARY: room.overcommitted_mb}
-        return {size: free for size, free in room.free_mb.items() if self._takes(size)}
+            return {ORDINARY: free_cell.overcommitted_mb}
+        return {size: free for size, free in free_cell.free_mb.items() if self._takes(size)}
 
-    def of(self, room: FreeCell) -> int:
-        return max(self.by_size(room).values(), default=-1)
+    def of(self, free_cell: FreeCell) -> int:
+        return max(self.by_size(free_cell).values(), default=-1)
 
     def describe(self, amount: int) -> str:
         if isinstance(self.pages, int):
@@ -95,20 +95,20 @@ Measure = Pins | Floating | Memory
 
 
 class CellNeed(NamedTuple):
-    """What one of a guest's cells needs."""
+    """What one NUMA cell of a guest needs."""
 
     memory: Memory
     amounts: tuple[tuple[Measure, int], ...]
 
-    def fits(self, room: FreeCell) -> bool:
-        return all(measure.of(room) >= amount for measure, amount in self.amounts)
+    def fits(self, free_cell: FreeCell) -> bool:
+        return all(measure.of(free_cell) >= amount for measure, amount in self.amounts)
 
 
 @lru_cache(maxsize=1024)
 def cell_needs_of(layout: Layout) -> tuple[CellNeed, ...]:
-    """The memory of a guest with pinned CPUs is never overcommitted."""
+    """The need of each guest cell. The memory of a guest with pinned CPUs is never overcommitted."""
     pages = layout.pages or (Pages.SMALL if any(cell.pinned for cell in layout.cells) else None)
-    demands = []
+    needs = []
     for index, cell in enumerate(layout.cells):
         spare = layout.isolates_emulator and index == 0
         amounts: list[tuple[Measure, int]] = []
@@ -118,26 +118,26 @@ def cell_needs_of(layout: Layout) -> tuple[CellNeed, ...]:
             amounts.append((Floating(), floating))
         grain_kb = (cell.memory_mb & -cell.memory_mb) * 1024 if pages in (Pages.LARGE, Pages.ANY) else 0
         memory = Memory(pages, grain_kb)
-        demands.append(CellNeed(memory, (*amounts, (memory, cell.memory_mb))))
-    return tuple(demands)
+        needs.append(CellNeed(memory, (*amounts, (memory, cell.memory_mb))))
+    return tuple(needs)
 
 
 def free_cells_of(host: HostState, held: Collection[Claim] = ()) -> tuple[FreeCell, ...]:
-    """What an instance has `held` in a cell is there for it again, even if the cell is past its limits."""
+    """What is free in each NUMA cell. The instance's `held` claims count as free, even in a cell past its limits."""
     if own := [claim for claim in held if claim.node == host.id]:
-        return _rooms(host, _claims_on(host), own)
-    rooms: tuple[FreeCell, ...] = host.cache.hosts.column("cell rooms", _present_rooms, object, Follows.CLAIMS)[
+        return _free_cells(host, _claims_on(host), own)
+    free_cells: tuple[FreeCell, ...] = host.cache.hosts.column("cell rooms", _free_now, object, Follows.CLAIMS)[
         host.row
     ]
-    return rooms
+    return free_cells
 
 
 def empty_cells_of(host: HostState) -> tuple[FreeCell, ...]:
-    return _rooms(host, (), ())
+    return _free_cells(host, (), ())
 
 
-def _present_rooms(host: HostState) -> tuple[FreeCell, ...]:
-    return _rooms(host, _claims_on(host), ()) if host.facts.cells else ()
+def _free_now(host: HostState) -> tuple[FreeCell, ...]:
+    return _free_cells(host, _claims_on(host), ()) if host.facts.cells else ()
 
 
 def _claims_on(host: HostState) -> list[Claim]:
@@ -147,7 +147,7 @@ def _claims_on(host: HostState) -> list[Claim]:
     )
 
 
-def _rooms(host: HostState, claims: Collection[Claim], own: Collection[Claim]) -> tuple[FreeCell, ...]:
+def _free_cells(host: HostState, claims: Collection[Claim], own: Collection[Claim]) -> tuple[FreeCell, ...]:
     used, kept = cell_usage(claims), cell_usage(own)
     taken = {cpu for claim in claims if claim.cells for cpu in claim.exclusive_cpus}
     inventories = host.provider.inventories
@@ -169,7 +169,7 @@ def _rooms(host: HostState, claims: Collection[Claim], own: Collection[Claim]) -
 
 
 def _free_cores(cell: Cell, taken: set[int]) -> tuple[tuple[Core, ...], tuple[Core, ...]]:
-    """A CPU that the node lists in no core is a core of its own."""
+    """The whole and the partly free cores. A CPU that the node lists in no core counts as a core of its own."""
     free = set(cell.dedicated_cpus) - taken
     whole, broken = [], []
     for core in cell.cores:
@@ -184,7 +184,7 @@ def _free_cores(cell: Cell, taken: set[int]) -> tuple[tuple[Core, ...], tuple[Co
 
 
 def ordinary_room_mb(host: HostState, *, empty: bool = False) -> float:
-    """The MEMORY_MB left to guests without huge pages, for which the node's free huge pages are of no use."""
+    """The MEMORY_MB that is free for guests without huge pages, which cannot use the node's free huge pages."""
     cells, inventory = host.facts.cells, host.provider.inventories.get(MEMORY_MB)
     huge_mb = sum(memory_mb(cell, size) for cell in cells for size in cell.huge_pages)
     if not huge_mb or not inventory:
@@ -196,7 +196,10 @@ def ordinary_room_mb(host: HostState, *, empty: bool = False) -> float:
 
 
 def _charged_for_huge_pages(host: HostState) -> int:
-    """An instance is charged for its largest claim, and keeps the ordinary memory of whichever has most of that."""
+    """The part of the node's used MEMORY_MB that is in huge pages.
+
+    An instance with several claims is charged for the largest, and uses the most ordinary memory that any of them has.
+    """
     charged: dict[str, int] = {}
     ordinary: dict[str, int] = {}
     for record in host.claims:
@@ -205,7 +208,7 @@ def _charged_for_huge_pages(host: HostState) -> int:
         huge = sum(cell.memory_mb for cell in claim.cells if cell.page_size_kb != ORDINARY)
         charged[claim.instance] = max(charged.get(claim.instance, 0), amount)
         ordinary[claim.instance] = max(ordinary.get(claim.instance, 0), amount - huge)
-    seated = sum(
+    reported = sum(
         cell.memory_mb for cell in (host.node.numa_usage if host.node else ()) if cell.page_size_kb != ORDINARY
     )
-    return seated + sum(charged.values()) - sum(ordinary.values())
+    return reported + sum(charged.values()) - sum(ordinary.values())

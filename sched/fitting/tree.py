@@ -1,8 +1,8 @@
 """The search over one provider tree and its pools: which provider serves which part of a shape.
 
-Trying every combination is factorial: nine groups on eight equal devices have 40,320 ways to fail. So
-providers that are alike are tried once at each level unless one of them led somewhere, answers are
-produced lazily, and a budget bounds what is left.
+Trying every combination is factorial: nine groups on eight equal devices have 40,320 ways to fail. So once a provider
+has failed for a slot, equivalent providers are skipped; answers are produced lazily; and a budget of steps bounds the
+rest.
 """
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
@@ -25,7 +25,7 @@ class Assignment(NamedTuple):
 
 
 class Slot(NamedTuple):
-    """What one provider must serve whole: a named group, or one class of the unnamed group."""
+    """What a single provider must serve: a named request group, or one resource class of the unnamed group."""
 
     group: RequestGroup
     amounts: Amounts
@@ -33,11 +33,11 @@ class Slot(NamedTuple):
 
 
 class ProviderTree(NamedTuple):
-    """All that a search reads, so that it can run on a copy as well as on the cache."""
+    """All that a search reads, so that the search can run on a copy as well as on the cache."""
 
     root: Provider
     providers: Sequence[Provider]
-    """Those of its tree, and then its pools."""
+    """The providers of the tree, and then the pools that the tree can use."""
     by_id: Mapping[str, Provider]
     """At least these providers and their ancestors."""
     free: Callable[[Provider, str], int]
@@ -76,7 +76,7 @@ def _suits(tree: ProviderTree, provider: Provider, group: RequestGroup, amounts:
     if group.suffix:
         return group.traits.met_by(provider.traits) and group.aggregates.met_by(provider.aggregates)
     if need := group.aggregates:
-        # A root's aggregates stand for its whole tree. They can bar its pools too, but not admit them.
+        # A root's aggregates apply to its whole tree. They can also exclude its pools, but never qualify them.
         if not need.none_of.isdisjoint((*provider.aggregates, *tree.root.aggregates)):
             return False
         if not need.met_by(provider.aggregates) and (shared or not need.met_by(tree.root.aggregates)):
@@ -85,7 +85,7 @@ def _suits(tree: ProviderTree, provider: Provider, group: RequestGroup, amounts:
 
 
 class TreeSearch:
-    """Iterate for every valid assignment. Afterwards, `obstacle` says what stood in the way of one.
+    """Iterate for every valid assignment. Afterwards, `obstacle` says why none was found.
 
     With `root_counts`, the root's traits count towards the unnamed group's even if the root serves none of it.
     """
@@ -119,7 +119,7 @@ class TreeSearch:
             self.obstacle = self._why_none(self._slots[0], providers)
         self._chosen: list[Provider] = []
         self._taken: Allocations = {}
-        self._likeness: dict[str, Hashable] = {}
+        self._equivalence_keys: dict[str, Hashable] = {}
 
     def __iter__(self) -> Iterator[Assignment]:
         if not self._shape.root_traits.met_by(self._root.traits):
@@ -132,13 +132,13 @@ class TreeSearch:
                 yield assignment
             return
         slot = self._slots[len(self._chosen)]
-        barren: set[Hashable] = set()
+        dead_ends: set[Hashable] = set()
         for provider in slot.choices:
             if self.steps <= 0:
                 self.obstacle = "has too many combinations of providers to search"
                 return
             self.steps -= 1
-            if not self._has_room(provider, slot) or (barren and self._state(provider) in barren):
+            if not self._has_room(provider, slot) or (dead_ends and self._state(provider) in dead_ends):
                 continue
             before = self._taken.get(provider.id, {})
             self._taken[provider.id] = before | {n: before.get(n, 0) + a for n, a in slot.amounts.items()}
@@ -150,7 +150,7 @@ class TreeSearch:
             self._chosen.pop()
             self._taken[provider.id] = before
             if not found and not self._shape.same_subtree:
-                barren.add(self._state(provider))
+                dead_ends.add(self._state(provider))
 
     def _has_room(self, provider: Provider, slot: Slot) -> bool:
         if self._shape.isolate and slot.group.suffix and self._serves_named_group(provider):
@@ -165,15 +165,15 @@ class TreeSearch:
         return any(p is provider and slot.group.suffix for p, slot in zip(self._chosen, self._slots, strict=False))
 
     def _state(self, provider: Provider) -> Hashable:
-        """Equal for two providers if the rest of the search cannot tell them apart."""
-        if provider.id not in self._likeness:
-            self._likeness[provider.id] = (
+        """A key that is equal for two providers if the rest of the search cannot tell them apart."""
+        if provider.id not in self._equivalence_keys:
+            self._equivalence_keys[provider.id] = (
                 tuple(any(p is provider for p in slot.choices) for slot in self._slots),
                 tuple((n, self._free(provider, n), i.max_unit) for n, i in provider.inventories.items()),
                 frozenset(provider.traits),
             )
         taken = frozenset(self._taken.get(provider.id, {}).items())
-        return self._likeness[provider.id], taken, self._serves_named_group(provider)
+        return self._equivalence_keys[provider.id], taken, self._serves_named_group(provider)
 
     def _complete(self) -> Assignment | None:
         serving: dict[str, dict[str, Provider]] = {}

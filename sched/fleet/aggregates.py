@@ -41,7 +41,7 @@ def aggregate_view(cache: Cache, aggregate: Aggregate) -> AggregateView:
 def create_aggregate(cache: Cache, new: NewAggregate, request_id: str) -> Aggregate:
     _check_name_is_free(cache, new.name)
     key = derive_id("aggregate", new.name)
-    if key in cache.aggregates:  # it had this name, and has been renamed
+    if key in cache.aggregates:  # an aggregate that was created with this name has been renamed
         key = derive_id("aggregate", new.name, request_id, str(len(cache.aggregates)))
     aggregate = _changed(Aggregate(key, new.name), new.zone, new.metadata)
     cache.put(aggregate)
@@ -71,7 +71,7 @@ def delete_aggregate(cache: Cache, name_or_id: str) -> None:
 
 
 def add_members(cache: Cache, policy: Policy, name_or_id: str, names: Collection[str], now: float) -> Aggregate:
-    """All or none. One that is a member already stays so."""
+    """Add all the members or none. An existing member is left as it is."""
     aggregate, members = find_aggregate(cache, name_or_id), _find_members(cache, names)
     with guard_placements(cache, policy, {member.root for member in members}):
         for member in members:
@@ -119,7 +119,7 @@ def _check_name_is_free(cache: Cache, name: str) -> None:
 
 
 def check_one_zone(cache: Cache, members: Collection[Provider]) -> None:
-    """A pool may serve several zones."""
+    """Raise `Conflict` if a node would be in two availability zones. A pool may serve several."""
     for member in members:
         if _is_node(cache, member) and (host := cache.hosts.by_id.get(member.id)):
             zones = {each.zone: each.name for each in host.aggregates if each.zone}
@@ -145,7 +145,7 @@ def _changed(aggregate: Aggregate, zone: str | None, changes: Mapping[str, str |
 
 
 def _check_metadata(key: str, value: str) -> None:
-    """Keys that rules read are checked here, where whoever mistyped one is still listening."""
+    """Check the keys that filters and weighers read, so that a typo fails now and not in a later decision."""
     if key == ZONE_KEY and (not value.strip() or ":" in value):
         raise InvalidInput(f"a zone's name is not empty and has no colon, unlike {quoted(value)}")
     if key.startswith("trait:"):

@@ -1,7 +1,7 @@
-"""Keeps a change of aggregates or pools from undoing what instances were promised when they were placed.
+"""Rejects a change of aggregates or pools that would break the placement of existing instances.
 
-An instance stays in the zone that it asked for, its node goes on seeing its pool, and a hard group policy over a
-failure domain goes on holding. Only what a change newly breaks counts, so a fault can always be mended.
+An instance must stay in the zone that it requested, its node must keep access to its pool, and a hard group policy
+over a failure domain must keep holding. Only new violations count, so an existing one can always be repaired.
 """
 
 from collections.abc import Collection, Iterator
@@ -20,22 +20,22 @@ from roost.sched.ledger.hosts import HostState
 LISTED = 1000
 """The most instances in an error's data."""
 NAMED = 10
-"""The most in its message."""
+"""The most instances in an error's message."""
 
-Breach = tuple[str, str]
-"""An instance, and words that follow "this would"."""
+Violation = tuple[str, str]
+"""An instance, and the violation, worded to follow "this would"."""
 
 
 @contextmanager
 def guard_placements(
     cache: Cache, policy: Policy, roots: Collection[str], writers: Collection[Writer] = tuple(Writer)
 ) -> Iterator[None]:
-    """Raises `Conflict` after a change that harms instances on these nodes. The loop then takes the change back."""
+    """Raise `Conflict` if the block's changes break placements on these nodes. The loop then rolls them back."""
     hosts = [cache.hosts.by_id[root] for root in roots if root in cache.on_node and root in cache.hosts.by_id]
     zones = next(each for each in policy.filters if isinstance(each, Zone))
-    before = set(_breaches(cache, zones, hosts, writers))
+    before = set(_violations(cache, zones, hosts, writers))
     yield
-    if new := set(_breaches(cache, zones, hosts, writers)) - before:
+    if new := set(_violations(cache, zones, hosts, writers)) - before:
         harms = sorted({harm for _, harm in new})
         instances = sorted({instance for instance, _ in new})
         harm = " and ".join(harms[:3]) + (", and more" if len(harms) > 3 else "")
@@ -46,7 +46,7 @@ def guard_placements(
         )
 
 
-def _breaches(cache: Cache, zones: Zone, hosts: list[HostState], writers: Collection[Writer]) -> Iterator[Breach]:
+def _violations(cache: Cache, zones: Zone, hosts: list[HostState], writers: Collection[Writer]) -> Iterator[Violation]:
     groups = set()
     for host in hosts:
         zone, seen = zones.zone_of(host), {provider.id for provider in (*host.tree, *host.pools)}

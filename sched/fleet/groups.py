@@ -15,7 +15,7 @@ MAX_PER_PROJECT = 5000
 
 
 def create_group(cache: Cache, caller: Context, new: NewGroup) -> Group:
-    """Sent again under the same request id, it gives the same group."""
+    """Idempotent: a retry with the same request id returns the same group."""
     if new.max_server_per_host != 1 and new.policy is not GroupPolicy.ANTI_AFFINITY:
         raise InvalidInput(f"max_server_per_host goes only with anti-affinity, not with {new.policy}")
     key = derive_id("group", caller.project, caller.request_id or "", new.name)
@@ -30,7 +30,7 @@ def create_group(cache: Cache, caller: Context, new: NewGroup) -> Group:
 
 
 def find_group(cache: Cache, caller: Context, name_or_id: str) -> Group:
-    """A name counts only in the caller's own project. An admin reaches another's groups by id."""
+    """A name is looked up only in the caller's own project. An admin finds another project's groups by id."""
     if (group := cache.groups.get(name_or_id)) and caller.scope in (None, group.project):
         return group
     own = _by_name(cache, caller.project)

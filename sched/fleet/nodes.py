@@ -1,4 +1,4 @@
-"""What operators see of nodes, and what they may do to them."""
+"""Node views for operators, and disabling, enabling and fencing nodes."""
 
 import heapq
 from collections.abc import Collection, Iterable
@@ -28,7 +28,7 @@ def disable(cache: Cache, name_or_id: str, reason: str) -> HostState:
 
 
 def enable(cache: Cache, name_or_id: str) -> HostState:
-    """It also lifts a fence. Should the agent register before it next reports, it still fetches its drop orders."""
+    """Also lifts a fence. If the agent registers before its next report, it still fetches its drop orders."""
     host = find_node(cache, name_or_id)
     node = cache.nodes[host.id]
     cache.put(replace(node, disabled=None, fenced=False, returning=node.returning or node.fenced))
@@ -92,7 +92,7 @@ def node_detail(host: HostState, in_service: InService, now: float) -> NodeDetai
 
 def claim_views(host: HostState) -> list[ClaimView]:
     agent = host.node.agent if host.node else ""
-    return [ClaimView(h.claim, h.state, h.power, h.writer, host.name, agent) for h in host.claims]
+    return [ClaimView(r.claim, r.state, r.power, r.writer, host.name, agent) for r in host.claims]
 
 
 def has_agent(cache: Cache, key: str) -> bool:
@@ -100,7 +100,7 @@ def has_agent(cache: Cache, key: str) -> bool:
 
 
 def forget_node(cache: Cache, key: str) -> None:
-    """A node with no agent goes once its provider is no root, or Nova no longer has it."""
+    """Remove the records of a node with no agent, once its provider is no longer a root or Nova no longer has it."""
     for records in (cache.nodes, cache.heartbeats):
         if key in records:
             cache.remove(records[key])

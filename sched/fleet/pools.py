@@ -1,4 +1,4 @@
-"""Pools as operators manage them. What an agent reports of a pool is the agent's to change."""
+"""Operators' commands on shared pools. Inventory that an agent reports can be changed only by that agent."""
 
 import heapq
 

@@ -34,7 +34,7 @@ def store_provider(cache: Cache, provider: Provider, now: float) -> None:
 
 
 def store_next_generation(cache: Cache, provider: Provider, now: float) -> Provider:
-    """Store a provider as its next generation."""
+    """Store a provider and raise its generation, even if nothing else has changed."""
     provider = replace(provider, generation=provider.generation + 1, updated_at=now)
     cache.put(provider)
     return provider

@@ -24,7 +24,7 @@ def register_nodes(cache: Cache, registration: Registration, now: float) -> list
 
 
 def release_nodes(cache: Cache, epochs: Mapping[str, int]) -> list[str]:
-    """Those that are still in these epochs get no new work until their next snapshot. Returns their names."""
+    """Put the nodes that are still in these epochs in maintenance until their next snapshot. Returns their names."""
     nodes = [node for key, epoch in epochs.items() if (node := cache.nodes.get(key)) and node.epoch == epoch]
     for node in nodes:
         cache.put(replace(node, facts=replace(node.facts, maintenance="its agent no longer serves it"), digest=""))
@@ -37,7 +37,7 @@ def last_epoch(cache: Cache, node: str) -> int:
 
 
 def open_epoch(cache: Cache, applicant: Applicant, agent: str, epoch: int, interval_s: float, now: float) -> Node:
-    """Give a node to an agent. It gets no work until its first snapshot in the new epoch."""
+    """Assign a node to an agent. The node gets no work until its first snapshot in the new epoch."""
     key = applicant.id
     check_name_is_free(cache, key, applicant.name)
     if provider := cache.providers.get(key):
@@ -63,7 +63,10 @@ def digest_of(spec: NodeSpec) -> str:
 
 
 def lacks_part_of(cache: Cache, spec: NodeSpec) -> bool:
-    """Another writer's inventory or trait hides the agent's of that name, and may since have been deleted."""
+    """Whether the ledger lacks a provider, inventory or trait of the spec.
+
+    Another writer's inventory or trait hides the agent's of the same name, and may since have been deleted.
+    """
     offers: tuple[NodeSpec | DeviceSpec, ...] = (spec, *spec.devices)
     for offer in offers:
         provider = cache.providers.get(offer.id)
@@ -73,7 +76,7 @@ def lacks_part_of(cache: Cache, spec: NodeSpec) -> bool:
             or set(offer.traits) - provider.traits.keys()
         ):
             return True
-    # Agents may differ over a pool's traits, and would undo each other's with every report.
+    # Pool traits are not compared: agents may disagree on them, and would overwrite each other with every report.
     pools = ((cache.pools.get(cache.provider_ids.get(each.name, "")), each) for each in spec.pools)
     return any(
         pool and each.inventories and pool.inventories.keys().isdisjoint(each.inventories) for pool, each in pools
@@ -81,7 +84,7 @@ def lacks_part_of(cache: Cache, spec: NodeSpec) -> bool:
 
 
 def describe_node(cache: Cache, spec: NodeSpec, now: float) -> bool:
-    """Make a node's providers match its description. False if a device had to stay, because it is claimed."""
+    """Make a node's providers match its spec. False if a removed device had to stay, because it is claimed."""
     root = cache.providers[spec.id]
     mounted = [_report_pool(cache, pool, now) for pool in spec.pools]
     root = replace(root, name=spec.name, aggregates=_merged(root.aggregates, mounted))
@@ -137,7 +140,7 @@ def _aggregate_id(cache: Cache, name: str) -> str:
 
 
 def _report_pool(cache: Cache, spec: PoolSpec, now: float) -> str:
-    """Returns the aggregate that joins the pool to the nodes that mount it."""
+    """Store a pool that an agent reports. Returns the aggregate that joins the pool to the nodes that mount it."""
     key = cache.provider_ids.get(spec.name) or derive_id("pool", spec.name)
     pool = cache.providers.get(key)
     if pool and not pool.is_pool:

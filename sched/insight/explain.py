@@ -1,4 +1,4 @@
-"""`roost explain` on the cache: the decision for one instance, with its working shown, and nothing reserved."""
+"""`roost explain` on the cache: the decision for one instance, with its filter steps and weights. Reserves nothing."""
 
 import itertools
 import random
@@ -25,7 +25,7 @@ _EQUAL = 1e-9
 
 
 def trial_ask(policy: Policy, request: Request, now: float) -> Ask:
-    """One new instance of a request. It has its own chance, so asking never changes a real decision."""
+    """An `Ask` for one new instance. It has its own random generator, so a trial never changes a real decision."""
     instance = derive_id("trial")
     request = replace(request, instances=(instance,), claims=(), move=None)
     return Ask(request, policy.shape_of(request), instance, now, random.Random(0))
@@ -34,9 +34,9 @@ def trial_ask(policy: Policy, request: Request, now: float) -> Ask:
 def forecast(cache: Cache, policy: Policy, request: Request, now: float, top: int, node: str | None) -> Forecast:
     asked_about = find_node(cache, node) if node else None
     decision = Decision(cache.hosts, policy, trial_ask(policy, request, now), served_by_agents(cache.hosts))
-    scales = _Scales(decision)
-    best = [scales.candidate(*found) for found in itertools.islice(decision.fits(), top)]
-    standing = _standing(decision, scales, asked_about, best) if asked_about else None
+    weights = _Weights(decision)
+    best = [weights.candidate(*found) for found in itertools.islice(decision.fits(), top)]
+    standing = _standing(decision, weights, asked_about, best) if asked_about else None
     ignored = ignored_hints(policy, request)
     if not best:
         why = refusal.explain(decision)
@@ -45,7 +45,7 @@ def forecast(cache: Cache, policy: Policy, request: Request, now: float, top: in
     return Forecast(True, f"it would go to {best[0].node_name}", nodes, steps, best, None, standing, ignored)
 
 
-class _Scales:
+class _Weights:
     def __init__(self, decision: Decision) -> None:
         self._rows = decision.rows
         self._shares = dict(decision.shares())
@@ -66,14 +66,14 @@ class _Scales:
         return 1 + int(np.count_nonzero(self._weights > candidate.weight + _EQUAL))
 
 
-def _standing(decision: Decision, scales: _Scales, host: HostState, best: list[Candidate]) -> Standing:
+def _standing(decision: Decision, weights: _Weights, host: HostState, best: list[Candidate]) -> Standing:
     if not decision.among[host.row]:
         return Standing(host.id, host.name, "has no agent")
     found = refusal.why_not(decision, host) or fit(host, decision.ask)
     if isinstance(found, str):
         return Standing(host.id, host.name, found)
-    candidate = scales.candidate(host, found)
-    return Standing(host.id, host.name, _against(candidate, best[0]), scales.rank(candidate), candidate)
+    candidate = weights.candidate(host, found)
+    return Standing(host.id, host.name, _against(candidate, best[0]), weights.rank(candidate), candidate)
 
 
 def _against(candidate: Candidate, winner: Candidate) -> str:

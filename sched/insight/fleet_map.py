@@ -8,7 +8,7 @@ from roost.sched.ledger.cache import Cache
 
 
 def fill_fleet_map(cache: Cache, into: FleetMap, in_service: InService, now: float) -> Iterator[None]:
-    """Adds each node to a map that starts empty, and yields in between."""
+    """Add each node to a map that starts empty, yielding to the loop between nodes."""
     for key in list(cache.nodes):
         yield
         if key not in cache.nodes:

@@ -1,7 +1,7 @@
 """The whole ledger in memory, with its indexes. One thread owns it, and it does no I/O.
 
-Every change goes through `put`, `remove` or `set_claim`, which note what stood there before. So any run of changes
-can be taken back, and those that are kept are exactly what has to be written to the database.
+Every change goes through `put`, `remove` or `set_claim`, which record the previous value. So any run of changes can be
+rolled back, and the changes that remain are exactly what has to be written to the database.
 """
 
 from collections.abc import Collection, Iterable, Iterator
@@ -45,7 +45,7 @@ class Change(NamedTuple):
 
 
 class Index(dict[str, dict[str, V]]):
-    """Records by some key, then by id, in order of arrival. A key with no records is absent."""
+    """Records by some key, then by id, in insertion order. A key with no records is absent."""
 
     def members(self, key: str) -> Collection[V]:
         found = self.get(key)
@@ -80,17 +80,17 @@ class Cache:
 
         self.used: Allocations = {}
         self.provider_ids: dict[str, str] = {}
-        """By name."""
+        """Provider ids by provider name."""
         self.pools: dict[str, Provider] = {}
         self.trees: Index[Provider] = Index()
-        """By root."""
+        """Providers by the id of their root provider."""
         self.in_aggregate: Index[Provider] = Index()
         self.on_node: Index[ClaimRecord] = Index()
         self.in_group: Index[Claim] = Index()
         self.tombstones: Index[Tombstone] = Index()
         """By node, then by claim."""
         self.of_instance: dict[str, tuple[Claim, ...]] = {}
-        """Agents' claims only: allocations written through the API never overlap."""
+        """Claims by instance. Agents' claims only: allocations written through the API never overlap."""
 
         self.hosts = Hosts(self)
         self.changes: list[Change] = []
@@ -108,18 +108,18 @@ class Cache:
         self._change(type(record), record.id, None)
 
     def set_claim(self, key: str, record: ClaimRecord | None) -> None:
-        """For `claims.lifecycle` alone. None removes the claim."""
+        """Only `claims.lifecycle` may call this. None removes the claim."""
         self._change(ClaimRecord, key, record)
 
     def roll_back(self, to: int = 0) -> None:
-        """Take back every change after the first `to`."""
+        """Undo every change after the first `to`."""
         while len(self.changes) > to:
             change = self.changes.pop()
             self.apply(change.kind, change.id, change.old)
 
     @contextmanager
     def trial(self) -> Iterator[None]:
-        """Changes made within are taken back."""
+        """Roll back, on exit, all changes made inside the block."""
         mark = len(self.changes)
         try:
             yield
@@ -128,7 +128,7 @@ class Cache:
 
     @contextmanager
     def released_for(self, instance: str, *, disk: bool = True) -> Iterator[None]:
-        """Within, what an instance holds is free for it to claim again, even on a provider past capacity."""
+        """Inside the block, the instance may claim its current resources again, even on a provider past capacity."""
         claims = self.of_instance[instance]
         with self.trial():
             for claim in claims:
@@ -146,7 +146,7 @@ class Cache:
                 self._charge(excess, +1)
 
     def free(self, provider: Provider, name: str) -> int:
-        """How much of a class the provider has left; below zero if it is past capacity."""
+        """The provider's free amount of a resource class; negative if it is past capacity."""
         inventory = provider.inventories.get(name)
         used = self.used.get(provider.id)
         return (inventory.capacity if inventory else 0) - (used.get(name, 0) if used else 0)
@@ -155,7 +155,7 @@ class Cache:
         return next((aggregate for aggregate in self.aggregates.values() if aggregate.name == name), None)
 
     def apply(self, kind: type[Record], key: str, new: Any) -> None:
-        """Take in a record, or its absence, without noting a change. Any order of records will do."""
+        """Store a record (None removes it) without adding to `changes`. Records may come in any order."""
         table = self.records[kind]
         old = table.get(key)
         if new is not None:
@@ -171,7 +171,7 @@ class Cache:
         elif kind is Node:
             self.hosts.touch(key, Follows.FACTS)
         elif kind is Aggregate:
-            self.hosts.touch(key, Follows.FACTS)  # memos read even an aggregate that has no members
+            self.hosts.touch(key, Follows.FACTS)  # even for an empty aggregate, since memos read those too
             for member in self.in_aggregate.members(key):
                 self.hosts.touch(member.root, Follows.FACTS)
         elif kind is Tombstone:
@@ -181,7 +181,7 @@ class Cache:
                 self.tombstones.add(new.node, new.claim, new)
 
     def load_claims(self, records: Iterable[ClaimRecord]) -> None:
-        """What `apply` does for each, with less work. The cache must be new, so that no column needs to be told."""
+        """A faster `apply` for many claims. The cache must be new, because no column is invalidated."""
         for record in records:
             claim = record.claim
             if claim.group or record.writer is Writer.API or claim.instance in self.of_instance:

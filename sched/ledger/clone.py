@@ -1,4 +1,4 @@
-"""Private caches to try things in. Records are immutable, so a copy shares them with the real cache."""
+"""Private copies of the cache for trial placements. Records are immutable, so copies share them with the cache."""
 
 from collections.abc import Generator
 
@@ -10,7 +10,7 @@ from roost.sched.ledger.records import ClaimRecord, Heartbeat, Node, Provider
 
 
 def clone_cache(cache: Cache) -> Generator[None, None, Cache]:
-    """The cache as it stands at the first step. Nodes keep their order, so that ties fall the same way."""
+    """Copy the cache as of the generator's first step. Nodes keep their order, so that ties break the same way."""
     tables = {kind: dict(table) for kind, table in cache.records.items()}
     roots = [host.id for host in cache.hosts.states if host]
     copy = Cache()
@@ -25,7 +25,7 @@ def clone_cache(cache: Cache) -> Generator[None, None, Cache]:
 
 
 def clone_node(host: HostState, *, empty: bool) -> HostState:
-    """A cache with only this node and its pools: as they are, or with nothing claimed of them."""
+    """The node in a new cache that has only it and its pools: with their current usage, or with none if `empty`."""
     copy, providers = Cache(), [*host.tree, *host.pools]
     roots = [host.cache.providers[pool.root] for pool in host.pools if pool.parent]
     for provider in (*providers, *roots):
@@ -35,6 +35,6 @@ def clone_node(host: HostState, *, empty: bool) -> HostState:
     if not empty:
         for record in host.claims:
             copy.apply(ClaimRecord, record.id, record)
-        # Other nodes' claims draw on these providers too.
+        # Copy the usage too, since other nodes' claims also draw on these providers.
         copy.used = {p.id: dict(host.cache.used[p.id]) for p in providers if p.id in host.cache.used}
     return copy.hosts.by_id[host.id]

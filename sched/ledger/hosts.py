@@ -25,13 +25,13 @@ Vector = NDArray[np.float64]
 Rows = NDArray[np.intp]
 
 MAX_COLUMNS = 256
-"""Of each sort, and of memos. Keys come from requests, so the least recently used are let go."""
+"""The limit on columns for each `Follows`, and on memos. Keys come from requests, so old entries are evicted."""
 
 _NO_FACTS = NodeFacts()
 
 
 class Follows(IntEnum):
-    """What a column depends on. Every column follows the facts: providers, nodes and aggregates."""
+    """Which changes invalidate a column. FACTS (providers, nodes and aggregates) invalidate every column."""
 
     FACTS = 0
     CLAIMS = 1
@@ -78,7 +78,7 @@ class HostState:
 
     @property
     def pools(self) -> list[Provider]:
-        """The pools outside its tree that share an aggregate with a provider in it."""
+        """The pools outside the node's provider tree that share an aggregate with a provider in the tree."""
         if not self.cache.pools:
             return []
         return self.cache.hosts.pools_in({key for provider in self.tree for key in provider.aggregates}, self.id)
@@ -110,7 +110,7 @@ class HostState:
         return sum(self.cache.used.get(provider.id, {}).get(name, 0) for provider in self.tree)
 
     def free(self, name: str) -> int:
-        """What is left of a class in its own tree."""
+        """The free amount of a resource class in the node's provider tree, without pools."""
         total = 0
         for provider in self.tree:
             if name in provider.inventories:
@@ -128,7 +128,7 @@ class _Column:
 
 
 class Hosts:
-    """Every array has `size` rows. Spare rows hold zeros. Arrays are shared: never write to one."""
+    """The columns of all nodes. Every array has `size` rows; spare rows hold zeros. Never write to a shared array."""
 
     def __init__(self, cache: "Cache") -> None:
         self.cache = cache
@@ -158,7 +158,7 @@ class Hosts:
         dtype: DTypeLike = np.float64,
         follows: Follows = Follows.FACTS,
     ) -> NDArray[Any]:
-        """`compute` for every node. `key` must cover all that it depends on, other than the node."""
+        """`compute` applied to every node. `key` must cover all that `compute` depends on, other than the node."""
         columns, touched = self._columns[follows], self._touched[follows]
         if touched:
             for other in columns.values():
@@ -192,7 +192,7 @@ class Hosts:
         return mask
 
     def memo(self, key: Hashable, compute: Callable[[], T]) -> T:
-        """A value that is kept until any fact about any node changes."""
+        """Cache the result of `compute` until any provider, node or aggregate changes."""
         if key not in self._memos:
             value = compute()
             if len(self._memos) >= MAX_COLUMNS:
@@ -210,7 +210,7 @@ class Hosts:
         return self.memo("pool users", self._pool_users)
 
     def touch(self, root: str, what: Follows) -> None:
-        """For the cache to call: something about this node has changed."""
+        """Called by the cache: mark the node's row stale in the columns that depend on `what`."""
         if what is Follows.FACTS:
             self._memos.clear()
         if host := self.by_id.get(root):
@@ -218,7 +218,7 @@ class Hosts:
                 touched.add(host.row)
 
     def set_root(self, provider: str, is_root: bool) -> None:
-        """For the cache to call: give a provider a row, or take its row away."""
+        """Called by the cache: give a root provider a row, or free the row of a provider that is no longer a root."""
         if is_root and provider not in self.by_id:
             if not self._spare:
                 self._grow()

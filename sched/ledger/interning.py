@@ -12,7 +12,7 @@ _EMPTY: dict[Any, Any] = {}
 
 
 def intern_parts(claim: Claim) -> None:
-    """Each part is replaced by an equal one, so no reader can tell."""
+    """Replace fields of the claim with equal, shared objects. Its value does not change."""
     allocations = {_text(key): _amounts(tuple(amounts.items())) for key, amounts in claim.allocations.items()}
     force_setattr(claim, "allocations", allocations)
     force_setattr(claim, "node", _text(claim.node))

@@ -1,7 +1,7 @@
-"""Shows the database that a scheduler whose transaction is quiet is deciding, and not frozen.
+"""Keeps the database from ending a scheduler's transaction during a long decision.
 
-The database ends a transaction that stays idle. A request that takes longer than that would fail, be sent again,
-and keep every scheduler from other work for ever. A frozen process sends no sign, since all its threads stop.
+The database ends a transaction that stays idle. A request that takes longer than that timeout would fail, be sent
+again, and block every scheduler for ever. A frozen process sends no keep-alive, since all its threads stop.
 """
 
 import threading
@@ -15,7 +15,7 @@ from roost.common.db.engine import IDLE_TRANSACTION_S
 
 EVERY_S = IDLE_TRANSACTION_S / 5
 LONGEST_S = 100.0
-"""Work that takes longer has hung, and the other schedulers should have the ledger."""
+"""Work that takes longer is taken to have hung: keep-alives stop, so that other schedulers get the ledger's lock."""
 
 
 class KeepAlive:
@@ -27,7 +27,7 @@ class KeepAlive:
 
     @contextmanager
     def lent(self, connection: sa.Connection) -> Iterator[None]:
-        """Within, the owner must not use the connection. Afterwards it learns if the connection was lost."""
+        """Send keep-alives during the block, which must not use the connection. Raises afterwards if one failed."""
         self._failure, self._since, self._connection = None, time.monotonic(), connection
         try:
             yield
@@ -38,7 +38,7 @@ class KeepAlive:
             raise self._failure
 
     def run(self, until: threading.Event) -> None:
-        """For a thread of its own."""
+        """The body of the keep-alive thread."""
         while not until.wait(EVERY_S):
             with self._lock:
                 if self._connection and EVERY_S < time.monotonic() - self._since < LONGEST_S:

@@ -31,7 +31,7 @@ class Provider(Value, frozen=True):
 
 
 class Node(Value, frozen=True):
-    """A root provider where workloads run. It has the id of that provider."""
+    """A root provider where workloads run. The node has the same id as that provider."""
 
     id: str
     agent: str
@@ -39,25 +39,25 @@ class Node(Value, frozen=True):
     interval_s: float
     facts: NodeFacts = NodeFacts()
     digest: str = ""
-    """Of the last description that its agent sent, so that an unchanged one costs nothing."""
+    """A hash of the agent's last `NodeSpec`, so that an unchanged spec is skipped."""
     journal: str = ""
     disabled: str | None = None
-    """The operator's reason, if it is disabled."""
+    """The operator's reason, if the node is disabled."""
     fenced: bool = False
     returning: bool = False
-    """It was fenced and has registered again, but has not yet reported."""
+    """The node was fenced and has registered again, but has not yet sent a snapshot."""
     numa_usage: tuple[CellClaim, ...] = field(default=(), name="seated")
-    """What guests use of its cells, on a node that seats them itself, so that their claims do not say."""
+    """NUMA cell usage on a node that picks its guests' cells itself (nova-compute), so that claims do not show it."""
 
 
 class Heartbeat(Value, frozen=True):
-    """A node's last snapshot in its present epoch."""
+    """When a node's last snapshot in its current epoch arrived, and the metrics that it carried."""
 
     id: str
     seq: int
     stamp: float
     heard_at: float
-    """On the scheduler's wall clock. It decides who gets new work, and never frees anything."""
+    """On the scheduler's wall clock. It decides only whether the node gets new work, and never frees a claim."""
     metrics: dict[str, float] = {}
 
 
@@ -81,7 +81,7 @@ class ClaimRecord(Value, frozen=True):
 
 
 class Tombstone(Value, frozen=True):
-    """Keeps a late cast from reviving a dropped claim, until a snapshot passes it."""
+    """Keeps a late cast from reviving a dropped claim, until a later snapshot arrives."""
 
     node: str
     claim: str
@@ -101,7 +101,7 @@ class Removal(Value, frozen=True):
 
 
 class Aggregate(Value, frozen=True):
-    """The name and metadata of an aggregate. Members name it by id, whether or not it has this record."""
+    """The name and metadata of an aggregate. Providers refer to an aggregate by id, even if it has no such record."""
 
     id: str
     name: str
@@ -120,7 +120,7 @@ class CustomTrait(Value, frozen=True):
 
 
 class FlavorCatalog(Value, frozen=True):
-    """The conductor's flavors, as it last told them. There is one, and only packing reads it."""
+    """The flavors that a conductor last sent. There is one such record, and only `PackWeigher` uses it."""
 
     flavors: tuple[Flavor, ...]
     id: str = "flavors"

@@ -1,8 +1,8 @@
 """Keeps a cache and the ledger's tables equal, however many schedulers share them.
 
-Checking for conflicts at commit time would make schedulers race and retry. Instead the head row is a lock:
-whoever moves it decides on an exact cache, and appends what changed to a log from which the others catch up.
-Each entry has a random mark and names the mark before it, so a ledger that was restored from a backup is
+Checking for conflicts at commit time would make schedulers race and retry. Instead the head row is a lock: the
+scheduler that updates it decides on an up-to-date cache, and appends what changed to a log from which the others
+catch up. Each entry has a random mark and names the mark before it, so a ledger that was restored from a backup is
 never taken for the one that the cache came from.
 """
 
@@ -29,7 +29,7 @@ LOG = logging.getLogger(__name__)
 LOG_ENTRIES = 5000
 """How far a scheduler may lag before it has to reload."""
 MAX_ENTRY_BYTES = 7 * 1024 * 1024
-"""A larger batch is logged without its content, which makes the others reload. In hex it fits MariaDB's packet."""
+"""A larger batch is logged with no body, so other schedulers reload. Hex-encoded, this size fits MariaDB's packet."""
 _TRIM_EVERY = 100
 _PAGE = 500
 
@@ -77,18 +77,18 @@ _APPEND = CHANGE_LOG.insert()
 
 
 def check_loadable(changes: Iterable[Change]) -> None:
-    """Raises for a record that breaks its own types. Once stored, it would keep every scheduler from starting."""
+    """Raise for a record that would not decode. Once stored, it would keep every scheduler from starting."""
     for change in changes:
         if change.new is not None:
             _DECODERS[change.kind].decode(msgspec.json.encode(change.new))
 
 
 class _OutOfStep(Exception):
-    """The log does not lead from the cache to the head."""
+    """The change log cannot bring the cache up to date, so the cache must be reloaded."""
 
 
 class LedgerStore:
-    """Only one thread may use it. `cache` is replaced by a reload, so do not keep it."""
+    """Only one thread may use the store. A reload replaces `cache`, so keep no reference to it."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -106,9 +106,9 @@ class LedgerStore:
             self._reload()
 
     def transact(self, work: Callable[[Cache], None]) -> None:
-        """Run `work` on an exact cache, and commit its changes. If this raises, the cache is without them.
+        """Run `work` on an up-to-date cache, and commit its changes. If this raises, the changes are rolled back.
 
-        Should a commit that raised have gone through after all, the next catch-up brings it in from the log.
+        If a commit raised but went through after all, the next catch-up reads it from the change log.
         """
         try:
             try:
@@ -181,7 +181,7 @@ class LedgerStore:
 
 
 def _stored(connection: sa.Connection, kind: type[Record]) -> Iterator[Any]:
-    """Streamed. The order of nodes breaks ties, so it is fixed; claims come as the server finds them."""
+    """Stream a table's records. Node order breaks ties between weights, so all but claims are sorted by id."""
     table = TABLES[kind]
     query = sa.select(table.c.body).order_by(None if kind is ClaimRecord else table.c.id)
     with connection.execute(query, execution_options={"yield_per": _PAGE}) as result:
@@ -191,7 +191,7 @@ def _stored(connection: sa.Connection, kind: type[Record]) -> Iterator[Any]:
 
 @contextmanager
 def _without_collections() -> Iterator[None]:
-    """Loading makes no garbage, yet would have the collector walk the growing cache again and again."""
+    """Pause the garbage collector. Loading makes no garbage, yet would have it walk the growing cache repeatedly."""
     gc.disable()
     try:
         yield

@@ -1,6 +1,6 @@
 """The one thread that owns the cache. Handlers queue work for it, and one commit serves a whole batch.
 
-A batch takes usage casts first, because they free room; then callers' jobs; then snapshots. Each kind has its
+A batch takes usage casts first, because they free capacity; then callers' jobs; then snapshots. Each kind has its
 own share of time, so none can starve another.
 """
 
@@ -36,14 +36,14 @@ LOG = logging.getLogger("roost.sched.loop")  # the name that operators filter on
 T = TypeVar("T")
 
 MAX_JOBS = 200
-"""Fewer than there are handler threads, so that one is always free to say "busy"."""
+"""Fewer than there are handler threads, so that a thread is always free to reply "busy"."""
 MAX_INSTANCES_WAITING = 5000
 """Beyond this, requests for several instances are refused, so that no caller waits for long behind them."""
 USAGES_PER_BATCH = 1000
 JOBS_S = 0.05
 SNAPSHOTS_S = 0.02
 SNAPSHOTS_BESIDE_JOBS = 0.25
-"""The time that snapshots get for each second of callers' jobs. With less, overload would silence a large fleet."""
+"""The time for snapshots per second of callers' jobs. With less, overload would make a large fleet look down."""
 SLICE_S = 0.005
 WAIT_S = 60.0
 FOLLOW_S = 2.0
@@ -92,7 +92,7 @@ class Loop:
         spawn(partial(self._store.keep_alive.run, self._stopped))
 
     def stop(self) -> None:
-        """Finish what is queued."""
+        """Finish the queued work, then stop."""
         with self._ready:
             self._stopping = True
             self._ready.notify()
@@ -102,17 +102,17 @@ class Loop:
         self._monitor.rest()
 
     def write(self, context: Context, work: Callable[[Cache], T], instances: int = 0) -> T:
-        """Run `work`, which places that many instances, under the ledger's lock. Returns once it is committed."""
+        """Run `work`, which places `instances` instances, under the ledger's lock. Returns after the commit."""
         return self._submit(self._writes, context, work, instances)
 
     def read(self, context: Context, work: Callable[[Cache], T]) -> T:
-        """Run `work` on a cache that has caught up. Its changes are taken back. Records may be kept."""
+        """Run `work` on an up-to-date cache, and roll back its changes. The caller may keep the records it returns."""
         return self._submit(self._reads, context, work)
 
     def read_sliced(self, context: Context, work: Callable[[Cache], Iterator[None]], limit_s: float = math.inf) -> None:
         """Run a long read a few milliseconds at a time, so that decisions go on in between.
 
-        It stops when `work` ends or `limit_s` has passed. The cache may change wherever `work` yields.
+        The read stops when `work` ends or `limit_s` has passed. The cache may change wherever `work` yields.
         """
         steps: Iterator[None] | None = None
 
@@ -155,7 +155,7 @@ class Loop:
         except TimeoutError:
             raise Unavailable(f"the scheduler did not get to the request within {timeout_s:g} s") from None
         finally:
-            del reply  # or a refusal's traceback makes a cycle, which keeps the whole message until a full collection
+            del reply  # breaks a cycle through an error's traceback, which keeps the message until a full collection
 
     def _is_full(self, instances: int) -> bool:
         if self.depth >= MAX_JOBS:
@@ -240,7 +240,7 @@ class Loop:
                 job.reply.set_exception(Unavailable(message))
 
     def _put_back(self, usages: list[Usage], snapshots: list[tuple[Report, Snapshot]], passing: bool) -> None:
-        """Keep reports through an outage. Those behind any other failure would only cause it again."""
+        """Requeue reports after an outage. After any other failure drop them, since they could cause it again."""
         if self._stopping:
             self._reports.clear()
         elif passing:
@@ -258,7 +258,7 @@ def _execute_for(seconds: float, cache: Cache, queue: deque[_Job], done: list[_J
 
 
 def _execute(cache: Cache, job: _Job) -> _Job:
-    """A job that fails, fails alone."""
+    """Run one job. If it fails, only its own changes are rolled back."""
     mark = len(cache.changes)
     try:
         if time.monotonic() > job.expires:

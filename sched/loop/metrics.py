@@ -1,4 +1,4 @@
-"""What a scheduler counts as it works. No label names a node or an instance."""
+"""The scheduler's Prometheus metrics. No label names a node or an instance."""
 
 from collections import deque
 
@@ -38,7 +38,7 @@ class Metrics:
 
 
 def _label(rule: str) -> str:
-    """A rule's name without what the request put in it, so that callers cannot make labels without end."""
+    """A rule's name without the parts that come from the request, so that callers cannot create unbounded labels."""
     if rule in ("in service", "no nodes"):
         return rule
     word = rule.removeprefix("no ").partition(" ")[0]

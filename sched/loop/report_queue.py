@@ -1,8 +1,8 @@
-"""The agents' reports that wait for the loop. It is bounded, and any thread may use it.
+"""The queue of agents' reports that wait for the loop. It is bounded and thread-safe.
 
-Casts are shed once there are too many, because the next snapshot repairs their loss. Only a node's newest snapshot
-is kept. When a whole fleet reports at once, the snapshots would take more memory than the ledger, so those at the
-back of a long queue wait compressed.
+Casts are dropped once there are too many, because the next snapshot repairs their loss. Only a node's newest snapshot
+is kept. When a whole fleet reports at once, the snapshots would take more memory than the ledger, so those at the back
+of a long queue are compressed.
 """
 
 import threading
@@ -59,7 +59,7 @@ class ReportQueue:
             return [self._usages.popleft() for _ in range(min(len(self._usages), limit))]
 
     def take_snapshot(self) -> tuple[Report, Snapshot] | None:
-        """That of the node which has waited longest."""
+        """The snapshot of the node that has waited longest."""
         with self._lock:
             if not self._snapshots:
                 return None

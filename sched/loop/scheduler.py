@@ -1,4 +1,4 @@
-"""What every part of a running scheduler shares."""
+"""The state that every part of a running scheduler shares: the loop, the policy and the random generator."""
 
 import logging
 import random
@@ -35,9 +35,9 @@ class Scheduler:
         select: Callable[[Cache], T],
         refresh: Callable[[], object] | None = None,
     ) -> T:
-        """Commit what `select` reserves for the requests. It is timed, and a refusal is counted, kept and logged.
+        """Commit what `select` reserves for the requests. The call is timed; a refusal is counted, kept and logged.
 
-        Given `refresh`, a refusal stands only if it comes again after that.
+        Given `refresh`, a first refusal calls it and tries once more.
         """
         metrics, first, request_id = self.loop.metrics, requests[0], context.request_id or ""
         count = sum(len(request.instances) for request in requests)

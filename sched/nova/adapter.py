@@ -1,4 +1,4 @@
-"""Joins the mirror and the endpoint to a scheduler, and to Nova's own transport."""
+"""Connects `NovaSync` and `NovaEndpoint` to a scheduler, and to Nova's own RPC transport."""
 
 from typing import Any
 
@@ -29,7 +29,7 @@ OPTIONS: Options = {
 }
 
 HANDLER_THREADS = 64
-"""Fewer than the loop will queue, so that Nova's calls wait and are not shed."""
+"""Fewer than the loop's queue holds, so that Nova's calls wait and are not rejected as busy."""
 DRAIN_S = 15.0
 
 
@@ -53,7 +53,7 @@ class Adapter:
         self._serving = True
 
     def reload(self, conf: cfg.ConfigOpts) -> None:
-        """Takes up filters, weighers and their options. The transport and the API database stay."""
+        """Reload filters, weighers and their options. The transport and the API database connection do not change."""
         if not any(conf.nova.config_file):
             raise InvalidInput("[nova] config_file can be taken away only by a restart")
         nova = _nova_conf(conf)
@@ -66,7 +66,7 @@ class Adapter:
             self._transport.cleanup()
 
         if self._serving:
-            spawn(drain).join(DRAIN_S)  # while the broker is down, the library never finishes
+            spawn(drain).join(DRAIN_S)  # oslo.messaging never finishes stopping while the broker is down
         self._sync.stop()
 
 

@@ -1,4 +1,4 @@
-"""What Nova's API database says of cells, hosts and aggregates."""
+"""Reads cells, host mappings and aggregates from Nova's API database."""
 
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ from roost.sched.nova.databases import (
 )
 
 PREFIX = "nova:"
-"""It starts the name of each of Nova's aggregates in the ledger, and so tells them from Roost's own."""
+"""Starts the name of each Nova aggregate in the ledger, to tell it from Roost's own aggregates."""
 
 
 class NovaCell(NamedTuple):

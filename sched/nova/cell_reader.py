@@ -1,4 +1,4 @@
-"""Reads one cell's hosts. After the first time, only what has changed crosses the network."""
+"""Reads the compute nodes and services of one Nova cell. After the first read, it fetches mostly changed rows."""
 
 import logging
 from collections import defaultdict
@@ -16,28 +16,28 @@ from roost.sched.nova.databases import COMPUTE_NODES, SERVICES, fingerprint
 LOG = logging.getLogger(__name__)
 
 MARGIN_S = 3
-"""For clocks that differ, and for rows that are committed some time after they are stamped."""
+"""How far back each read overlaps the last: for clock skew, and for rows committed after their timestamp."""
 SWEEP = 50
-"""How many nodes each round reads again regardless, so that no change is missed for good."""
+"""How many nodes each round reads again even if unchanged, so that no change is missed for good."""
 
 _LIVE_NODE = COMPUTE_NODES.c.deleted == 0
 _LIVE_SERVICE = sa.and_(SERVICES.c.deleted == 0, SERVICES.c.binary == "nova-compute")
 
 
 class CellReader:
-    """One thread calls `read`. Others may look up `computes` by key."""
+    """One thread calls `read`. Other threads may look up `computes` by key."""
 
     def __init__(self, cell: str) -> None:
         self.computes: dict[str, Compute] = {}
         self.stale: set[str] = set()
-        """The nodes that have changed, or gone, since the reader last cleared this."""
+        """The nodes that have changed or been deleted since the caller last cleared this set."""
         self._cell = cell
         self._rows: dict[int, tuple[str, int]] = {}
-        """The node in each row, and a hash of the row."""
+        """By row id: the node's UUID, and a hash of the row."""
         self._of_host: defaultdict[str, set[str]] = defaultdict(set)
         self._services: frozenset[str] = frozenset()
         self._services_mark: object = None
-        self._unfit: dict[str, ServiceStatus] = {}
+        self._out_of_service: dict[str, ServiceStatus] = {}
         self._read_at: float | None = None
         self._swept_to = 0
 
@@ -48,7 +48,7 @@ class CellReader:
     def status(self, host: str) -> ServiceStatus:
         if host not in self._services:
             return ServiceStatus("Nova has no nova-compute service for it")
-        return self._unfit.get(host, ServiceStatus())
+        return self._out_of_service.get(host, ServiceStatus())
 
     def nodes_of(self, host: str) -> set[str]:
         return self._of_host.get(host, set())
@@ -93,23 +93,25 @@ class CellReader:
             self.stale.add(key)
 
     def _read_services(self, connection: sa.Connection, silent_before: float) -> None:
-        """Heartbeats change every row all the time, so only the hosts that take no work are fetched."""
-        table, services, unfit = SERVICES, self._services, {}
+        """Heartbeats change every row all the time, so only services that are down or disabled are fetched."""
+        table, services, out_of_service = SERVICES, self._services, {}
         if (mark := fingerprint(connection, table, _LIVE_SERVICE)) != self._services_mark:
             services = frozenset(connection.scalars(sa.select(table.c.host).where(_LIVE_SERVICE)))
         heard = sa.func.coalesce(table.c.last_seen_up, table.c.created_at)
         idle = sa.or_(table.c.disabled == sa.true(), table.c.forced_down == sa.true(), heard < _moment(silent_before))
         for row in connection.execute(sa.select(table, heard.label("heard")).where(_LIVE_SERVICE, idle)):
             if (heard_at := row.heard.replace(tzinfo=UTC).timestamp()) < silent_before:
-                unfit[row.host] = ServiceStatus("its nova-compute is down", heard_at)
+                out_of_service[row.host] = ServiceStatus("its nova-compute is down", heard_at)
             elif row.forced_down:
-                unfit[row.host] = ServiceStatus("forced down in Nova")
+                out_of_service[row.host] = ServiceStatus("forced down in Nova")
             else:
-                unfit[row.host] = ServiceStatus(f"disabled in Nova: {row.disabled_reason or 'no reason given'}")
-        changed = {host for host, _ in unfit.items() ^ self._unfit.items()}
+                out_of_service[row.host] = ServiceStatus(
+                    f"disabled in Nova: {row.disabled_reason or 'no reason given'}"
+                )
+        changed = {host for host, _ in out_of_service.items() ^ self._out_of_service.items()}
         for host in changed if services is self._services else changed | (services ^ self._services):
             self.stale |= self.nodes_of(host)
-        self._services, self._services_mark, self._unfit = services, mark, unfit
+        self._services, self._services_mark, self._out_of_service = services, mark, out_of_service
 
 
 def _moment(seconds: float) -> datetime:

@@ -40,7 +40,7 @@ class CheckResult(NamedTuple):
 
 def differences(paths: Sequence[str]) -> list[CheckResult]:
     conf = read_nova_conf(paths)
-    found = list(_site_classes(conf))
+    found = list(_filters_and_weighers(conf))
     policy = load_policy(conf)
     found += _options(conf, paths)
     try:
@@ -61,8 +61,8 @@ def _reading(url: str, name: str) -> Iterator[sa.Connection]:
         yield connection
 
 
-def _site_classes(conf: cfg.ConfigOpts) -> Iterator[CheckResult]:
-    """Tries each filter and weigher alone, and leaves in `conf` those that load."""
+def _filters_and_weighers(conf: cfg.ConfigOpts) -> Iterator[CheckResult]:
+    """Try each configured filter and weigher alone, and leave in `conf` only those that load."""
     for check, option, load in (
         ("filter", "enabled_filters", loading.load_filters),
         ("weigher", "weight_classes", loading.load_weighers),

@@ -1,4 +1,4 @@
-"""A row of Nova's `compute_nodes` as the ledger's records: a node with no agent, on the provider of the same id."""
+"""Converts a row of Nova's `compute_nodes` to ledger records: a node with no agent, on the provider of that id."""
 
 import sys
 from collections.abc import Iterator, Mapping
@@ -20,9 +20,9 @@ from roost.sched.nova.objects import NetworkMetadata, NumaCell, NumaTopology, Pc
 DRIVER = "nova"
 
 _NEVER_SILENT_S = 1e10
-"""The report interval of a node that is up. Copying each heartbeat would be a write for each."""
+"""The report interval of a node that is up, so that it never times out. Copying heartbeats would cost a write each."""
 _COUNTED = ("num_", "io_workload", "failed_builds")
-"""Statistics that change with every boot. They are no facts: the ledger counts for itself."""
+"""Statistics that change with every boot. They are not stored as capabilities: the ledger has its own counts."""
 
 Capability = str | bool | int | float | tuple[str, ...]
 
@@ -35,11 +35,11 @@ class Compute(NamedTuple):
     metrics: dict[str, float]
     pools: tuple[PciPool, ...]
     networks: dict[int, NetworkMetadata]
-    """Those that are local to each NUMA cell."""
+    """The networks that are local to each NUMA cell."""
 
 
 class ServiceStatus(NamedTuple):
-    """Why a host takes no work. The default is a host that does."""
+    """Why a host gets no new instances. The default value means that it is in service."""
 
     obstacle: str = ""
     silent_since: float | None = None
@@ -51,7 +51,7 @@ class _Metric(wire.Value, frozen=True):
 
 
 def parse_compute(row: sa.Row[Any], cell: str) -> Compute:
-    """Raises `InvalidInput` that names a column which cannot be read."""
+    """Raises `InvalidInput`, naming the column, if a column cannot be parsed."""
 
     def column(name: str, kind: Any, default: str) -> Any:
         return objects.read(wire.decode(getattr(row, name) or default, object, name) or kind(), kind, name)
@@ -75,7 +75,7 @@ def parse_compute(row: sa.Row[Any], cell: str) -> Compute:
         row.uuid,
         row.host or "",
         NodeFacts(DRIVER, cells=tuple(map(_cell, cells)), capabilities=dict(_flattened(capabilities))),
-        tuple(claim for each in cells for claim in _seated(each)),
+        tuple(claim for each in cells for claim in _numa_usage(each)),
         metrics,
         column("pci_stats", PciPools, "{}").objects,
         {each.id: each.network_metadata for each in cells},
@@ -85,7 +85,7 @@ def parse_compute(row: sa.Row[Any], cell: str) -> Compute:
 def store_compute(
     cache: Cache, compute: Compute, status: ServiceStatus, joined: frozenset[str], left: frozenset[str], now: float
 ) -> None:
-    """`joined` and `left` are aggregates. Those that an operator gave the provider itself stay."""
+    """Store a compute node. It enters the aggregates `joined` and leaves `left`; the provider keeps any others."""
     provider = cache.providers.get(compute.id)
     if provider is None or provider.parent or provider.writer is not Writer.API:
         return
@@ -104,7 +104,7 @@ def store_compute(
 
 
 def fact(host: HostState, name: str) -> str:
-    """`host`, `nodename` or `cell_uuid`. It is empty for a node that is not Nova's."""
+    """The capability `host`, `nodename` or `cell_uuid`; "" for a node that is not Nova's."""
     node = host.node
     return str(node.facts.capabilities.get(name, "")) if node and not node.agent else ""
 
@@ -139,14 +139,14 @@ def _cell(cell: NumaCell) -> Cell:
         max(0, cell.memory - sum(pages.reserved * pages.size_kb for pages in huge) // 1024),
         tuple(sorted(cell.cpuset)),
         tuple(sorted(cell.pcpuset)),
-        tuple(sorted(tuple(sorted(scheduler)) for scheduler in cell.siblings)),
+        tuple(sorted(tuple(sorted(core)) for core in cell.siblings)),
         {pages.size_kb: max(0, pages.total - pages.reserved) for pages in huge},
         cell.socket,
     )
 
 
-def _seated(cell: NumaCell) -> Iterator[CellClaim]:
-    """What nova-compute has given out of a cell, as if one guest had it all."""
+def _numa_usage(cell: NumaCell) -> Iterator[CellClaim]:
+    """The usage that nova-compute reports for a NUMA cell, as the cell claims of one imaginary guest."""
     huge_mb = {pages.size_kb: pages.used * pages.size_kb // 1024 for pages in _huge_pages(cell) if pages.used}
     ordinary_mb = max(0, cell.memory_usage - sum(huge_mb.values()))
     if ordinary_mb or cell.cpu_usage or cell.pinned_cpus:

@@ -1,7 +1,7 @@
-"""An allocation is `reserved` until Nova has recorded its guest, and `claimed` from then on.
+"""Confirms Nova's allocations: each is `reserved` until Nova has recorded its instance, and then `claimed`.
 
-While it is reserved it counts as a build, and holds the NUMA cells that Roost fitted it to. nova-compute then picks
-its own, which show in the node's record, so the claim gives up Roost's.
+A reserved allocation counts as a build, and holds the NUMA cells that Roost fitted it to. nova-compute then picks the
+cells itself and reports them in `compute_nodes`, so the claim releases the cells that Roost picked.
 """
 
 import itertools
@@ -20,10 +20,10 @@ from roost.sched.nova.computes import fact, in_cell
 from roost.sched.nova.databases import INSTANCES
 
 GIVE_UP_S = 600
-"""After this long it is taken as recorded. The allocation itself stays, as in Placement."""
+"""After this long, a reservation is confirmed without Nova's record. The allocation stays, as in Placement."""
 PER_ROUND = 500
 
-Sightings = dict[str, sa.Row[Any]]
+InstanceRows = dict[str, sa.Row[Any]]
 
 
 def unsettled(cache: Cache, cell: str) -> list[ClaimRecord]:
@@ -32,14 +32,14 @@ def unsettled(cache: Cache, cell: str) -> list[ClaimRecord]:
     return list(itertools.islice((each for row in busy.nonzero()[0] for each in _reserved(hosts.at(row))), PER_ROUND))
 
 
-def look_up(connection: sa.Connection, records: Sequence[ClaimRecord]) -> Sightings:
+def look_up(connection: sa.Connection, records: Sequence[ClaimRecord]) -> InstanceRows:
     if not records:
         return {}
     wanted = INSTANCES.c.uuid.in_([record.id for record in records])
     return {row.uuid: row for row in connection.execute(sa.select(INSTANCES).where(wanted, INSTANCES.c.deleted == 0))}
 
 
-def settle(cache: Cache, records: Sequence[ClaimRecord], rows: Sightings, now: float) -> None:
+def settle(cache: Cache, records: Sequence[ClaimRecord], rows: InstanceRows, now: float) -> None:
     for record in records:
         host, row = cache.hosts.by_id.get(record.claim.node), rows.get(record.id)
         if host is None or cache.claims.get(record.id) != record:

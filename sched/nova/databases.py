@@ -83,6 +83,6 @@ def cell_url(template: str, base: str | None) -> str:
 
 
 def fingerprint(connection: sa.Connection, table: sa.TableClause, *where: sa.ColumnElement[bool]) -> tuple[int, int]:
-    """It changes when a row comes or goes, and costs far less than reading the rows."""
+    """The count and the sum of row ids. It changes when a row is added or deleted, and is cheaper than a full read."""
     count, total = connection.execute(sa.select(sa.func.count(), sa.func.sum(table.c.id)).where(*where)).one()
     return count, int(total or 0)

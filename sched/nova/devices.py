@@ -20,7 +20,7 @@ _ONLY_IF_ASKED = ("type-PF", "vdpa")
 
 
 class PciPoolFilter(HostFilter):
-    """It is made for one request, and `placed` counts that request's instances by node."""
+    """Built anew for each request. `placed` counts that request's instances by node."""
 
     def __init__(self, spec: RequestSpec, sync: NovaSync) -> None:
         self.name = "PCI devices and networks"
@@ -40,8 +40,8 @@ class PciPoolFilter(HostFilter):
             return "has too few free PCI devices of the kinds requested"
         if ask.shape.numa is None:
             return None
-        for rooms in cell_combinations(ask.shape.numa, free_cells_of(host)):
-            cells = {room.cell.id for room in rooms}
+        for free_cells in cell_combinations(ask.shape.numa, free_cells_of(host)):
+            cells = {free_cell.cell.id for free_cell in free_cells}
             if _suffice(compute, self._requests, cells) and _reach(compute.networks, self._networks, cells):
                 return None
         return "has no NUMA cells with room near the requested PCI devices and networks"
@@ -77,7 +77,7 @@ def _matches(pool: PciPool, spec: Mapping[str, str]) -> bool:
 
 
 def _reach(local: Mapping[int, NetworkMetadata], wanted: NetworkMetadata, cells: Collection[int]) -> bool:
-    """A network that is local to some cells needs one of them. One that is local to none is near to all."""
+    """Whether `cells` has a local NUMA cell for each wanted network. A network local to no cell suits any."""
     homes = [{cell for cell, has in local.items() if physnet in has.physnets} for physnet in wanted.physnets]
     if wanted.tunneled:
         homes.append({cell for cell, has in local.items() if has.tunneled})

@@ -37,9 +37,9 @@ class NovaEndpoint:
         """Replaced by a reload."""
         self._scheduler = scheduler
         self._sync = sync
-        self._news = 0
-        """How many changes of aggregates Nova has announced that the ledger may not have yet."""
-        self._told = threading.Condition()
+        self._pending_updates = 0
+        """How many aggregate changes Nova has announced that the ledger may not have yet."""
+        self._updated = threading.Condition()
 
     @oslo_messaging.expected_exceptions(_Refusal)  # type: ignore[untyped-decorator]
     def select_destinations(self, context: Mapping[str, Any], **arguments: Any) -> list[list[Primitive]]:
@@ -57,20 +57,20 @@ class NovaEndpoint:
         raise _Refusal(f"No valid host was found. Roost: {reason}")
 
     def update_aggregates(self, context: object, **_: object) -> None:
-        """The message only prompts a read, since casts come in any order. Decisions wait for that read."""
-        with self._told:
-            self._news += 1
+        """Casts arrive in any order, so ignore the payload and read the database. Decisions wait for that read."""
+        with self._updated:
+            self._pending_updates += 1
         try:
             self._sync.catch_up()
         finally:
-            with self._told:
-                self._news -= 1
-                self._told.notify_all()
+            with self._updated:
+                self._pending_updates -= 1
+                self._updated.notify_all()
 
     delete_aggregate = update_aggregates
 
     def update_instance_info(self, context: object, **_: object) -> None:
-        """Allocations already say where each instance is."""
+        """Ignored, because allocations already say where each instance is."""
 
     delete_instance_info = sync_instance_info = update_instance_info
 
@@ -88,14 +88,14 @@ class NovaEndpoint:
             selector = Selector(call, policy, self._sync, caller.request_id or "", time.time(), self._scheduler.rng)
             return selector.select(cache)
 
-        with self._told:
-            self._told.wait_for(lambda: not self._news, CATCH_UP_S)
-        # A host may have been added or enabled a moment ago.
+        with self._updated:
+            self._updated.wait_for(lambda: not self._pending_updates, CATCH_UP_S)
+        # Sync and retry after a refusal, since a host may have been added or enabled a moment ago.
         return self._scheduler.decide(caller, [call.request], select, refresh=self._sync.catch_up)
 
 
 def _for_tenants(refusal: NoValidHost) -> str:
-    """The instance's owner reads it, so it names no host, pool or project. Nova keeps only 255 characters."""
+    """The refusal as the instance's owner sees it: no host, pool or project names. Nova keeps only 255 characters."""
     explanation = wire.parse(refusal.explanation, Explanation, "the explanation")
     if not explanation.nodes:
         return "no nova-compute has reported a host"

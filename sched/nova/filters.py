@@ -1,4 +1,4 @@
-"""The rules that only Nova's requests have: its cells, and the hosts that a request names."""
+"""The rules that only Nova's requests have: Nova cells, and the hosts that a request forces or ignores."""
 
 from collections.abc import Collection, Iterable, Iterator
 
@@ -13,7 +13,7 @@ from roost.sched.request import Ask
 
 
 class Destinations(Filter):
-    """It is made for one request."""
+    """Built anew for each request."""
 
     def __init__(self, spec: RequestSpec, sync: NovaSync) -> None:
         self.name = type(self).__name__
@@ -27,7 +27,7 @@ class Destinations(Filter):
     def _of_cells(self, hosts: Hosts, alive: Mask) -> Iterator[Rule]:
         destination = self._spec.requested_destination
         if destination.cell.uuid and not destination.allow_cross_cell_move:
-            # A disabled cell takes no new instances, but its own may still move within it.
+            # A disabled Nova cell takes no new instances, but its instances may still move within it.
             yield Rule("own cell", in_cell(hosts, destination.cell.uuid), lambda host: "is in another cell")
         elif not self._spec.is_rebuild:
             enabled = _in_any(hosts, [key for key, cell in self._cells.items() if not cell.disabled])
@@ -51,7 +51,7 @@ class Destinations(Filter):
 
 
 def named(hosts: Hosts, what: str, names: Collection[str]) -> Mask:
-    """The nodes whose `host` or `nodename` is one of these, in any case."""
+    """The nodes whose `host` or `nodename` is one of these names, ignoring case."""
     hashes = hosts.column(("Nova's", what), lambda host: hash(fact(host, what).lower()), np.int64)
     return np.isin(hashes, [hash(name.lower()) for name in names if name])
 

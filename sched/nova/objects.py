@@ -16,7 +16,7 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 
 
 def read(primitive: object, kind: type[T], what: str) -> T:
-    """A field that is null counts as one that is not set."""
+    """Parse a versioned object's primitive. A null field counts as unset."""
     return wire.parse(_unwrapped(primitive), kind, what)
 
 
@@ -26,7 +26,7 @@ def write(name: str, version: str, **fields: object) -> dict[str, Any]:
 
 
 def as_line(text: str) -> str:
-    """Nova's text within the bounds that the ledger sets to its own."""
+    """Text from Nova, cut to the ledger's limits: 255 characters, with no control characters."""
     return _CONTROL.sub(" ", text[:255])
 
 
@@ -72,7 +72,7 @@ class Destination(Value, frozen=True):
     cell: CellMapping = CellMapping()
     allow_cross_cell_move: bool = False
     aggregates: tuple[str, ...] = ()
-    """Each is a list of ids, joined by commas, of which a host needs one."""
+    """Each item is a comma-separated list of aggregate ids, and a host must be in one aggregate of each."""
     forbidden_aggregates: frozenset[str] = frozenset()
 
 

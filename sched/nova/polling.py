@@ -1,4 +1,4 @@
-"""A thread that reads one database in rounds: at an interval, and at once when someone waits for news."""
+"""A thread that polls one database in rounds: at an interval, and at once when a caller needs fresh data."""
 
 import logging
 import threading
@@ -27,13 +27,13 @@ class Poller:
 
     @property
     def failing(self) -> bool:
-        """No round has succeeded yet, or the last one has not."""
+        """No round has succeeded yet, or the last one failed, or the current one is stuck."""
         stuck = self._begun > self._ended and time.monotonic() - self._began_at > STUCK_S
         return stuck or self._failed
 
     @property
     def hopeless(self) -> bool:
-        """It has tried and is failing, so that nobody should wait for it."""
+        """The poller has finished a round and is failing, so nobody should wait for it."""
         return self._ended > 0 and self.failing
 
     def start(self) -> None:
@@ -45,7 +45,7 @@ class Poller:
             self._turn.notify_all()
 
     def hurry(self) -> None:
-        """Ask for a round that begins after now. All who ask meanwhile share it."""
+        """Request a round that begins after now. Concurrent callers share that round."""
         with self._turn:
             self._wanted = self._begun + 1
             self._turn.notify_all()
@@ -73,7 +73,7 @@ class Poller:
             try:
                 self._work()
             except Unavailable:
-                self._work()  # one lost connection is no outage
+                self._work()  # retry once: one lost connection is not an outage
         except Exception as error:
             self._failed = True
             if not self._stopping:

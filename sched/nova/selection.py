@@ -35,12 +35,12 @@ from roost.sched.request import Ask
 Primitive = dict[str, Any]
 
 _ON_REBUILD = ("ImagePropertiesFilter", "IsolatedHostsFilter", "AggregateImagePropertiesIsolation")
-"""A rebuild changes only the image, so only the filters that look at images have a say."""
+"""A rebuild changes only the image, so only the filters that look at images apply."""
 
 
 @dataclasses.dataclass
 class Selector:
-    """One call. Run it in the loop, which takes back all its changes if it raises."""
+    """One call of `select_destinations`. Run it in the loop, which rolls back all its changes if it raises."""
 
     call: NovaRequest
     policy: Policy
@@ -79,16 +79,17 @@ class Selector:
         return self._selection(cache.hosts.at(decision.rows[0]), None)
 
     def _enrol_members(self, cache: Cache) -> None:
-        """Allocations that were imported, or that Nova wrote itself, do not say what group they are in."""
+        """Record the server group on members' allocations. Those that were imported, or that Nova wrote, lack it."""
         if group := self.call.request.group:
             for record in filter(None, map(cache.claims.get, self.call.spec.instance_group.members)):
                 if record.writer is Writer.API and record.claim.group != group.id:
                     advance(cache, ClaimEvent.AMEND, replace(record, claim=replace(record.claim, group=group.id)))
 
     def _unseen_members(self, cache: Cache) -> Iterator[ClaimRecord]:
-        """Stand-ins for members on hosts where only their migration has an allocation.
+        """Placeholder claims for group members on hosts where only their migration has an allocation.
 
-        A request that moves an instance gets none, because Nova lists that instance's own host among the others.
+        A request that moves an instance gets none, because Nova lists that instance's own host among the group's
+        hosts.
         """
         spec, group = self.call.spec, self.call.request.group
         if not group or not spec.instance_group.hosts or spec.requested_destination.cell.uuid:
@@ -101,7 +102,7 @@ class Selector:
                 yield ClaimRecord(claim, writer=Writer.API)
 
     def _allocate(self, cache: Cache, ask: Ask, host: HostState, fit: Fit) -> None:
-        """An instance that has allocations is being evacuated, and keeps them beside the new ones."""
+        """Write the reservation. An instance that already has allocations is being evacuated, and keeps them too."""
         old = find_writable(cache, ask.instance)
         claim = reserve.make_claim(ask.instance, host, fit, ask, self.request_id)
         if old:
@@ -132,7 +133,7 @@ class Selector:
         )
 
     def _numa_limits(self, host: HostState) -> Primitive:
-        """What nova-compute needs to seat the guest by the same rules."""
+        """The NUMATopologyLimits that nova-compute needs to fit the guest by the same rules."""
         inventories, networks = host.provider.inventories, self.call.spec.network_metadata
         limits: Primitive = {
             field: inventories[name].allocation_ratio if name in inventories else 1.0
@@ -145,7 +146,7 @@ class Selector:
 
 
 def _choose_in_one_cell(cache: Cache, policy: Policy, ask: Ask, placed: int) -> Sequence[tuple[HostState, Fit]]:
-    """A cell's conductor can retry only on that cell's hosts."""
+    """Choose a host, and alternates in the same Nova cell: a cell's conductor can retry only on its own hosts."""
     found = reserve.choose(cache, policy, ask, nova_nodes(cache.hosts), placed)
     chosen = found[0][0]
     beside = in_cell(cache.hosts, fact(chosen, "cell_uuid"))

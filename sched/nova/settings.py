@@ -1,4 +1,4 @@
-"""Reads a nova.conf as Nova does: where Roost's default for an option differs, Nova's holds."""
+"""Reads a nova.conf as Nova does: where Roost's default for an option differs, Nova's default applies."""
 
 from collections.abc import Sequence
 
@@ -22,7 +22,7 @@ _NOVAS_OWN: Options = {
 
 
 def read_nova_conf(paths: Sequence[str], strategy: str = "spread") -> cfg.ConfigOpts:
-    """`strategy` is Roost's own option, for which a nova.conf has no place."""
+    """`strategy` is passed in, because it is Roost's own option and a nova.conf does not have it."""
     conf = config.load([word for path in paths for word in ("--config-file", path)], [_NOVAS_OWN, *policy.OPTIONS])
     conf.set_default("service_down_time", 60.0)
     for queues in ("rabbit_quorum_queue", "rabbit_transient_quorum_queue"):

@@ -1,7 +1,7 @@
-"""Keeps the ledger true to Nova's databases, off the decision's path, and writes only what has changed.
+"""Syncs the ledger with Nova's databases, off the decision path, and writes only what has changed.
 
-Each database has a thread of its own, so a cell that hangs holds up no other. Whether a cell can be reached is
-this scheduler's own knowledge and stays out of the ledger, because another scheduler may reach it.
+Each database has its own thread, so a Nova cell that hangs delays no other. Whether a cell is reachable is kept in
+this scheduler and not in the ledger, because another scheduler may be able to reach it.
 """
 
 import time
@@ -33,7 +33,7 @@ _CONTEXT = Context("nova-mirror")
 class NovaSync:
     def __init__(self, conf: cfg.ConfigOpts, loop: Loop, interval_s: float) -> None:
         self.conf = conf
-        """Nova's. A reload replaces it."""
+        """Nova's configuration. A reload replaces it."""
         self.loop = loop
         self.api_db: ApiDbContent = EMPTY
         self._interval_s = interval_s
@@ -79,7 +79,7 @@ class NovaSync:
         self._cells = cells
 
     def _close(self) -> None:
-        self.stop()  # the last round may have started a cell
+        self.stop()  # the last round may have started a cell's poller
         self._database.close()
 
 
@@ -92,17 +92,17 @@ class _CellSync:
         self._sync, self._key = sync, key
         self._database: NovaDatabase | None = None
         self._hosts: dict[str, frozenset[str]] = {}
-        """The directory's hosts, as the ledger has them."""
+        """`ApiDbContent.hosts` as last written to the ledger."""
 
     def _round(self) -> None:
         loop, conf, reader, hosts = self._sync.loop, self._sync.conf, self.reader, self._sync.api_db.hosts
         self._database = self._database or NovaDatabase(cell_url(self.url, conf.database.connection), "its database")
-        records, amiss = loop.read(_CONTEXT, self._survey)
+        records, mismatched = loop.read(_CONTEXT, self._survey)
         with self._database.reading() as connection:
-            # Guests first: the node's row then already has the cells of those that are seen.
+            # Read instances first, so that the node rows already include the NUMA usage of the instances found.
             rows = confirm_claims.look_up(connection, records)
             reader.read(connection, time.time(), conf.service_down_time)
-        reader.stale |= amiss
+        reader.stale |= mismatched
         for host, _ in () if hosts is self._hosts else hosts.items() ^ self._hosts.items():
             reader.stale |= reader.nodes_of(host)
         for keys in chunks(list(reader.stale), NODES_PER_JOB):
@@ -113,11 +113,11 @@ class _CellSync:
             _write_if_new(loop, partial(confirm_claims.settle, records=records, rows=rows, now=time.time()))
 
     def _survey(self, cache: Cache) -> tuple[list[ClaimRecord], set[str]]:
-        """The cell's reservations, and the nodes that only one of the ledger and the census has."""
-        rows, known, amiss = in_cell(cache.hosts, self._key).nonzero()[0], self.reader.computes, set()
+        """The Nova cell's reservations, and the nodes that are in the ledger or in the `CellReader` but not both."""
+        rows, known, mismatched = in_cell(cache.hosts, self._key).nonzero()[0], self.reader.computes, set()
         if len(rows) != len(known):
-            amiss = ({cache.hosts.at(row).id for row in rows} ^ known.keys()) & cache.providers.keys()
-        return confirm_claims.unsettled(cache, self._key), amiss
+            mismatched = ({cache.hosts.at(row).id for row in rows} ^ known.keys()) & cache.providers.keys()
+        return confirm_claims.unsettled(cache, self._key), mismatched
 
     def _store(self, keys: Sequence[str], hosts: dict[str, frozenset[str]], cache: Cache) -> None:
         for key in keys:
@@ -148,7 +148,7 @@ def _hurry(pollers: Sequence[Poller], until: float) -> None:
 
 
 def _write_if_new(loop: Loop, work: Callable[[Cache], None]) -> None:
-    """A trial tells whether there is anything to write, without the ledger's lock."""
+    """Try `work` as a read first, so that the ledger's lock is taken only if there is something to write."""
 
     def changes_something(cache: Cache) -> bool:
         mark = len(cache.changes)

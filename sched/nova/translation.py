@@ -1,4 +1,4 @@
-"""Puts a RequestSpec in Roost's terms. What cannot be honoured raises `InvalidInput` that names it."""
+"""Translates a RequestSpec into Roost's terms. An unsupported feature raises `InvalidInput` that names it."""
 
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
@@ -34,7 +34,7 @@ _SETTLED_BY_NOVA_API = "pci_passthrough:alias"
 
 
 class NovaRequest(NamedTuple):
-    """One call of Nova's. `spec` still holds what only Nova's own rules read."""
+    """One translated request from Nova. `spec` is kept for the fields that only the Nova-specific filters read."""
 
     spec: RequestSpec
     request: Request
@@ -75,7 +75,7 @@ def _group(group: objects.InstanceGroup) -> dict[str, object] | None:
 
 
 def _image_properties(image: ImageMeta) -> dict[str, str]:
-    """As an image's author writes them. Nova has gathered some into lists."""
+    """Image properties in their flat Glance form. Nova has gathered some of them into lists."""
     found = {"disk_format": image.disk_format} if image.disk_format else {}
     for key, value in image.properties.items():
         if key == "traits_required":
@@ -107,7 +107,7 @@ def _traits(spec: RequestSpec, specs: Mapping[str, str], image: Mapping[str, str
 
 
 def _with_groups(shape: Shape, spec: RequestSpec) -> Shape:
-    """Adds what ports, devices and the conductor ask for. Without any, the shape stays the object that caches know."""
+    """Add the request groups, aggregates and traits that Nova asks for. With none, return the same, cached shape."""
     destination, root = spec.requested_destination, spec.request_level_params
     member_of = Need(
         tuple(frozenset(ids.split(",")) for ids in destination.aggregates), destination.forbidden_aggregates

@@ -1,4 +1,4 @@
-"""`bandwidth:egress_mbps` and `bandwidth:ingress_mbps`: what an instance may count on, in each direction."""
+"""`bandwidth:egress_mbps` and `bandwidth:ingress_mbps`: an instance's guaranteed bandwidth in each direction."""
 
 from collections.abc import Mapping
 

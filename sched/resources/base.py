@@ -26,7 +26,7 @@ class Demand(ABC):
     def amounts(self, request: Request) -> Mapping[str, int]:
         """What each instance needs beyond `request.resources`, by resource class.
 
-        It runs on the scheduler's loop for every request, so it must not block. Raise `InvalidInput` for a
+        This runs on the scheduler's loop for every request, so it must not block. Raise `InvalidInput` for a
         malformed request.
         """
 

@@ -37,7 +37,7 @@ class Demands:
         self._plugins = {name: _start(conf, name) for name in conf.scheduler.resource_plugins if name}
 
     def added_to(self, request: Request) -> Request:
-        """Each plug-in sees the request as it came, so their order plays no part."""
+        """The request plus every plug-in's amounts. Each plug-in sees the original, so their order does not matter."""
         resources = request.resources
         for name, plugin in self._plugins.items():
             try:
@@ -51,7 +51,7 @@ class Demands:
 
 
 def _checked(key: str, amount: int) -> int:
-    """A malformed demand is the plug-in's fault, and not the caller's."""
+    """Raise `ValueError` for a malformed amount or class, because it is the plug-in's fault and not the caller's."""
     try:
         check_class(key)
     except InvalidInput as error:
@@ -70,5 +70,5 @@ def _start(conf: cfg.ConfigOpts, name: str) -> Demand:
 
 @cache
 def _load(name: str) -> type[Demand]:
-    """Finding an entry point reads the metadata of every installed package."""
+    """Cached, because finding an entry point reads the metadata of every installed package."""
     return load_plugin(NAMESPACE, name, Demand, _OPTION)

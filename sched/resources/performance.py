@@ -1,4 +1,4 @@
-"""`cpu_performance:mhz`: the cycles that each CPU of an instance may count on."""
+"""`cpu_performance:mhz`: the guaranteed clock rate of each CPU of an instance."""
 
 from collections.abc import Mapping
 

@@ -4,7 +4,7 @@ from roost.sched.loop.scheduler import Scheduler
 
 
 class Methods:
-    """The service serves every subclass that it finds in this package."""
+    """Base class of RPC handlers. `SchedulerService` serves every subclass that it finds in this package."""
 
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler

@@ -44,7 +44,7 @@ class ClaimMethods(Methods):
 
         def find(cache: Cache) -> dict[str, Selection]:
             held = filter(None, map(cache.claims.get, claims))
-            return {h.id: reserve.selection_of(cache, h) for h in held if h.writer is Writer.AGENT}
+            return {r.id: reserve.selection_of(cache, r) for r in held if r.writer is Writer.AGENT}
 
         return self._scheduler.loop.read(context, find)
 

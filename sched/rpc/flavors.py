@@ -1,4 +1,4 @@
-"""The flavors on offer, for which packing keeps room before anyone has asked for them."""
+"""The flavor catalog, which lets packing keep capacity for flavors that nobody has requested yet."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,7 @@ from roost.sched.rpc import Methods
 
 class FlavorMethods(Methods):
     def update_flavors(self, context: Context, flavors: Sequence[Flavor]) -> None:
-        """Conductors send the whole list again and again, so an unchanged one must not take the ledger's lock."""
+        """Conductors resend the whole list periodically, so an unchanged list must not take the ledger's lock."""
         loop, catalog = self._scheduler.loop, FlavorCatalog(tuple(flavors))
         if loop.read(context, lambda cache: cache.flavor_catalog) != catalog:
             for flavor in flavors:

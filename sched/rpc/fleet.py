@@ -43,5 +43,5 @@ def _seeds(cache: Cache) -> Seeds:
 
 
 def _aggregates(cache: Cache, provider: Provider) -> tuple[str, ...]:
-    """One that has no name, such as that of the nodes which mount a pool, goes by its id."""
+    """The names of a provider's aggregates. An unnamed one, such as that of a pool's mounts, is given by its id."""
     return tuple(sorted(cache.aggregates[key].name if key in cache.aggregates else key for key in provider.aggregates))

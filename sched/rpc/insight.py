@@ -1,4 +1,4 @@
-"""Questions that hold nothing: where a request would go, how many would fit, and how the fleet stands."""
+"""Read-only queries: where a request would go, how many instances would fit, and the fleet map."""
 
 import threading
 import time
@@ -16,9 +16,9 @@ from roost.sched.loop.scheduler import Scheduler
 from roost.sched.rpc import Methods
 
 COUNT_S = 20.0
-"""After this, a count answers "at least"."""
+"""After this long, a capacity count stops and answers "at least"."""
 MAX_COUNTS = 2
-"""At once, since each may hold a copy of the cache."""
+"""The most concurrent capacity counts, since each may hold a copy of the cache."""
 
 
 class InsightMethods(Methods):

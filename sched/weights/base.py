@@ -1,4 +1,4 @@
-"""What a weigher is: a vector over the nodes that passed the filters, in which more is better."""
+"""The base class of weighers. A weigher gives a vector over the nodes that passed the filters; higher is better."""
 
 from abc import ABC, abstractmethod
 from typing import ClassVar
@@ -14,21 +14,21 @@ MAX_MULTIPLIER = 1e15
 
 
 class Weigher(ABC):
-    """Its values are scaled to lie between 0 and 1, then multiplied, then added to the other weighers'.
+    """A weigher's values are scaled to between 0 and 1, multiplied, and then added to the other weighers'.
 
-    If it has an option named `*_weight_multiplier` in `[filter_scheduler]`, that is its multiplier, and
+    If the weigher has an option named `*_weight_multiplier` in `[filter_scheduler]`, that is its multiplier, and
     aggregate metadata of the same name overrides it.
     """
 
     options: ClassVar[Options] = {}
     strategy: ClassVar[str | None] = None
-    """The one `[scheduler] strategy` under which it counts, if not under all."""
+    """The one `[scheduler] strategy` under which the weigher is used, or None for all."""
     floor: float | None = None
     """The value that is scaled to 0; none may be lower. By default it is the least among the nodes."""
     counts_builds = False
-    """It looks at builds in progress, so it has no place where they are taken to be instant."""
+    """The weigher counts builds in progress, so replays and capacity counts, where builds are instant, skip it."""
     idle = False
-    """Its options leave it nothing to do, so it is never asked."""
+    """The weigher's options leave it nothing to do, so it is never called."""
 
     def __init__(self, conf: cfg.ConfigOpts) -> None:
         self.name = type(self).__name__
@@ -38,13 +38,13 @@ class Weigher(ABC):
 
     @abstractmethod
     def weigh(self, hosts: Hosts, ask: Ask, rows: Rows) -> Vector | None:
-        """One value for each of `rows`, or None if the request does not concern it."""
+        """One value for each of `rows`, or None if the weigher does not apply to the request."""
 
     def observe(self, hosts: Hosts, ask: Ask) -> None:  # noqa: B027
-        """Told of each real request before it is decided, so that it can learn. A trial never comes here."""
+        """Called before each real decision, so that the weigher can learn. `explain` and `capacity` never call it."""
 
     def share(self, hosts: Hosts, ask: Ask, rows: Rows) -> Vector | None:
-        """What it adds to the weight of each of `rows`, in a new array."""
+        """What this weigher adds to the weight of each of `rows`, in a new array."""
         by_node = None
         if self.multiplier_key and hosts.cache.aggregates:
             by_node = smallest(hosts, self.multiplier_key, self.multiplier)

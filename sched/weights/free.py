@@ -1,4 +1,4 @@
-"""Weighers that prefer the node with the most left of a resource. A negative multiplier stacks."""
+"""Weighers that prefer the node with the most free RAM, CPU or disk. A negative multiplier stacks."""
 
 from collections.abc import Callable
 from typing import ClassVar
@@ -48,7 +48,7 @@ def _overcommitted(inventory: Inventory) -> float:
 
 
 def _free(hosts: Hosts, name: str, rows: Rows, size_of: Callable[[Inventory], float]) -> Vector:
-    """What is left of `size_of`, which on most nodes is their capacity and so needs no second column."""
+    """`size_of` less usage. On most nodes `size_of` equals capacity, so the free-capacity column is reused."""
 
     def offset(host: HostState) -> float:
         inventory = host.provider.inventories.get(name)

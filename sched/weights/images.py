@@ -1,4 +1,4 @@
-"""Gathers guests with like images on a node or, with a negative multiplier, spreads them."""
+"""Gathers guests with the same image properties on a node or, with a negative multiplier, spreads them."""
 
 from typing import ClassVar
 
@@ -38,8 +38,8 @@ class ImagePropertiesWeigher(Weigher):
             if (ratio := self._ratios.get(key, 0) if self._ratios else 1)
         )
 
-        def equivalence_key(host: HostState) -> float:
+        def match_score(host: HostState) -> float:
             guests = {record.claim.instance: record.claim.image_properties for record in host.claims}.values()
             return sum(r for has in guests for key, text, r in wanted if key in has and as_text(has[key]) == text)
 
-        return hosts.column(("like images", wanted), equivalence_key, follows=Follows.CLAIMS)[rows] if wanted else None
+        return hosts.column(("like images", wanted), match_score, follows=Follows.CLAIMS)[rows] if wanted else None

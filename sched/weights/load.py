@@ -23,7 +23,7 @@ class IoOpsWeigher(Weigher):
     def weigh(self, hosts: Hosts, ask: Ask, rows: Rows) -> Vector | None:
         group = ask.request.group
         if group and group.policy is GroupPolicy.SOFT_AFFINITY:
-            return None  # or each member's build would drive the next one away
+            return None  # otherwise each member's build would push the next member to another node
         return build_counts(hosts).take(rows)
 
 

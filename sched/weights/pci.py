@@ -23,7 +23,7 @@ def _has_devices(host: HostState) -> bool:
 
 
 def _scarcity(host: HostState) -> int:
-    """A provider of several functions, such as those of one network card, counts once for each."""
+    """Higher for fewer free devices. A provider of several PCI functions, such as a NIC's VFs, counts once for each."""
     devices = [provider for provider in host.tree if provider.inventories and is_device(host, provider)]
     free = sum(max(0, min(host.cache.free(device, name) for name in device.inventories)) for device in devices)
     return MOST_COUNTED + 1 - min(free, MOST_COUNTED)

@@ -1,4 +1,4 @@
-"""Weighers that look at a node's hypervisor, and at its cell of Nova."""
+"""Weighers that look at a node's hypervisor version, and at its Nova cell."""
 
 import numpy as np
 

@@ -1,9 +1,9 @@
-"""Counts how many more instances of a request would be placed, if they were asked for one after another.
+"""Counts how many more instances of a request would be placed, if they were requested one after another.
 
-Placing them all takes a decision each, which is minutes for a large, empty fleet. So where the order of placing
-cannot matter, each node is counted alone, and nodes that are alike are counted once. It matters if a rule cannot
-say how much room it leaves (affinity, failure domains, plug-ins), or if nodes compete for pools unevenly. Then the
-real decision runs again and again on a copy of the cache, up to a bound.
+Placing them all takes a decision each, which is minutes for a large, empty fleet. So where the order of placing cannot
+matter, each node is counted alone, and equivalent nodes are counted once. The order matters if a rule has no `room`
+(affinity, failure domains, plug-ins), or if nodes compete for pools unevenly. Then the real decision runs repeatedly
+on a copy of the cache, up to a bound.
 """
 
 import dataclasses
@@ -33,14 +33,14 @@ BOTTLENECKS = 10
 
 
 class CapacityCount:
-    """Iterate over `count`, which yields often. However early that is given up, `result` is true."""
+    """Iterate over `count`, which yields often. If it is abandoned early, `result` is a valid lower bound."""
 
     def __init__(self, policy: Policy, request: Request, now: float, max_trials: int = MAX_TRIALS) -> None:
         self._policy = policy.with_instant_builds()
         self._ask = trial_ask(policy, request, now)
         self._trials_left = max_trials
         self._alike: dict[tuple[bytes, float], Count] = {}
-        self._sharing: PoolTotals | None = None
+        self._pool_totals: PoolTotals | None = None
         self._fits = 0
         self._stops: Counter[str] | None = None
         """None until the count is complete."""
@@ -52,14 +52,14 @@ class CapacityCount:
             self._refusal, self._stops = refusal.explain(decision), Counter()
             return
         self._fits = 1
-        sharing = PoolTotals(cache, self._ask.shape)
-        if sharing.is_simple and self._rules_are_local(decision):
-            self._sharing = sharing
-            complete = yield from self._node_by_node(decision, sharing)
+        pool_totals = PoolTotals(cache, self._ask.shape)
+        if pool_totals.is_simple and self._rules_are_local(decision):
+            self._pool_totals = pool_totals
+            complete = yield from self._node_by_node(decision, pool_totals)
             if not complete:
                 return
-            if sharing.is_exact:
-                self._stops = sharing.stops
+            if pool_totals.is_exact:
+                self._stops = pool_totals.stops
                 return
         yield from self._one_by_one(cache)
 
@@ -67,7 +67,7 @@ class CapacityCount:
         if self._refusal:
             last = next((step.rule for step in self._refusal.steps if not step.left), None)
             return Headroom(0, True, last if self._refusal.nodes else None, [], self._refusal)
-        fits = max(self._fits, self._sharing.total if self._sharing else 0)
+        fits = max(self._fits, self._pool_totals.total if self._pool_totals else 0)
         stops = [Bottleneck(*each) for each in (self._stops or Counter()).most_common(BOTTLENECKS)]
         return Headroom(fits, self._stops is not None, stops[0].what if stops else None, stops, None)
 
@@ -79,16 +79,16 @@ class CapacityCount:
             rule.room or not rule.ever for rule in decision.rules
         )
 
-    def _node_by_node(self, decision: Decision, sharing: PoolTotals) -> Generator[None, None, bool]:
-        """False if it ran out of trials."""
+    def _node_by_node(self, decision: Decision, pool_totals: PoolTotals) -> Generator[None, None, bool]:
+        """Count each node alone. Returns False if the trials ran out."""
         hosts, shape, rows = decision.hosts, self._ask.shape, decision.rows
         rooms = {r.name: np.broadcast_to(r.room(), hosts.size)[rows] for r in decision.rules if r.room}
         limits = {name: room.tolist() for name, room in rooms.items() if np.isfinite(room).any()}
         for place, host in enumerate([hosts.at(row) for row in rows.tolist()]):
             yield
-            if hosts.by_id.get(host.id) is not host:  # it has been removed meanwhile
+            if hosts.by_id.get(host.id) is not host:  # the node was removed while this generator was paused
                 continue
-            pools = sharing.pools_of(host)
+            pools = pool_totals.pools_of(host)
             if per_node.can_divide(host, shape):
                 count = per_node.by_division(host, shape, pools)
             else:
@@ -96,7 +96,7 @@ class CapacityCount:
             for name, room in limits.items():
                 count = count.limited(name, room[place])
             if count.total:
-                sharing.add(host, pools, count)
+                pool_totals.add(host, pools, count)
             if self._trials_left <= 0:
                 return False
         return True
@@ -115,7 +115,7 @@ class CapacityCount:
     def _one_by_one(self, cache: Cache) -> Iterator[None]:
         copy = yield from clone_cache(cache)
         among = served_by_agents(copy.hosts)
-        for each in self._policy.filters:  # a filter's first run fills its columns, which is slow for all at once
+        for each in self._policy.filters:  # fill the columns one filter at a time: all at once would block the loop
             Decision(copy.hosts, dataclasses.replace(self._policy, filters=[each]), self._ask, among)
             yield
         used: set[int] = set()
@@ -132,7 +132,7 @@ class CapacityCount:
 
 
 def _stops(decision: Decision, rows: set[int]) -> Counter[str]:
-    """What keeps one more from the nodes that took some."""
+    """For the nodes that took instances, count what keeps each from taking one more."""
     stops = Counter(f"fit: {why}" for row, why in decision.unfit.items() if row in rows)
     for rule in decision.rules:
         failing = (decision.hosts.at(row) for row in rows if not rule.passes[row])

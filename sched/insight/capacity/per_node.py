@@ -1,4 +1,4 @@
-"""How many of a shape one node takes if no other node draws on its pools: by division, or else by fitting."""
+"""How many instances of a shape one node takes if it has its pools to itself: by division, or else by fitting."""
 
 import dataclasses
 from collections.abc import Iterable, Iterator
@@ -17,10 +17,10 @@ from roost.sched.request import Ask
 
 class Count(NamedTuple):
     own: int
-    """Those that need no pool."""
+    """The instances that need no pool."""
     total: int
     stops: tuple[str, ...]
-    """What is lacking for one more."""
+    """The resource classes or rules that prevent one more instance."""
 
     def limited(self, rule: str, room: float) -> "Count":
         if room > self.total:
@@ -38,7 +38,7 @@ def portions(cache: Cache, providers: Iterable[Provider], name: str, amount: int
 
 
 def can_divide(host: HostState, shape: Shape) -> bool:
-    """Whether any provider may serve any class of the shape, whichever serve the others."""
+    """Whether each resource class of the shape can be counted independently, so that division gives the answer."""
     group = shape.groups[0]
     if shape.numa or len(shape.groups) > 1 or group.suffix:
         return False
@@ -55,7 +55,7 @@ def by_division(host: HostState, shape: Shape, pools: list[Provider]) -> Count:
 
 
 def by_fitting(host: HostState, ask: Ask, most: float) -> Iterator[Count]:
-    """Fills a copy of the node, and yields the count after each try. It stops once that is past `most`."""
+    """Fill a copy of the node, and yield the count after each try. Stops once the count exceeds `most`."""
     copy = clone_node(host, empty=False)
     own = total = 0
     while total <= most:

@@ -1,8 +1,8 @@
-"""Adds up what nodes take alone, so that each pool is counted once, and says when that cannot be done.
+"""Adds up the per-node counts so that each pool is counted once, and says when that sum is not exact.
 
-Nodes use their own providers before a pool. So nodes that see the same pools, and share them with no others, take
-together the lesser of what they want and what the pools hold, in whatever order they are filled. Where sets of
-pools overlap, that is still so if none can run dry. Otherwise the total depends on the order.
+Nodes use their own providers before a pool. So nodes that use the same pools, and share them with no other nodes,
+together take the lesser of their demand and the pools' free capacity, in whatever order they are filled. Where sets of
+pools overlap, that still holds if no set can run out. Otherwise the total depends on the order.
 """
 
 from collections import Counter
@@ -17,15 +17,15 @@ from roost.sched.ledger.records import Provider
 
 
 @dataclass
-class _Circle:
-    """The nodes that see one set of pools."""
+class _PoolSet:
+    """The nodes that use one set of pools."""
 
     pools: list[Provider]
     holds: int
     own: int = 0
     wanted: int = 0
     counts: Counter[tuple[bool, tuple[str, ...]]] = field(default_factory=Counter)
-    """Its nodes, by whether they want a pool and by what stops them alone."""
+    """Counts of the nodes, by whether they need a pool and by what limits them when counted alone."""
 
 
 class PoolTotals:
@@ -34,12 +34,12 @@ class PoolTotals:
         self._shape = shape
         self._pools = [pool for pool in cache.pools.values() if pool.inventories.keys() & shape.totals.keys()]
         self._classes = {name for pool in self._pools for name in pool.inventories.keys() & shape.totals.keys()}
-        self._circles: dict[frozenset[str], _Circle] = {}
-        self._unlike = False
+        self._pool_sets: dict[frozenset[str], _PoolSet] = {}
+        self._order_matters = False
 
     @property
     def is_simple(self) -> bool:
-        """Whether an instance takes at most one portion from a pool, and any pool will do for that."""
+        """Whether an instance takes at most one amount from a pool, and any pool can serve that amount."""
         traits = {
             trait
             for group in self._shape.groups
@@ -57,31 +57,31 @@ class PoolTotals:
     def is_exact(self) -> bool:
         """Whether `total` is what any order of placing gives."""
         seen_by: dict[str, set[frozenset[str]]] = {}
-        for keys in (keys for keys, circle in self._circles.items() if circle.wanted):
+        for keys in (keys for keys, pool_set in self._pool_sets.items() if pool_set.wanted):
             for key in keys:
                 seen_by.setdefault(key, set()).add(keys)
-        wanted = {key: sum(self._circles[keys].wanted for keys in sets) for key, sets in seen_by.items()}
+        wanted = {key: sum(self._pool_sets[keys].wanted for keys in sets) for key, sets in seen_by.items()}
         ample = {pool.id for pool in self._pools if self._holds([pool]) >= wanted.get(pool.id, 0)}
-        return not self._unlike and all(
+        return not self._order_matters and all(
             all(len(seen_by[key]) == 1 for key in keys) or not ample.isdisjoint(keys)
-            for keys, circle in self._circles.items()
-            if circle.wanted
+            for keys, pool_set in self._pool_sets.items()
+            if pool_set.wanted
         )
 
     @property
     def total(self) -> int:
-        """If it is not exact, only those that need no pool."""
+        """How many instances fit. Unless `is_exact`, this counts only the instances that need no pool."""
         exact = self.is_exact
-        return sum(each.own + min(each.wanted, each.holds) * exact for each in self._circles.values())
+        return sum(each.own + min(each.wanted, each.holds) * exact for each in self._pool_sets.values())
 
     @property
     def stops(self) -> Counter[str]:
         found: Counter[str] = Counter()
-        for circle in self._circles.values():
-            for (wants, stops), nodes in circle.counts.items():
-                if wants and circle.wanted >= circle.holds:
-                    stops = (*self._classes, *(stops if circle.wanted == circle.holds else ()))
-                found.update(dict.fromkeys((with_pools(stop, circle.pools) for stop in stops), nodes))
+        for pool_set in self._pool_sets.values():
+            for (wants, stops), nodes in pool_set.counts.items():
+                if wants and pool_set.wanted >= pool_set.holds:
+                    stops = (*self._classes, *(stops if pool_set.wanted == pool_set.holds else ()))
+                found.update(dict.fromkeys((with_pools(stop, pool_set.pools) for stop in stops), nodes))
         return found
 
     def pools_of(self, host: HostState) -> list[Provider]:
@@ -89,21 +89,21 @@ class PoolTotals:
 
     def add(self, host: HostState, pools: list[Provider], count: Count) -> None:
         keys = frozenset(pool.id for pool in pools)
-        if keys not in self._circles:
-            self._circles[keys] = _Circle(pools, self._holds(pools))
-        circle = self._circles[keys]
-        circle.own += count.own
-        circle.wanted += count.total - count.own
-        circle.counts[count.total > count.own, count.stops] += 1
-        # A device that is far from a guest's cells comes after the pools, so it is not used first.
+        if keys not in self._pool_sets:
+            self._pool_sets[keys] = _PoolSet(pools, self._holds(pools))
+        pool_set = self._pool_sets[keys]
+        pool_set.own += count.own
+        pool_set.wanted += count.total - count.own
+        pool_set.counts[count.total > count.own, count.stops] += 1
+        # A device far from the guest's NUMA cells is tried after the pools, so "own providers first" does not hold.
         if pools and self._shape.numa and any(p.parent and self._classes & p.inventories.keys() for p in host.tree):
-            self._unlike = True
+            self._order_matters = True
 
     def _holds(self, pools: list[Provider]) -> int:
         return sum(portions(self._cache, pools, name, self._shape.totals[name]) for name in self._classes)
 
 
 def with_pools(what: str, pools: Iterable[Provider]) -> str:
-    """A resource class is named with the pools that have it."""
+    """If `what` is a resource class, append the names of the pools that have it."""
     names = sorted(pool.name for pool in pools if what in pool.inventories)
     return f"{what} in pool {', '.join(names)}" if names else what

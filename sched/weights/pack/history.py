@@ -1,4 +1,4 @@
-"""What a cloud asks for: the shapes of recent requests, and how often each came."""
+"""The history of demand: the shapes of recent requests, and how often each was requested."""
 
 import contextlib
 import heapq
@@ -18,17 +18,17 @@ HALF_LIFE = 10_000
 MAX_REMEMBERED = 1024
 MAX_SEEDS = 2000
 FLAVORS_SHARE = 0.02
-"""What all the flavors count for together, against all the requests."""
+"""The weight of all flavors together, as a fraction of the weight of all requests."""
 
 _AGEING = 0.5 ** (1 / HALF_LIFE)
 _FORGOTTEN = 1e-6
 
 
 class ShapeSummary(NamedTuple):
-    """As much of a shape as packing looks at."""
+    """The part of a shape that packing uses."""
 
     pieces: tuple[tuple[str, int], ...]
-    """Each is an amount of a class that one provider must serve whole."""
+    """Each is a resource class and an amount that a single provider must serve."""
     traits: Need = Need()
 
 
@@ -42,7 +42,7 @@ def summary_of(shape: Shape) -> ShapeSummary:
 
 
 class ShapeHistory:
-    """It starts from the ledger's claims, so a scheduler that has just started knows roughly what to expect."""
+    """Decaying counts of shapes. Seeded from the ledger's claims, so a new scheduler knows roughly what to expect."""
 
     def __init__(self, cache: Cache) -> None:
         self.seen = 0
@@ -50,22 +50,22 @@ class ShapeHistory:
         self._aged_at = 0
         step = -(-len(cache.claims) // MAX_SEEDS) or 1
         for record in itertools.islice(cache.claims.values(), 0, None, step):
-            self.add(_outline_of_claim(record.claim))
+            self.add(_summary_of_claim(record.claim))
 
-    def add(self, outline: ShapeSummary) -> None:
-        if outline not in self._counts and len(self._counts) >= MAX_REMEMBERED:
+    def add(self, summary: ShapeSummary) -> None:
+        if summary not in self._counts and len(self._counts) >= MAX_REMEMBERED:
             self._counts = dict(_commonest(self._counts, MAX_REMEMBERED // 2))
-        self._counts[outline] = self._counts.get(outline, 0) + 1
+        self._counts[summary] = self._counts.get(summary, 0) + 1
         self.seen += 1
 
     def mix(self, flavors: Iterable[Flavor]) -> list[tuple[ShapeSummary, float]]:
-        """Outlines with their weights, commonest first. A flavor counts for at least one request."""
+        """Shape summaries with their weights, commonest first. A flavor counts for at least one request."""
         kept, self._aged_at = _AGEING ** (self.seen - self._aged_at), self.seen
-        self._counts = {outline: count * kept for outline, count in self._counts.items() if count > _FORGOTTEN}
-        weights, offered = dict(self._counts), _outlines_of_flavors(flavors)
+        self._counts = {summary: count * kept for summary, count in self._counts.items() if count > _FORGOTTEN}
+        weights, offered = dict(self._counts), _summaries_of_flavors(flavors)
         allowance = FLAVORS_SHARE * sum(weights.values())
-        for outline in offered:
-            weights[outline] = weights.get(outline, 0) + max(1, allowance / len(offered))
+        for summary in offered:
+            weights[summary] = weights.get(summary, 0) + max(1, allowance / len(offered))
         return _commonest(weights, MAX_REMEMBERED)
 
 
@@ -73,15 +73,15 @@ def _commonest(weights: dict[ShapeSummary, float], count: int) -> list[tuple[Sha
     return heapq.nlargest(count, weights.items(), key=lambda item: item[1])
 
 
-def _outline_of_claim(claim: Claim) -> ShapeSummary:
+def _summary_of_claim(claim: Claim) -> ShapeSummary:
     pieces = (piece for amounts in claim.allocations.values() for piece in amounts.items() if piece[1])
     return ShapeSummary(tuple(sorted(pieces)))
 
 
-def _outlines_of_flavors(flavors: Iterable[Flavor]) -> list[ShapeSummary]:
-    outlines = []
+def _summaries_of_flavors(flavors: Iterable[Flavor]) -> list[ShapeSummary]:
+    summaries = []
     for flavor in flavors:
         # A flavor that a later release no longer accepts must not stop every decision.
         with contextlib.suppress(InvalidInput):
-            outlines.append(summary_of(parse_shape(flavor.resources, flavor.extra_specs)))
-    return outlines
+            summaries.append(summary_of(parse_shape(flavor.resources, flavor.extra_specs)))
+    return summaries

@@ -1,4 +1,4 @@
-"""Numbers the states that nodes are in, so that all nodes with the same left over are judged once."""
+"""Numbers the distinct node states (free capacity and traits), so that nodes in the same state are valued once."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,7 @@ import numpy as np
 from roost.sched.ledger.hosts import Follows, Hosts, HostState, Rows, Vector
 
 MAX_DEVICES = 16
-"""Of one class on one node. The emptiest of any more count as part of the node itself."""
+"""The most devices tracked for one resource class on a node. Any more, the emptiest, count as part of the root."""
 FIRST_SIZE = 16_384
 
 
@@ -17,7 +17,7 @@ class _State(NamedTuple):
 
 
 class NodeStates:
-    """Numbers stay below `size`. Those of states that no node is in are used again, and `era` then changes."""
+    """State numbers stay below `size`. Numbers of states that no node is in are reused, and `era` then changes."""
 
     def __init__(self, hosts: Hosts) -> None:
         self.hosts = hosts
@@ -34,7 +34,7 @@ class NodeStates:
         return self.hosts.column(self, self._number, np.intp, Follows.CLAIMS)
 
     def free(self, name: str) -> Vector:
-        """A row for each state: what is left of a class on the node itself, then on each of its devices."""
+        """One row for each state: the free amount of a resource class on the root provider, then on each device."""
         if name not in self._free:
             self._free[name] = np.zeros((self.size, 1))
             for number, state in self._states.items():

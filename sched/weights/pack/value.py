@@ -1,4 +1,4 @@
-"""What the room on a node is worth to a mix of shapes, and how much of that a request would take.
+"""What a node's free capacity is worth to a mix of shapes, and how much of that worth a request would take.
 
 Each class has a price, which grows with how much of the fleet's supply the mix asks for. A node is worth:
 
@@ -24,7 +24,7 @@ DEVICE_WEIGHT = 2.0
 FULLNESS_WEIGHT = 0.001
 """Small, so that the fuller node wins only where the loss is much the same."""
 MAX_CELLS = 4_000_000
-"""Of the losses that are remembered, one for each shape and state."""
+"""The most cached losses. There is one for each shape and node state."""
 _BLOCK = 512
 
 
@@ -38,14 +38,14 @@ class _Class(NamedTuple):
     piece: Vector
     """The largest amount that one provider must serve."""
     exempt: Vector
-    """Infinite for a shape that asks for none, whose `total` and `piece` are then 1; else 0."""
+    """Infinite for a shape that does not use this class, whose `total` and `piece` are then 1; else 0."""
 
 
 class RoomValue:
     def __init__(self, states: NodeStates, mix: Iterable[tuple[ShapeSummary, float]]) -> None:
         self._states = states
         chosen = _choose(states.hosts, mix)
-        self._needs = [outline.traits for outline in chosen]
+        self._needs = [summary.traits for summary in chosen]
         self._shares = np.array(list(chosen.values())) / (sum(chosen.values()) or 1)
         self._classes = _priced(states.hosts, list(chosen), self._shares)
         sizes = sum(np.where(each.exempt, 0, each.total * each.price) for each in self._classes)
@@ -56,46 +56,46 @@ class RoomValue:
         self._era = states.era
 
     def scarcest(self, amounts: Mapping[str, int]) -> str | None:
-        """Of the classes that are packed, the one that makes up most of the price of these amounts."""
+        """The resource class that makes up most of the price of these amounts, among the classes that are packed."""
         prices = {each.name: each.price * amounts[each.name] for each in self._classes if each.name in amounts}
         return max(prices, key=prices.__getitem__, default=None)
 
-    def loss(self, outline: ShapeSummary, rows: Rows) -> Vector:
-        """For each of `rows`, the worth that the outline would take. Infinite where no device has room."""
+    def loss(self, summary: ShapeSummary, rows: Rows) -> Vector:
+        """For each of `rows`, the worth that the shape would take. Infinite where no provider can serve a piece."""
         states = self._states
         numbers = states.of_nodes()[rows]
         if self._era != states.era:
             self._era, self._losses, self._suited = states.era, {}, {}
-        known = self._losses.pop(outline, None)
+        known = self._losses.pop(summary, None)
         if known is None:
             known = np.full(states.size, np.nan)
             if self._losses and len(self._losses) * states.size >= MAX_CELLS:
                 del self._losses[next(iter(self._losses))]
-        self._losses[outline] = known
+        self._losses[summary] = known
         losses = known[numbers]
         if (unknown := np.isnan(losses)).any():
             wanted = numbers[unknown]
             distinct = np.unique(wanted) if len(wanted) > 16 else wanted
             for start in range(0, len(distinct), _BLOCK):
                 block = distinct[start : start + _BLOCK]
-                known[block] = self._loss_in(block, outline)
+                known[block] = self._loss_in(block, summary)
             losses[unknown] = known[wanted]
         return losses
 
-    def _loss_in(self, numbers: Rows, outline: ShapeSummary) -> Vector:
+    def _loss_in(self, numbers: Rows, summary: ShapeSummary) -> Vector:
         count = len(numbers)
         twice = np.concatenate([numbers, numbers])
-        # The first half of each table stays as it is, and the second takes the outline.
+        # The first half of each table stays as it is, and the shape is subtracted from the second.
         free = {each.name: self._states.free(each.name)[twice] for each in self._classes}
         fits = np.ones(count, np.bool_)
-        for name, amount in outline.pieces:
+        for name, amount in summary.pieces:
             if name in free:
                 fits &= _take(free[name][count:], amount)
         worth, left = self._worth(free, twice)
         return np.where(fits, worth[:count] - worth[count:] + FULLNESS_WEIGHT * left[count:], np.inf)
 
     def _worth(self, free: Mapping[str, Vector], numbers: Rows) -> tuple[Vector, Vector]:
-        """For each row, its worth, and the plain price of all that is free."""
+        """For each row, its worth, and the plain price of all its free capacity."""
         copies, averages, left, on_devices = [], [], [], []
         for each in self._classes:
             table = free[each.name]
@@ -115,7 +115,7 @@ class RoomValue:
         fitting = np.floor(_least(copies))
         if any(self._needs):
             fitting *= np.array([self._suits(self._states.traits(number)) for number in numbers.tolist()])
-        # Not a matrix product, whose rounding depends on a row's place: equal states must tie exactly.
+        # Not a matrix product, whose rounding depends on a row's position: equal states must tie exactly.
         worth = (fitting * self._worths).sum(axis=1) + _least(averages) * self._mean_size
         for usable in on_devices:
             worth += DEVICE_WEIGHT * (usable * (fitting > 0) * self._shares).sum(axis=1)
@@ -135,7 +135,7 @@ def _least(arrays: Sequence[Vector]) -> Vector:
 
 
 def _take(table: Vector, amount: int) -> Mask:
-    """Take an amount from the fullest provider of each row that has it, as fitting does. Tells which had."""
+    """In each row, subtract an amount from the fullest provider that has it, as fitting does. Returns which had it."""
     at: tuple[Rows | slice, Rows | int] = slice(None), 0
     if table.shape[1] > 1:
         at = np.arange(len(table)), np.where(table >= amount, table, np.inf).argmin(axis=1)
@@ -145,20 +145,20 @@ def _take(table: Vector, amount: int) -> Mask:
 
 
 def _choose(hosts: Hosts, mix: Iterable[tuple[ShapeSummary, float]]) -> dict[ShapeSummary, float]:
-    """The commonest outlines that some node is large enough for, less the classes that pools offer."""
+    """The commonest shapes that some node is large enough for, without the resource classes that pools offer."""
     pooled = {name for pool in hosts.cache.pools.values() for name in pool.inventories}
     largest: dict[str, float] = {}
     chosen: dict[ShapeSummary, float] = {}
     classes: set[str] = set()
-    for outline, weight in mix:
-        pieces = tuple(piece for piece in outline.pieces if piece[0] not in pooled)
+    for summary, weight in mix:
+        pieces = tuple(piece for piece in summary.pieces if piece[0] not in pooled)
         names = {name for name, _ in pieces}
         if not pieces or len(classes | names) > MAX_CLASSES or len(largest.keys() | names) > 2 * MAX_CLASSES:
             continue
         for name in names - largest.keys():
             largest[name] = hosts.capacity(name).max(initial=0)
         if all(amount <= largest[name] for name, amount in pieces):
-            key = outline._replace(pieces=pieces)
+            key = summary._replace(pieces=pieces)
             chosen[key] = chosen.get(key, 0) + weight
             classes |= names
             if len(chosen) == MAX_SHAPES:
@@ -166,10 +166,10 @@ def _choose(hosts: Hosts, mix: Iterable[tuple[ShapeSummary, float]]) -> dict[Sha
     return chosen
 
 
-def _priced(hosts: Hosts, outlines: Sequence[ShapeSummary], shares: Vector) -> list[_Class]:
+def _priced(hosts: Hosts, summaries: Sequence[ShapeSummary], shares: Vector) -> list[_Class]:
     classes, pressures = [], []
-    for name in sorted({name for outline in outlines for name, _ in outline.pieces}):
-        asked = [[amount for each, amount in outline.pieces if each == name] for outline in outlines]
+    for name in sorted({name for summary in summaries for name, _ in summary.pieces}):
+        asked = [[amount for each, amount in summary.pieces if each == name] for summary in summaries]
         total = np.array([sum(amounts) for amounts in asked], np.float64)
         piece = np.array([max(amounts, default=1) for amounts in asked], np.float64)
         mean, supply = float((total * shares).sum()), float(hosts.capacity(name).sum())

@@ -1,9 +1,9 @@
-"""`strategy = pack`: prefer the node where a request takes the least room from the shapes in demand.
+"""`strategy = pack`: prefer the node where a request takes the least usable capacity from the shapes in demand.
 
-Filling the fullest node first leaves remainders that nothing fits, and strands one class behind another. So
-this weigher learns what is asked for (`pack_demand`), and values each node by what could still go there
-(`pack_room`). Among nodes that lose much the same, it keeps instances of like size together: a small one that
-leaves from among large ones opens a gap that no large one can use.
+Filling the fullest node first leaves remainders that nothing fits, and strands one resource class when another runs
+out. So this weigher learns which shapes are requested (`history`), and values each node by what could still go there
+(`value`). Among nodes that lose much the same, it keeps instances of similar size together: deleting a small instance
+from among large ones opens a gap that no large one can use.
 """
 
 import math
@@ -21,7 +21,7 @@ from roost.sched.weights.pack.value import RoomValue
 
 LIKENESS_WEIGHT = 0.002
 RELEARN_EVERY = 2000
-"""Requests. It is sooner while little has been seen. In between, what is known of each state holds."""
+"""Requests between updates of the shape mix; fewer while the history is short. In between, losses stay cached."""
 
 
 class PackWeigher(Weigher):
@@ -30,47 +30,47 @@ class PackWeigher(Weigher):
 
     def __init__(self, conf: cfg.ConfigOpts) -> None:
         super().__init__(conf)
-        self._demand: ShapeHistory | None = None
+        self._history: ShapeHistory | None = None
         self._states: NodeStates | None = None
-        self._room: RoomValue | None = None
+        self._value: RoomValue | None = None
         self._catalog: FlavorCatalog | None = None
         self._relearn_at = 0
 
     def observe(self, hosts: Hosts, ask: Ask) -> None:
-        demand = self._demand_in(hosts)
-        demand.add(summary_of(ask.shape))
-        if demand.seen >= self._relearn_at:
-            self._relearn_at = demand.seen + min(demand.seen // 2, RELEARN_EVERY)
-            self._room = None
+        history = self._history_in(hosts)
+        history.add(summary_of(ask.shape))
+        if history.seen >= self._relearn_at:
+            self._relearn_at = history.seen + min(history.seen // 2, RELEARN_EVERY)
+            self._value = None
 
     def weigh(self, hosts: Hosts, ask: Ask, rows: Rows) -> Vector | None:
-        room = self._room_in(hosts)
-        if (name := room.scarcest(ask.shape.totals)) is None:
+        value = self._value_in(hosts)
+        if (name := value.scarcest(ask.shape.totals)) is None:
             return None
-        loss = room.loss(summary_of(ask.shape), rows)
-        loss += LIKENESS_WEIGHT * _unlikeness(hosts, name, ask.shape.totals[name], rows)
+        loss = value.loss(summary_of(ask.shape), rows)
+        loss += LIKENESS_WEIGHT * _size_distance(hosts, name, ask.shape.totals[name], rows)
         if loss[loss.argmax()] == np.inf:
-            # Fitting will turn these nodes down. They go last, without stretching the scale.
+            # Fitting will reject these nodes. Rank them last with a finite loss, so that scaling still works.
             unfit = loss == np.inf
             loss[unfit] = loss[~unfit].max(initial=0) + LIKENESS_WEIGHT
         return np.negative(loss, out=loss)
 
-    def _demand_in(self, hosts: Hosts) -> ShapeHistory:
-        self._demand = self._demand or ShapeHistory(hosts.cache)
-        return self._demand
+    def _history_in(self, hosts: Hosts) -> ShapeHistory:
+        self._history = self._history or ShapeHistory(hosts.cache)
+        return self._history
 
-    def _room_in(self, hosts: Hosts) -> RoomValue:
+    def _value_in(self, hosts: Hosts) -> RoomValue:
         if self._states is None or self._states.hosts is not hosts:
-            self._states, self._room = NodeStates(hosts), None
+            self._states, self._value = NodeStates(hosts), None
         catalog = hosts.cache.flavor_catalog
-        if self._room is None or catalog is not self._catalog:
-            mix = self._demand_in(hosts).mix(catalog.flavors)
-            self._room, self._catalog = RoomValue(self._states, mix), catalog
-        return self._room
+        if self._value is None or catalog is not self._catalog:
+            mix = self._history_in(hosts).mix(catalog.flavors)
+            self._value, self._catalog = RoomValue(self._states, mix), catalog
+        return self._value
 
 
-def _unlikeness(hosts: Hosts, name: str, amount: int, rows: Rows) -> Vector:
-    """How far an amount is from the mean of each node's claims, as a logarithm. 0 where there are none."""
+def _size_distance(hosts: Hosts, name: str, amount: int, rows: Rows) -> Vector:
+    """The log distance between an amount and the mean of each node's claims. 0 for a node with no claims."""
 
     def log_of_mean(host: HostState) -> float:
         used, claims = host.used(name), len(host.claims)
