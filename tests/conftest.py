@@ -8,6 +8,7 @@ import pytest
 
 from roost.cli.main import main
 from tests.rig import servers
+from tests.rig.cache_check import check_cloud, watching
 
 pytest_plugins = ["roost.testing.fixtures", "tests.rig.packages", "tests.rig.resource_view"]
 
@@ -44,6 +45,26 @@ def database_url(request, tmp_path):
     if request.param == "sqlite":
         return f"sqlite:///{tmp_path}/roost.sqlite"
     return request.getfixturevalue(request.param).new_url()
+
+
+@pytest.fixture(autouse=True)
+def check_bare_caches():
+    with watching():
+        yield
+
+
+@pytest.fixture
+def roost_cloud(roost_cloud):
+    """Roost's own fixture, which here also checks each scheduler's cache at teardown."""
+    clouds = []
+
+    def start(*arguments, **settings):
+        clouds.append(roost_cloud(*arguments, **settings))
+        return clouds[-1]
+
+    yield start
+    for cloud in clouds:
+        check_cloud(cloud)
 
 
 @pytest.fixture

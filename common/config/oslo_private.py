@@ -3,7 +3,6 @@
 from oslo_config import cfg
 
 RABBIT_LOGGER = "oslo.messaging._drivers.impl_rabbit"
-AMQP_LOGGER = "oslo.messaging._drivers.amqpdriver"
 
 
 def add_parsed_file(conf: cfg.ConfigOpts, path: str, sections: dict[str, dict[str, list[str]]]) -> None:

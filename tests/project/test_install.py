@@ -1,14 +1,11 @@
 """Installed outside the checkout, from a wheel and from a git URL alike, the demo runs."""
 
-import os
 import shutil
 import subprocess
-import sys
-import sysconfig
 
 import pytest
 
-from tests.rig.checkout import copy_checkout
+from tests.rig.checkout import borrowing_venv, copy_checkout
 
 
 def run(*command, **settings):
@@ -21,11 +18,7 @@ def run(*command, **settings):
 def test_the_demo_runs_from_an_installed_package(source, tmp_path):
     copy, venv = tmp_path / "copy", tmp_path / "venv"
     copy_checkout(copy)
-    run(sys.executable, "-m", "venv", "--without-pip", venv)
-    # The dependencies are borrowed from this environment. A folder named in a .pth file brings none of its
-    # own .pth files, so the editable install stays out of sight.
-    borrowed = [path for path in sys.path if path.endswith("site-packages")]
-    (venv / os.path.relpath(sysconfig.get_path("purelib"), sys.prefix) / "borrowed.pth").write_text("\n".join(borrowed))
+    borrowing_venv(venv)
     pip, alone = (venv / "bin/python", "-m", "pip", "--quiet"), ("--no-deps", "--no-build-isolation", "--no-index")
     if source == "wheel":
         run(*pip, "wheel", *alone, "--wheel-dir", tmp_path, copy)

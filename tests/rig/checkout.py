@@ -1,7 +1,10 @@
 """A copy of the checkout to install from, since building leaves files in the source."""
 
+import os
 import shutil
 import subprocess
+import sys
+import sysconfig
 
 from tests.rig.needs import ROOT
 
@@ -12,3 +15,13 @@ def copy_checkout(target):
         if (ROOT / name).is_file():
             (target / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(ROOT / name, target / name)
+
+
+def borrowing_venv(folder):
+    """Makes a venv with this environment's libraries but without Roost, and returns its bin folder."""
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
+    # A folder named in a .pth file brings none of its own .pth files, so the editable install stays out of sight.
+    borrowed = [path for path in sys.path if path.endswith("site-packages")]
+    libraries = folder / os.path.relpath(sysconfig.get_path("purelib"), sys.prefix)
+    (libraries / "borrowed.pth").write_text("\n".join(borrowed))
+    return folder / "bin"

@@ -93,8 +93,8 @@ class Deployment:
         for daemon in self.daemons.values():
             daemon.stop(signal.SIGKILL)
 
-    def add(self, kind, name=None, fleet=None, settings=None):
-        """`kind` is scheduler, conductor or agent. A fleet is data."""
+    def add(self, kind, name=None, fleet=None, settings=None, programs=BIN):
+        """`kind` is scheduler, conductor or agent. A fleet is data. `programs` is the folder with its executable."""
         name = name or kind
         own = {"DEFAULT": {"host": name, "state_path": self.folder / name, "transport_url": self.transport_url}}
         if kind != "agent":
@@ -108,7 +108,7 @@ class Deployment:
             for section, options in layer.items():
                 own.setdefault(section, {}).update(options)
         config = write_config(self.folder / f"{name}.conf", own)
-        daemon = Daemon([f"roost-{kind}", "--config-file", config], self.folder / f"{name}.log", self._env)
+        daemon = Daemon([programs / f"roost-{kind}", "--config-file", config], self.folder / f"{name}.log", self._env)
         self.daemons[name] = daemon.start()
         self._starting.append(daemon)
         return daemon

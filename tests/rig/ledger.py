@@ -13,6 +13,7 @@ from roost.common.requests import Request
 from roost.sched.claims import reserve
 from roost.sched.decision.policy import load_policy
 from roost.testing.cloud import write_config
+from tests.rig.cache_check import watch
 
 
 def new_id():
@@ -32,7 +33,7 @@ class Ledger:
     def __init__(self, fleet, settings=None):
         self.conf = configured(settings)
         self.policy = load_policy(self.conf)
-        self.cache = cache_of(parse_fleet(fleet), self.conf)
+        self.cache = watch(cache_of(parse_fleet(fleet), self.conf))
         self.chance = random.Random(0)
         self.now = NOW
 

@@ -3,6 +3,7 @@
 import pytest
 
 from roost.testing.cloud import Cloud
+from tests.rig.cache_check import check_cloud
 from tests.rig.placement import Placement, View
 
 
@@ -17,7 +18,8 @@ def view(shared_cloud):
     """The API of a cloud that has no agent and no provider."""
     client = View.of(shared_cloud)
     client.wipe()
-    return client
+    yield client
+    check_cloud(shared_cloud)
 
 
 @pytest.fixture(scope="session")

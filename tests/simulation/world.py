@@ -12,6 +12,7 @@ from roost.agent.fleet_file import parse_fleet
 from roost.common import bus
 from roost.common.errors import RoostError, Unavailable
 from roost.common.names import derive_id
+from tests.rig.cache_check import differences
 from tests.rig.ledger import configured
 from tests.simulation import people
 from tests.simulation.broken_rules import Rules
@@ -234,4 +235,6 @@ def run(seed, rules=Rules, say=None):
         for _ in range(STEPS):
             world.step()
         world.settle()
+        if wrong := differences(world.storage.cache):
+            raise Violation(f"the cache differs from its records in {wrong}")
     return chance.seen

@@ -14,6 +14,7 @@ from roost.common.errors import Conflict, Forbidden
 from roost.common.instances import Sizing
 from roost.common.resources import Feature
 from roost.testing.cloud import Cloud, wait_until
+from tests.rig.cache_check import check_cloud
 
 QUICK = {"conductor": {"watch_interval": 0.05}, "agent": {"poll_interval": 0.05}}
 SMALL = {"VCPU": 4, "DISK_GB": 10}
@@ -35,6 +36,7 @@ def start(tmp_path):
     def start(fleet=None, database=None, **agents):
         settings = QUICK | {"simulated": {"pool_path": tmp_path / "pools"}}
         cloud = stack.enter_context(Cloud(tmp_path, fleet, settings, transport="local", database=database))
+        stack.callback(check_cloud, cloud)
         for name, own in agents.items():
             cloud.start_agent(own, name)
         return cloud
@@ -457,3 +459,21 @@ def test_same_host_does_not_strand_an_instance(local_cloud, cli):
     assert node_after("migrate", "v1") == "C"
     cloud.delete("first")
     assert node_after("migrate", "v1") == "A"
+
+
+def test_a_drop_that_fails_is_shown_until_it_succeeds(start, cli):
+    cloud = start(nodes(A=8, B=8))
+    cloud.build("web", SMALL, force=["A"])
+    failing(cloud, "destroy")
+    cloud.conductor.migrate_instance(Context(), "web")
+    assert wait_until(lambda: cloud.instance("web").reason).startswith("cannot drop the claim on A yet: ")
+    failing(cloud, None)
+    moved = cloud.settled("web")
+    assert (moved.state, moved.node, moved.reason) == ("active", "B", None)
+
+
+def test_a_resize_that_fits_nowhere_names_its_only_node_once(start, cli):
+    cloud = start(nodes(A=8))
+    cloud.build("web", SMALL)
+    refused = cli(cloud, "instance", "resize", "web", "--vcpus", 9, "--wait").err
+    assert refused.endswith("); its own node A is short of 1 VCPU\n")

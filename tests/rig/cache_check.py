@@ -1,0 +1,106 @@
+"""Recomputes a cache's indexes and columns from its records, and compares. Fixtures do this at teardown."""
+
+from collections import defaultdict
+from contextlib import contextmanager
+
+import numpy as np
+
+from roost.common.claims import charge
+from roost.common.context import Context
+from roost.common.resources import Writer
+from roost.sched.ledger.records import Tombstone
+from roost.sched.service import SchedulerService
+
+_watched = []
+"""While a test runs, one list of the caches that it has made."""
+
+
+def watch(cache):
+    for caches in _watched:
+        caches.append(cache)
+    return cache
+
+
+@contextmanager
+def watching():
+    """At its end, checks every cache that was passed to `watch` within."""
+    _watched.append(caches := [])
+    try:
+        yield
+    finally:
+        _watched.pop()
+    wrong = [found for cache in caches for found in differences(cache)]
+    assert not wrong, wrong
+
+
+def check_cloud(cloud):
+    """Checks the cache of each scheduler that is running."""
+    for service in list(cloud.services.values()):
+        if isinstance(service, SchedulerService):
+            wrong = service.core.loop.read(Context(), differences)
+            assert not wrong, wrong
+
+
+def differences(cache):
+    """The names of the indexes and columns that are wrong."""
+    found = [name for name, expected in _indexes(cache).items() if getattr(cache, name) != expected]
+    held = {key: sorted(claims, key=lambda claim: claim.id) for key, claims in cache.of_instance.items()}
+    if held != _claims_by_instance(cache):
+        found.append("of_instance")
+    hosts = cache.hosts
+    rows = {host.id: row for row, host in enumerate(hosts.states) if host}
+    roots = {key for key, provider in cache.providers.items() if provider.parent is None}
+    if rows.keys() != roots or rows != {key: host.row for key, host in hosts.by_id.items()}:
+        found.append("rows")
+    return found + list(_wrong_columns(hosts))
+
+
+def _indexes(cache):
+    providers, claims = cache.providers.values(), cache.claims.values()
+    return {
+        "used": _usage(cache),
+        "provider_ids": {each.name: each.id for each in providers},
+        "pools": {each.id: each for each in providers if each.is_pool},
+        "trees": _grouped((each.root, each.id, each) for each in providers),
+        "in_aggregate": _grouped((key, each.id, each) for each in providers for key in each.aggregates),
+        "on_node": _grouped((each.claim.node, each.id, each) for each in claims),
+        "in_group": _grouped((each.claim.group, each.id, each.claim) for each in claims if each.claim.group),
+        "tombstones": _grouped((each.node, each.claim, each) for each in cache.records[Tombstone].values()),
+    }
+
+
+def _grouped(entries):
+    index = defaultdict(dict)
+    for key, member, value in entries:
+        index[key][member] = value
+    return index
+
+
+def _claims_by_instance(cache):
+    by_instance = defaultdict(list)
+    for _, record in sorted(cache.claims.items()):
+        if record.writer is Writer.AGENT:
+            by_instance[record.claim.instance].append(record.claim)
+    return by_instance
+
+
+def _usage(cache):
+    charges = [record.claim.allocations for record in cache.claims.values() if record.writer is Writer.API]
+    used = defaultdict(lambda: defaultdict(int))
+    for allocations in [*charges, *map(charge, _claims_by_instance(cache).values())]:
+        for provider, amounts in allocations.items():
+            for name, amount in amounts.items():
+                if amount:
+                    used[provider][name] += amount
+    return used
+
+
+def _wrong_columns(hosts):
+    for follows, columns in hosts._columns.items():
+        for key, column in list(columns.items()):
+            kept = hosts.column(key, column.compute, follows=follows)
+            fresh = np.zeros_like(kept)
+            for host in hosts.by_id.values():
+                fresh[host.row] = column.compute(host)
+            if not np.array_equal(kept, fresh, equal_nan=kept.dtype.kind == "f"):
+                yield f"column {key}"
