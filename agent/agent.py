@@ -107,7 +107,7 @@ class Agent:
         self._log(f"{task.order.verb} {ack.outcome}", task.order, task.claim.instance, ack.reason)
         return ack
 
-    def holdings(self, nodes: Sequence[str]) -> JournalView:
+    def journal_view(self, nodes: Sequence[str]) -> JournalView:
         wanted = set(nodes)
         guests = [guest for guest in self.driver.guests() if guest.claim.node in wanted]
         with self.lock:
@@ -139,7 +139,7 @@ class Agent:
                 self._registrar.seed(self.driver.seeds(), self.interval_s)
                 if self.driver.shares_nodes:
                     served = {key: node.epoch for key, node in self.tracker.nodes.items()}
-                    lost, answers = self._registrar.take_turns(served, specs, self.interval_s)
+                    lost, answers = self._registrar.register_shared(served, specs, self.interval_s)
                     self._stop_serving(lost)
                 else:
                     answers = self._registrar.take(specs, self.tracker.epochs, self.interval_s)
@@ -241,7 +241,7 @@ class Agent:
         served = self.tracker.nodes
         listed = {spec.id for spec in specs}
         self._unlisted = {key: epoch for key, epoch in self.tracker.epochs.items() if key not in listed}
-        specs = self._validator.sound(specs, lambda spec: spec.id in served and served[spec.id].spec == spec)
+        specs = self._validator.valid_nodes(specs, lambda spec: spec.id in served and served[spec.id].spec == spec)
         self._stop_serving(served.keys() - {spec.id for spec in specs})
         with self.lock:
             self.unreported.update((s.id, None) for s in specs if s.id in served and self.tracker.describe(s))
@@ -259,7 +259,7 @@ class Agent:
     def _stop_serving(self, nodes: Iterable[str]) -> None:
         with self.lock:
             for key in nodes:
-                self.tracker.let_go(key)
+                self.tracker.stop_serving(key)
                 self.unreported.pop(key, None)
                 self._all_served = None
 

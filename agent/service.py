@@ -37,7 +37,7 @@ LOG = logging.getLogger(__name__)
 ORDER_WAIT_S = 2.0
 """How long a call waits for the driver before it answers that the order is pending."""
 CALL_TIMEOUT_S = 15.0
-FAREWELL_S = 3.0
+SHUTDOWN_WAIT_S = 3.0
 """How long shutdown waits for the broker. Unsent changes are in the journal, and are reported at the next start."""
 
 OPTIONS: list[Options] = [
@@ -123,7 +123,7 @@ class AgentService:
         self._workers.shutdown(cancel_futures=True)
         for signal in (self._stopping, self._turn_now, self._cast_now):
             signal.set()
-        end = time.monotonic() + FAREWELL_S
+        end = time.monotonic() + SHUTDOWN_WAIT_S
         for thread in (server_stopping, *self._threads):
             thread.join(max(0, end - time.monotonic()))
         with self.agent.lock:
@@ -139,7 +139,7 @@ class AgentService:
         return [each if isinstance(each, Ack) else _outcome(each, end) for each in results]
 
     def get_holdings(self, context: Context, nodes: Sequence[str]) -> JournalView:
-        return self.agent.holdings(nodes)
+        return self.agent.journal_view(nodes)
 
     def report_now(self, context: Context) -> None:
         self._report_everything()
@@ -183,7 +183,7 @@ class AgentService:
             if reporter.caught_up:
                 self.reported.set()
             self._cast_now.set()
-            monitor.rest()
+            monitor.suspend()
             if self._turn_now.wait(reporter.pause_s if succeeded else min(RETRY_S, self._conf.agent.poll_interval)):
                 self._turn_now.clear()
             if self._hurry.is_set():
@@ -206,7 +206,7 @@ class AgentService:
             if not _attempt(faults, drain):
                 self._stopping.wait(RETRY_S)
                 self._cast_now.set()
-            monitor.rest()
+            monitor.suspend()
 
 
 def _outcome(future: futures.Future[Ack], end: float) -> Ack:

@@ -1,5 +1,5 @@
 """Benchmarks. Run each alone, from the top of the checkout: `python -m bench.NAME --help`."""
 
-from roost.common.daemon.concurrency import tame_eventlet
+from roost.common.daemon.concurrency import quiet_eventlet_import
 
-tame_eventlet()
+quiet_eventlet_import()

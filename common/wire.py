@@ -56,7 +56,7 @@ def decode(data: bytes | str, kind: type[T], what: str) -> T:
     try:
         return msgspec.json.decode(data, type=kind)
     except msgspec.ValidationError as error:
-        raise InvalidInput(f"{what}: {plainly(str(error))}") from None
+        raise InvalidInput(f"{what}: {reword_validation_error(str(error))}") from None
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise InvalidInput(f"{what} is not valid JSON: {error}") from None
 
@@ -86,7 +86,7 @@ def struct_of_parameters(function: Callable[..., Any], without: Collection[str])
     return msgspec.defstruct(function.__name__, fields, kw_only=True)
 
 
-def plainly(complaint: str) -> str:
+def reword_validation_error(complaint: str) -> str:
     """A msgspec validation error reworded for users, without regular expressions or msgspec's type names."""
     problem, _, place = complaint.partition(" - at ")
     if "matching regex" in problem:

@@ -19,7 +19,7 @@ def with_monitoring(app: Application, database: Database, via: Bus, engine: Engi
     registry = CollectorRegistry()
     events = Counter("roost_instance_events", "Changes of instances, by what they became.", ["what"], registry=registry)
     working = Gauge("roost_instances_in_hand", "Instances whose workflows this conductor drives.", registry=registry)
-    working.set_function(lambda: engine.in_hand)
+    working.set_function(lambda: engine.in_progress)
 
     def count(some: Sequence[Event]) -> None:
         for event in some:

@@ -112,7 +112,7 @@ class ResourceTracker:
         self._nodes[spec.id] = ServedNode(spec, node.epoch, node.withdrawn | withdrawn)
         return True
 
-    def let_go(self, node: str) -> None:
+    def stop_serving(self, node: str) -> None:
         """Stop serving a node. Its claims stay in the journal and the ledger, since its guests may still run."""
         del self._nodes[node]
         self._returning.discard(node)

@@ -49,7 +49,7 @@ class Cpus(NamedTuple):
         return any(len(cpu.siblings) > 1 for cpu in self.online.values())
 
 
-def stated_sets(conf: cfg.ConfigOpts) -> tuple[CpuSet | None, CpuSet | None]:
+def configured_sets(conf: cfg.ConfigOpts) -> tuple[CpuSet | None, CpuSet | None]:
     """The configured shared and dedicated CPU sets. Each is None if it is not configured."""
     dedicated = _stated("[compute] cpu_dedicated_set", conf.compute.cpu_dedicated_set)
     shared = _stated("[compute] cpu_shared_set", conf.compute.cpu_shared_set)
@@ -66,7 +66,7 @@ def find_cpus(conf: cfg.ConfigOpts) -> Cpus:
     if not online:
         raise InvalidInput(f"{folder}/online lists no CPU: this must be Linux, with sys in [agent] system_root")
     present = online | parse_cpus(read(folder / "present"))
-    shared, dedicated = stated_sets(conf)
+    shared, dedicated = configured_sets(conf)
     for stated in filter(None, (shared, dedicated)):
         if unknown := stated.cpus - present:
             raise InvalidInput(f"{stated.option} has CPU {min(unknown)}, which this machine does not have")

@@ -26,7 +26,7 @@ OPTIONS: list[Options] = [
 def check_options(conf: cfg.ConfigOpts) -> None:
     """Raise `InvalidInput` for an option that would be wrong on any machine."""
     _address(conf)
-    cpus.stated_sets(conf)
+    cpus.configured_sets(conf)
     numa.reserved_pages(conf)
     disks.pool_folders(conf)
     for rule in device_spec.device_rules(conf):

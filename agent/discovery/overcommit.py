@@ -40,7 +40,7 @@ OPTIONS: Options = {
 }
 
 
-def stated_ratio(conf: cfg.ConfigOpts, name: str) -> float | None:
+def configured_ratio(conf: cfg.ConfigOpts, name: str) -> float | None:
     return (conf[f"{_RATIOS[name][0]}_allocation_ratio"] or None) if name in _RATIOS else None
 
 
@@ -52,5 +52,5 @@ def host_inventory(conf: cfg.ConfigOpts, name: str, total: int) -> Inventory:
         DISK_GB: math.ceil(conf.reserved_host_disk_mb / 1024),
     }.get(name, 0)
     initial = conf[f"initial_{_RATIOS[name][0]}_allocation_ratio"] if name in _RATIOS else None
-    ratio = stated_ratio(conf, name) or initial or 1.0
+    ratio = configured_ratio(conf, name) or initial or 1.0
     return Inventory(total, min(reserved, total), max_unit=max(total, 1), allocation_ratio=ratio)

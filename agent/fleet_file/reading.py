@@ -7,7 +7,7 @@ from pathlib import Path
 
 from oslo_config import cfg
 
-from roost.agent.fleet_file.schema import AggregateEntry, File, NodeEntry, tidied
+from roost.agent.fleet_file.schema import AggregateEntry, File, NodeEntry, normalised
 from roost.agent.fleet_file.specs import cells_of, device_names, inventories_of, names_of, specs_of, traits_of
 from roost.common import wire
 from roost.common.errors import InvalidInput, TooLarge, quoted
@@ -45,7 +45,7 @@ def read_fleet(path: str | Path) -> Fleet:
 def parse_fleet(data: object) -> Fleet:
     if not isinstance(data, dict):
         raise InvalidInput("a fleet is a map with the key `nodes`; the smallest is `nodes: []`")
-    file = wire.parse(tidied(data, File), File, "the fleet")
+    file = wire.parse(normalised(data, File), File, "the fleet")
     if sum(entry.count for entry in file.nodes) > MAX_NODES:
         raise TooLarge(f"a fleet may have at most {MAX_NODES} nodes")
     if sum(entry.count * device.count for entry in file.nodes for device in entry.devices) > MAX_DEVICES:

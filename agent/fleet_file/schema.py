@@ -65,10 +65,10 @@ _NUMBERS = {"count", "cell", "cells", "threads", "sockets"}
 _LISTS_OF_WORDS = {"traits", "aggregates", "kinds"}
 
 
-def tidied(data: Any, form: type[Value]) -> Any:
+def normalised(data: Any, form: type[Value]) -> Any:
     """Lower-case the keys and drop those with no value. An unknown key is probably a typo, so it is an error."""
     if isinstance(data, list):
-        return [tidied(item, form) for item in data if item is not None]
+        return [normalised(item, form) for item in data if item is not None]
     if not isinstance(data, dict):
         return data
     known = [name for name in form.__struct_fields__ if name != "writer"]
@@ -83,7 +83,7 @@ def tidied(data: Any, form: type[Value]) -> Any:
 
 def _tidied_value(form: type[Value], key: str, value: Any) -> Any:
     if inner := AggregateEntry if (form, key) == (File, "aggregates") else _NESTED.get(key):
-        return tidied(value, inner)
+        return normalised(value, inner)
     if key in _NUMBERS or form is Inventory:
         return _number(value)
     if key in _MAPS_OF_NUMBERS and isinstance(value, dict):

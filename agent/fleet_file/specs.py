@@ -6,8 +6,8 @@ from msgspec.structs import replace
 from os_traits import HW_CPU_HYPERTHREADING
 from oslo_config import cfg
 
-from roost.agent.discovery.overcommit import stated_ratio
-from roost.agent.fleet_file.schema import DeviceEntry, NodeEntry, Numa, Offer, tidied
+from roost.agent.discovery.overcommit import configured_ratio
+from roost.agent.fleet_file.schema import DeviceEntry, NodeEntry, Numa, Offer, normalised
 from roost.common import wire
 from roost.common.errors import InvalidInput, TooLarge, quoted
 from roost.common.names import MEMORY_MB, PCPU, VCPU, check_class, check_trait, derive_id
@@ -36,8 +36,8 @@ def inventories_of(offer: Offer, conf: cfg.ConfigOpts | None = None) -> dict[str
         raise InvalidInput(f"{quoted(offer.name)} has a ratio or a reserve for {min(stray)}, and none in resources")
     inventories = {}
     for name, amount in offer.resources.items():
-        ratio = offer.ratios.get(name) or (stated_ratio(conf, name) if conf else None) or 1.0
-        fields = tidied(amount, Inventory) if isinstance(amount, dict) else {"total": amount}
+        ratio = offer.ratios.get(name) or (configured_ratio(conf, name) if conf else None) or 1.0
+        fields = normalised(amount, Inventory) if isinstance(amount, dict) else {"total": amount}
         fields = {"allocation_ratio": ratio, "reserved": offer.reserved.get(name, 0)} | fields
         inventory = wire.parse(fields, Inventory, f"{check_class(name)} of {quoted(offer.name)}")
         if inventory.reserved > inventory.total:

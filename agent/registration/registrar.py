@@ -38,7 +38,7 @@ class Registrar:
         """Register nodes that only this agent lists. The first try may only return the current epoch to retry with."""
         return self._register(specs, epochs, interval_s, tries=2)
 
-    def take_turns(
+    def register_shared(
         self, served: Mapping[str, int], others: Sequence[NodeSpec], interval_s: float
     ) -> tuple[list[str], Granted]:
         """Register nodes that other agents list too. Returns the nodes lost to another agent, and the grants."""

@@ -16,7 +16,7 @@ class NodeValidator:
     def __init__(self) -> None:
         self._faults: dict[str, str] = {}
 
-    def sound(self, specs: Iterable[NodeSpec], known: Callable[[NodeSpec], bool]) -> list[NodeSpec]:
+    def valid_nodes(self, specs: Iterable[NodeSpec], known: Callable[[NodeSpec], bool]) -> list[NodeSpec]:
         """The valid nodes. A `known` node has passed before and is not checked again. Invalid ones are logged once."""
         passed, faults = [], {}
         for spec in specs:

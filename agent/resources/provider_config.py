@@ -210,7 +210,7 @@ def _inventory(name: str, data: object) -> Inventory:
     try:
         inventory = msgspec.convert(_fields(data, name, _INVENTORY_KEYS), Inventory, strict=False)
     except msgspec.ValidationError as error:
-        raise InvalidInput(f"{name}: {wire.plainly(str(error))}") from None
+        raise InvalidInput(f"{name}: {wire.reword_validation_error(str(error))}") from None
     if inventory.reserved > inventory.total:
         raise InvalidInput(f"{name} reserves more than its total")
     if inventory.min_unit > inventory.max_unit:

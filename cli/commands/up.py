@@ -21,13 +21,13 @@ def up(args: Namespace) -> None:
 
     from functools import partial
 
-    from roost.cli.local.cloud import Embedded, configure
+    from roost.cli.local.cloud import LocalCloud, configure
     from roost.common import config
     from roost.common.daemon import shell
 
     load = partial(configure, args.state_dir, args.fleet, config_arguments(args))
     conf = load()
     shell.set_up_logging(conf, "roost")
-    cloud = Embedded(conf)
+    cloud = LocalCloud(conf)
     config.log_warnings(conf)
     shell.leave(shell.supervise("roost", cloud, load, cloud.write_env))

@@ -47,7 +47,7 @@ def configure(state_dir: str | Path, fleet: str | Path | None, arguments: Sequen
     return conf
 
 
-class Embedded:
+class LocalCloud:
     def __init__(self, conf: cfg.ConfigOpts) -> None:
         self.bus = LocalBus()
         self.agent = agent.AgentService(conf, self.bus)

@@ -10,7 +10,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from roost.agent.service import AgentService
-from roost.cli.local.cloud import Embedded, configure
+from roost.cli.local.cloud import LocalCloud, configure
 from roost.cli.parsing.dispatch import run
 from roost.cli.parsing.parser import Parser
 from roost.common.errors import Unavailable
@@ -28,7 +28,7 @@ _TOO_BIG = "instance create huge --kind vm --vcpus 16 --ram 256.5G --wait"
 
 def run_demo(parser: Parser) -> int:
     with tempfile.TemporaryDirectory(prefix="roost-demo-") as folder:
-        cloud = Embedded(configure(folder, _fleet()))
+        cloud = LocalCloud(configure(folder, _fleet()))
         here = configure(Path(folder, "this-machine"), None)
         here.set_override("host", "this-machine")
         machine = AgentService(here, cloud.bus)

@@ -17,8 +17,8 @@ from roost.cli.placement.client import PlacementClient
 from roost.cli.placement.progress import stage
 from roost.cli.placement.read import (
     Content,
-    Figures,
     RemoteConsumer,
+    RemoteInventory,
     RemoteProvider,
     read_consumer,
     read_content,
@@ -187,10 +187,10 @@ def _is_copy(copy: RemoteConsumer | None, original: RemoteConsumer) -> bool:
 
 
 def _widened(
-    inventories: dict[str, dict[str, Figures]],
+    inventories: dict[str, dict[str, RemoteInventory]],
     kept: Mapping[str, RemoteConsumer],
     changed: Mapping[str, RemoteConsumer],
-) -> dict[str, dict[str, Figures]]:
+) -> dict[str, dict[str, RemoteInventory]]:
     """Inventories that admit every consumer, even on providers that are over capacity or whose unit limits changed."""
     peak: Counter[tuple[str, str]] = Counter()
     for consumer in (*kept.values(), *changed.values()):

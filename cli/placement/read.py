@@ -16,7 +16,7 @@ _InPath = Annotated[str, Meta(pattern=r"^[0-9A-Za-z_-]+\Z")]
 """An id or a name that goes into the paths of later requests."""
 
 
-class Figures(Struct, frozen=True):
+class RemoteInventory(Struct, frozen=True):
     total: int
     reserved: int
     min_unit: int
@@ -29,7 +29,7 @@ class RemoteProvider(Struct, frozen=True):
     uuid: _InPath
     name: str
     parent_provider_uuid: _InPath | None = None
-    inventories: dict[str, Figures] = {}
+    inventories: dict[str, RemoteInventory] = {}
     traits: frozenset[str] = frozenset()
     aggregates: frozenset[str] = frozenset()
     consumers: frozenset[str] = frozenset()
@@ -39,12 +39,12 @@ class RemoteProvider(Struct, frozen=True):
         return f"/resource_providers/{self.uuid}"
 
 
-class Share(Struct, frozen=True):
+class RemoteAllocation(Struct, frozen=True):
     resources: Amounts
 
 
 class RemoteConsumer(Struct, frozen=True):
-    allocations: dict[str, Share]
+    allocations: dict[str, RemoteAllocation]
     project_id: str = ""
     user_id: str = ""
     consumer_generation: int | None = None
@@ -67,7 +67,7 @@ class _Answer(Struct):
 
     resource_providers: list[RemoteProvider] = []
     resource_classes: list[_Class] = []
-    inventories: dict[str, Figures] = {}
+    inventories: dict[str, RemoteInventory] = {}
     traits: frozenset[_InPath] = frozenset()
     aggregates: frozenset[str] = frozenset()
     allocations: dict[_InPath, Any] = {}

@@ -13,7 +13,7 @@ def choose(default: str) -> None:
     if mode not in MODES:
         print(f"ROOST_CONCURRENCY must be eventlet or threading, not {mode!r}", file=sys.stderr)
         raise SystemExit(2)
-    tame_eventlet()
+    quiet_eventlet_import()
     if mode == "eventlet":
         os.environ.setdefault("PSYCOPG_WAIT_FUNC", "wait_selector")
         import eventlet
@@ -21,7 +21,7 @@ def choose(default: str) -> None:
         eventlet.monkey_patch()
 
 
-def tame_eventlet() -> None:
+def quiet_eventlet_import() -> None:
     """The oslo libraries import eventlet even when it is unused. Make that import fast and free of warnings."""
     os.environ.setdefault("EVENTLET_NO_GREENDNS", "yes")
     warnings.filterwarnings("ignore", message=r"\s*Eventlet is deprecated")

@@ -122,7 +122,7 @@ def supervise(
         if signal.SIGHUP in signals and not starter.is_alive():
             signals.remove(signal.SIGHUP)
             _reload(name, service, load)
-        watchdog.tend()
+        watchdog.ping_if_due()
         wakeup_reader.settimeout(0.1 if starter.is_alive() or signals or failures else watchdog.pause_s)
         with contextlib.suppress(TimeoutError):
             wakeup_reader.recv(1024)

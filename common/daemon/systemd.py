@@ -27,11 +27,11 @@ class ThreadMonitor:
     def beat(self) -> None:
         self._last = time.monotonic()
 
-    def rest(self) -> None:
+    def suspend(self) -> None:
         """Suspend monitoring: the thread has ended, or is about to wait with no time limit."""
         self._last = None
 
-    def trouble(self, limit_s: float = STALL_S) -> str | None:
+    def stall_reason(self, limit_s: float = STALL_S) -> str | None:
         last = self._last
         if last is None or (quiet_s := time.monotonic() - last) < limit_s:
             return None
@@ -39,7 +39,7 @@ class ThreadMonitor:
 
 
 def stalled() -> list[str]:
-    return [trouble for monitor in list(_MONITORS) if (trouble := monitor.trouble())]
+    return [stall_reason for monitor in list(_MONITORS) if (stall_reason := monitor.stall_reason())]
 
 
 class Watchdog:
@@ -54,7 +54,7 @@ class Watchdog:
     def pause_s(self) -> float:
         return min(max(self._last + self._every_s - time.monotonic(), 0.01), 5.0)
 
-    def tend(self) -> None:
+    def ping_if_due(self) -> None:
         if time.monotonic() - self._last < self._every_s:
             return
         self._last = time.monotonic()

@@ -101,7 +101,7 @@ def _on_nodes_returning(instance: Instance, returning: Collection[str]) -> tuple
     """Unpark drops on returning nodes. Cancel an evacuation between two of them, which would deadlock."""
     target = instance.attempt and instance.attempt.selection
     stuck = target and target.node in returning and is_leaving(instance, returning)
-    return instance, unpark(move.call_off(instance, "its destination was fenced") if stuck else instance, returning)
+    return instance, unpark(move.cancel(instance, "its destination was fenced") if stuck else instance, returning)
 
 
 def _waits_only_for_drops_on(instance: Instance, returning: Collection[str]) -> bool:

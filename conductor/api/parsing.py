@@ -30,7 +30,7 @@ def respond(
     try:
         arguments = msgspec.structs.asdict(msgspec.convert(given, parameters, strict=False))
     except (msgspec.ValidationError, UnicodeError) as error:
-        raise InvalidInput(f"the URL: {wire.plainly(str(error))}") from None
+        raise InvalidInput(f"the URL: {wire.reword_validation_error(str(error))}") from None
     if route.body is not None:
         arguments["body"] = _parse_body(request, route.body)
     elif route.verb != "GET":

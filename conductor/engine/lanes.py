@@ -23,7 +23,7 @@ from roost.conductor.state.store import LEASE_S
 
 LOG = logging.getLogger(__name__)
 
-MAX_IN_HAND = 20_000
+MAX_IN_PROGRESS = 20_000
 MAX_THREADS = 200
 MAX_SELECT_THREADS = 32
 STEPS_PER_MESSAGE = 250
@@ -53,7 +53,7 @@ class Engine:
         self._monitor = ThreadMonitor("the sweep for unfinished work")
 
     @property
-    def in_hand(self) -> int:
+    def in_progress(self) -> int:
         return len(self._in_progress)
 
     def start(self) -> None:
@@ -66,13 +66,13 @@ class Engine:
             self._changed.notify_all()
             self._changed.wait_for(lambda: not self._running)
         self._sweeper.join()
-        self._monitor.rest()
+        self._monitor.suspend()
 
     def push(self, instances: Sequence[Instance]) -> None:
         """Queue the next step of stored instances. All members of a batch must be pushed together."""
         with self._changed:
             self._pushed_again.update(each.id for each in instances if each.id in self._in_progress)
-            if len(self._in_progress) < MAX_IN_HAND:
+            if len(self._in_progress) < MAX_IN_PROGRESS:
                 busy = {each.batch for each in instances if each.batch and each.id in self._in_progress}
                 self._queue([each for each in instances if each.id not in self._in_progress and each.batch not in busy])
 
@@ -151,7 +151,7 @@ class Engine:
                     self._resume()
                     if time.monotonic() >= sweep_at:
                         sweep_at = time.monotonic() + SWEEP_S
-                        due = self._store.due(MAX_IN_HAND // 4, within_s)
+                        due = self._store.due(MAX_IN_PROGRESS // 4, within_s)
                         self._store.postpone([instance.id for instance in due], LEASE_S)
                         self.push(due)
                         within_s = 0

@@ -12,7 +12,7 @@ from roost.conductor.state.store import InstanceStore, Swap
 from roost.conductor.workflows import move, transitions
 from roost.conductor.workflows.drop import unpark
 
-PARTS = 1024
+BUCKETS = 1024
 UNKNOWN = -1
 REREAD_PARKED_EVERY = 30
 
@@ -25,12 +25,12 @@ class Watcher:
         store: InstanceStore,
         scheduler: SchedulerClient,
         push: Callable[[Sequence[Instance]], None],
-        parts: int = PARTS,
+        buckets: int = BUCKETS,
     ) -> None:
         self._store = store
         self._scheduler = scheduler
         self._push = push
-        self._digests = [UNKNOWN] * parts
+        self._digests = [UNKNOWN] * buckets
         self._start = 0
         self._polls = 0
         self._parked_count = 0
@@ -62,7 +62,7 @@ class Watcher:
             elif instance.move and instance.move.phase is Phase.LOST:
                 if any(guest.power in (Power.RUNNING, Power.STOPPED) for guest in seen):
                     swaps.append((instance, move.seek_again(instance)))
-            elif home and (found := transitions.at_home(home.power)) is not instance.power:
+            elif home and (found := transitions.home_power(home.power)) is not instance.power:
                 if home.at >= instance.power_at:
                     swaps.append((instance, transitions.apply_power_report(instance, found, home.at)))
                 else:

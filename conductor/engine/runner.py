@@ -136,9 +136,9 @@ def _after_ack(instance: Instance, step: Send, ack: Ack, place: Location | None)
     if ack.outcome is not Outcome.PENDING:
         return step.then(ack)
     if not ack.blocked:
-        return instance.in_epoch(step.order.claim, ack.epoch) if ack.epoch else instance
+        return instance.with_epoch(step.order.claim, ack.epoch) if ack.epoch else instance
     if place and place.agent != step.agent:
-        return instance.served_by(step.order.node, place.agent)
+        return instance.with_agent(step.order.node, place.agent)
     if place and not place.fenced:
         return instance
     otherwise = step.if_fenced if place else step.if_removed or step.if_fenced

@@ -140,10 +140,10 @@ class Instance(Value, frozen=True):
     def agent_of(self, selection: Selection) -> str:
         return self.agents.get(selection.node, selection.agent)
 
-    def served_by(self, node: str, agent: str) -> "Instance":
+    def with_agent(self, node: str, agent: str) -> "Instance":
         return replace(self, agents=self.agents | {node: agent})
 
-    def in_epoch(self, claim: str, epoch: int) -> "Instance":
+    def with_epoch(self, claim: str, epoch: int) -> "Instance":
         """Record the node's current epoch on a claim that its agent holds, so that later orders carry it."""
 
         def renewed(where: Selection | None) -> Selection | None:

@@ -61,7 +61,7 @@ def drop_step(instance: Instance, drop: Drop, now: float) -> Send | Find:
     def looked_up(found: Selection | None) -> Instance:
         if found is None or found.node != where.node:
             return becomes(None)
-        return instance if found.agent == instance.agent_of(where) else instance.served_by(found.node, found.agent)
+        return instance if found.agent == instance.agent_of(where) else instance.with_agent(found.node, found.agent)
 
     if drop.acknowledged and abs(now - instance.changed_at) <= CAST_S:
         return Find(where.claim, looked_up)

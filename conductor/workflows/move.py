@@ -50,7 +50,7 @@ def seek_again(instance: Instance) -> Instance:
     return advance(replace(instance, failed=False), MoveEvent.GUEST_SEEN, rounds=0)
 
 
-def call_off(instance: Instance, reason: str) -> Instance:
+def cancel(instance: Instance, reason: str) -> Instance:
     """Cancel an evacuation that has reserved a destination."""
     return advance(without_attempt(instance, reason), GAVE_UP, failure=reason)
 

@@ -34,10 +34,10 @@ def apply_ack(instance: Instance, ack: Ack) -> Instance:
     """Record the guest's power state from an agent's `Ack`. A refusal means that the guest is missing."""
     if ack.outcome is Outcome.REFUSED:
         return replace(instance, power=Power.MISSING)
-    return replace(instance, power=at_home(ack.power), power_at=(ack.epoch, ack.seq))
+    return replace(instance, power=home_power(ack.power), power_at=(ack.epoch, ack.seq))
 
 
-def at_home(power: Power) -> Power:
+def home_power(power: Power) -> Power:
     """A `home` claim has had a guest, so NONE means MISSING: a power failure made the journal lose the record."""
     return Power.MISSING if power is Power.NONE else power
 

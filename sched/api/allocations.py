@@ -103,7 +103,7 @@ def show_consumer(call: Call, uuid: str) -> Reply:
         if not key or key not in cache.claims:
             return None, {}
         record = cache.claims[key]
-        found = [each for each in consumers.shown(consumers.overlapping(cache, record)) if each.id == key]
+        found = [each for each in consumers.as_consumers(consumers.overlapping(cache, record)) if each.id == key]
         providers = filter(None, map(cache.providers.get, record.claim.allocations))
         return (found[0] if found else None), {provider.id: provider.generation for provider in providers}
 
@@ -149,7 +149,9 @@ def list_provider_allocations(call: Call, uuid: str) -> Reply:
     provider, records = call.read(lambda cache: _with_claims(cache, lookups.find_provider(cache, uuid)))
     found = [
         consumer
-        for consumer in consumers.all_shown(record for record in records if provider.id in record.claim.allocations)
+        for consumer in consumers.all_as_consumers(
+            record for record in records if provider.id in record.claim.allocations
+        )
         if provider.id in consumer.allocations and call.caller.scope in (None, consumer.project)
     ]
 
@@ -166,7 +168,7 @@ def _with_claims(cache: Cache, provider: Provider) -> tuple[Provider, list[Claim
     if not provider.is_pool:
         near = [record for record in cache.on_node.members(provider.root) if provider.id in record.claim.allocations]
         counted: Allocations = {}
-        for consumer in consumers.all_shown(near):
+        for consumer in consumers.all_as_consumers(near):
             add_usage(counted, consumer.allocations, +1)
         if counted.get(provider.id) == cache.used.get(provider.id):
             return provider, near

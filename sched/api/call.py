@@ -35,7 +35,7 @@ class Shared:
 
     scheduler: Scheduler
     jobs: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(MAX_JOBS))
-    turn: threading.Lock = field(default_factory=threading.Lock)
+    cpu_lock: threading.Lock = field(default_factory=threading.Lock)
     """A lock for long work off the loop. Every busy thread slows the loop, so only one runs at a time."""
 
 
@@ -59,7 +59,7 @@ class Call:
         """The JSON of `show(items)`, encoded in chunks. One long call would hold the GIL and stop other threads."""
         pieces = []
         for some in chunks(items, _PIECE):
-            with self.shared.turn:
+            with self.shared.cpu_lock:
                 pieces.append(msgspec.json.encode(show(some))[1:-1])
         brackets = msgspec.json.encode(show(()))
         return msgspec.Raw(brackets[:1] + b",".join(pieces) + brackets[1:])

@@ -16,7 +16,7 @@ from roost.common.claims import Allocations
 from roost.common.shape import Shape
 from roost.sched.api import lookups
 from roost.sched.api.call import Call
-from roost.sched.filters.pool_masks import or_by_pool, reaching, reaching_trait
+from roost.sched.filters.pool_masks import or_by_pool, with_provider, with_trait
 from roost.sched.fitting.tree import Assignment, ProviderTree, TreeSearch, assign_to_root
 from roost.sched.fleet.providers import check_classes, check_traits
 from roost.sched.ledger.cache import Cache
@@ -55,7 +55,7 @@ class Search:
         wanted = min(self._limit or most, most)
         trees = self._call.read(self._begin)
         while trees:
-            with self._call.shared.turn:
+            with self._call.shared.cpu_lock:
                 for tree in trees:
                     self._search(tree, wanted)
                     if len(self.found) >= wanted or self._steps <= 0:
@@ -160,9 +160,9 @@ def _conditions(hosts: Hosts, shape: Shape) -> Iterator[Mask]:
         yield or_by_pool(hosts, hosts.free(name) >= amount, partial(_offers, name))
     for group in shape.groups:
         for ids in group.aggregates.any_of:
-            yield reaching(hosts, ("aggregate", ids), partial(_is_member, ids))
+            yield with_provider(hosts, ("aggregate", ids), partial(_is_member, ids))
         for names in group.traits.any_of:
-            yield reaching_trait(hosts, names)
+            yield with_trait(hosts, names)
     if traits := shape.root_traits:
         yield hosts.where(("root meets", traits), lambda host: traits.met_by(host.provider.traits))
 

@@ -33,7 +33,7 @@ def overlapping(cache: Cache, record: ClaimRecord) -> list[ClaimRecord]:
     return [cache.claims[claim.id] for claim in cache.of_instance[record.claim.instance]]
 
 
-def shown(together: Sequence[ClaimRecord]) -> list[Consumer]:
+def as_consumers(together: Sequence[ClaimRecord]) -> list[Consumer]:
     """Consumers for claims that are charged together. Each shows only what it adds to the claims before it."""
     if len(together) == 1:
         return [_consumer(together[0], together[0].claim.allocations)]
@@ -49,13 +49,13 @@ def shown(together: Sequence[ClaimRecord]) -> list[Consumer]:
     return found
 
 
-def all_shown(records: Iterable[ClaimRecord]) -> list[Consumer]:
+def all_as_consumers(records: Iterable[ClaimRecord]) -> list[Consumer]:
     """Consumers for a list of claims. With each claim, the list must have the claims that overlap it."""
     groups: dict[tuple[Writer, str], list[ClaimRecord]] = {}
     for record in records:
         key = record.id if record.writer is Writer.API else record.claim.instance
         groups.setdefault((record.writer, key), []).append(record)
-    return [consumer for together in groups.values() for consumer in shown(together)]
+    return [consumer for together in groups.values() for consumer in as_consumers(together)]
 
 
 def _consumer(record: ClaimRecord, allocations: Allocations) -> Consumer:

@@ -37,8 +37,10 @@ def show_project_usages(call: Call) -> Reply:
     records = call.read(lambda cache: list(cache.claims.values()))
     as_one = kind == "all" or call.version < 38
     totals: dict[str, Counter[str]] = {}
-    with call.shared.turn:
-        for consumer in consumers.all_shown(each for each in records if (each.claim.project or NOBODY) == project):
+    with call.shared.cpu_lock:
+        for consumer in consumers.all_as_consumers(
+            each for each in records if (each.claim.project or NOBODY) == project
+        ):
             if user in (None, consumer.user) and kind in (None, "all", consumer.consumer_type):
                 total = totals.setdefault("all" if as_one else consumer.consumer_type, Counter())
                 for amounts in consumer.allocations.values():

@@ -20,7 +20,7 @@ from roost.common.requests import Explanation, Miss, Step
 from roost.common.resources import Amounts
 from roost.sched.decision.rank import Decision
 from roost.sched.filters.base import Rule
-from roost.sched.filters.pool_masks import reaching
+from roost.sched.filters.pool_masks import with_provider
 from roost.sched.fitting.equivalence import equivalence_key, names_trees_or_aggregates
 from roost.sched.fitting.node import fit
 from roost.sched.ledger.clone import clone_node
@@ -130,7 +130,7 @@ def _giving_out(hosts: Hosts, name: str, amount: int) -> Mask:
         inventory = provider.inventories.get(name)
         return inventory is not None and inventory.allows(amount) and inventory.capacity >= amount
 
-    return reaching(hosts, ("gives out", name, amount), gives)
+    return with_provider(hosts, ("gives out", name, amount), gives)
 
 
 def _hardware_hashes(hosts: Hosts) -> NDArray[np.uint64]:

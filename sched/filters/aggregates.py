@@ -10,7 +10,7 @@ from roost.common.options import Options
 from roost.common.shape import as_text
 from roost.common.shape.operators import parse_test
 from roost.sched.filters.base import Filter, Rule
-from roost.sched.filters.metadata import carriers, carrying, labelled, values_of
+from roost.sched.filters.metadata import rows_by_value, values_of, with_key, with_value
 from roost.sched.ledger.hosts import Hosts, HostState, Mask
 from roost.sched.request import Ask
 
@@ -62,17 +62,19 @@ class AggregateImagePropertiesIsolation(Filter):
 
 def _satisfied(hosts: Hosts, spec: str, text: str) -> Rule:
     key, test = spec.removeprefix(_SCOPE), parse_test(spec, text)
-    passes = hosts.memo(("metadata meets", key, text), lambda: carrying(hosts, key, filter(test, carriers(hosts, key))))
+    passes = hosts.memo(
+        ("metadata meets", key, text), lambda: with_value(hosts, key, filter(test, rows_by_value(hosts, key)))
+    )
     return Rule(f"aggregate {key}", passes, lambda host: f"is in no aggregate whose {key} is {quoted(text)}")
 
 
 def _only_for(hosts: Hosts, key: str, *spellings: str) -> list[Rule]:
     """A node whose aggregates set the key passes only if one of its values is among `spellings`."""
-    if not carriers(hosts, key):
+    if not rows_by_value(hosts, key):
         return []
 
     def why(host: HostState) -> str:
         return f"is kept for {key} {quoted(', '.join(sorted(values_of(host, key))))}"
 
-    passes = hosts.memo(("only for", key, spellings), lambda: ~labelled(hosts, key) | carrying(hosts, key, spellings))
+    passes = hosts.memo(("only for", key, spellings), lambda: ~with_key(hosts, key) | with_value(hosts, key, spellings))
     return [Rule(f"aggregate {key}", passes, why)]

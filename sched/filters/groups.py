@@ -13,7 +13,7 @@ from roost.common.claims import Claim, ClaimState, Power
 from roost.common.requests import Group, GroupPolicy
 from roost.sched.filters.base import Filter, Rule, always
 from roost.sched.filters.capacity import free_with_pools
-from roost.sched.filters.metadata import carriers, carrying, labelled, values_of
+from roost.sched.filters.metadata import rows_by_value, values_of, with_key, with_value
 from roost.sched.ledger.cache import Cache
 from roost.sched.ledger.hosts import Hosts, HostState, Mask, Vector
 from roost.sched.request import Ask
@@ -28,7 +28,7 @@ class ServerGroups(Filter):
             return ()
         rules = []
         if key := group.domain:
-            rules.append(Rule(f"has a {key}", labelled(hosts, key), lambda host: f"is in no aggregate with a {key}"))
+            rules.append(Rule(f"has a {key}", with_key(hosts, key), lambda host: f"is in no aggregate with a {key}"))
         rules.extend(
             _together(hosts, ask, group) if group.policy is GroupPolicy.AFFINITY else _apart(hosts, ask, group)
         )
@@ -48,7 +48,7 @@ def members_near(hosts: Hosts, group: Group, claims: Collection[Claim]) -> Vecto
         return counts
     places = {node: values_of(hosts.by_id[node], group.domain) for node in {node for _, node in present}}
     members = {(instance, place) for instance, node in present for place in places[node]}
-    rows_of = carriers(hosts, group.domain)
+    rows_of = rows_by_value(hosts, group.domain)
     for place, count in Counter(place for _, place in members).items():
         counts[rows_of[place]] = np.maximum(counts[rows_of[place]], count)
     return counts
@@ -80,7 +80,7 @@ def _together(hosts: Hosts, ask: Ask, group: Group) -> Iterator[Rule]:
         return
     if key := group.domain:
         values = [values_of(hosts.by_id[node], key) if node in hosts.by_id else set() for node in nodes]
-        passes = carrying(hosts, key, set.intersection(*values))
+        passes = with_value(hosts, key, set.intersection(*values))
     else:
         passes = hosts.mask_of(nodes if len(nodes) == 1 else ())
     if not (ask.request.move and ask.request.move.companions):

@@ -9,7 +9,7 @@ from oslo_config import cfg
 from roost.common.options import Options
 from roost.sched.filters.attributes import attribute
 from roost.sched.filters.base import Filter, Rule
-from roost.sched.filters.metadata import carrying, labelled, rows_in, values_in
+from roost.sched.filters.metadata import rows_in, values_in, with_key, with_value
 from roost.sched.ledger.hosts import Hosts, HostState, Mask
 from roost.sched.ledger.records import Aggregate
 from roost.sched.request import Ask
@@ -21,7 +21,7 @@ class AggregateMultiTenancyIsolation(Filter):
     def rules(self, hosts: Hosts, ask: Ask, alive: Mask) -> Iterable[Rule]:
         if not (keys := _tenant_keys(hosts)):
             return ()
-        open_to_all = hosts.memo("no tenant", lambda: ~np.logical_or.reduce([labelled(hosts, key) for key in keys]))
+        open_to_all = hosts.memo("no tenant", lambda: ~np.logical_or.reduce([with_key(hosts, key) for key in keys]))
         passes = open_to_all | _nodes_of(hosts, ask.request.project)
         return [Rule("tenant isolation", passes, lambda host: "is kept for other projects")]
 
@@ -134,7 +134,7 @@ def _tenants(hosts: Hosts) -> set[str]:
 def _nodes_of(hosts: Hosts, project: str) -> Mask:
     passes = np.zeros(hosts.size, np.bool_)
     for key in _tenant_keys(hosts):
-        passes |= carrying(hosts, key, [project])
+        passes |= with_value(hosts, key, [project])
     return passes
 
 

@@ -29,7 +29,7 @@ def rows_in(hosts: Hosts, aggregate: Aggregate) -> list[int]:
     return [hosts.by_id[key].row for key in hosts.cache.in_aggregate.get(aggregate.id, ()) if key in hosts.by_id]
 
 
-def carriers(hosts: Hosts, key: str) -> dict[str, Rows]:
+def rows_by_value(hosts: Hosts, key: str) -> dict[str, Rows]:
     """For each value of a key, the rows of the nodes that have it."""
 
     def compute() -> dict[str, Rows]:
@@ -42,18 +42,18 @@ def carriers(hosts: Hosts, key: str) -> dict[str, Rows]:
     return hosts.memo(("carriers", key), compute)
 
 
-def carrying(hosts: Hosts, key: str, values: Iterable[str]) -> Mask:
+def with_value(hosts: Hosts, key: str, values: Iterable[str]) -> Mask:
     """A new mask of the nodes that have any of these values."""
-    by_value, mask = carriers(hosts, key), np.zeros(hosts.size, np.bool_)
+    by_value, mask = rows_by_value(hosts, key), np.zeros(hosts.size, np.bool_)
     for value in values:
         if value in by_value:
             mask[by_value[value]] = True
     return mask
 
 
-def labelled(hosts: Hosts, key: str) -> Mask:
+def with_key(hosts: Hosts, key: str) -> Mask:
     """The nodes that have any value for a key."""
-    return hosts.memo(("labelled", key), lambda: carrying(hosts, key, carriers(hosts, key)))
+    return hosts.memo(("labelled", key), lambda: with_value(hosts, key, rows_by_value(hosts, key)))
 
 
 def smallest(hosts: Hosts, key: str, default: float) -> Vector | None:

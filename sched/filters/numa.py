@@ -17,7 +17,7 @@ from roost.sched.fitting.numa_free import (
     cell_needs_of,
     empty_cells_of,
     free_cells_of,
-    ordinary_room_mb,
+    free_ordinary_mb,
 )
 from roost.sched.ledger.hosts import Follows, Hosts, HostState, Mask, Vector
 from roost.sched.request import Ask
@@ -88,7 +88,7 @@ def _cells(hosts: Hosts, ask: Ask, layout: Layout) -> Rule:
 
     return Rule(
         "NUMATopologyFilter",
-        or_held(hosts, ask, missing == 0),
+        or_current_nodes(hosts, ask, missing == 0),
         lambda host: why_no_cells_fit(layout, free_cells_of(host)),
         lambda: _cells_missing(hosts, layout, empty=True) == 0,
         shortfall,
@@ -96,7 +96,7 @@ def _cells(hosts: Hosts, ask: Ask, layout: Layout) -> Rule:
     )
 
 
-def or_held(hosts: Hosts, ask: Ask, passes: Mask) -> Mask:
+def or_current_nodes(hosts: Hosts, ask: Ask, passes: Mask) -> Mask:
     """Also pass the instance's current nodes, where it may keep its resources past a limit. Fitting checks those."""
     return passes | hosts.mask_of([claim.node for claim in ask.held]) if ask.held else passes
 
@@ -106,7 +106,7 @@ def _has_huge_pages(host: HostState) -> bool:
 
 
 def _ordinary_memory(hosts: Hosts, ask: Ask, amount: int) -> Rule:
-    free_mb = hosts.column("ordinary memory", ordinary_room_mb, follows=Follows.CLAIMS)
+    free_mb = hosts.column("ordinary memory", free_ordinary_mb, follows=Follows.CLAIMS)
     passes = free_mb >= amount
     for claim in ask.held:
         kept = claim.resources.get(MEMORY_MB, 0) >= amount and not any(cell.page_size_kb for cell in claim.cells)
@@ -116,7 +116,7 @@ def _ordinary_memory(hosts: Hosts, ask: Ask, amount: int) -> Rule:
         "ordinary memory",
         passes,
         lambda host: f"is short of {amount - free_mb[host.row]:.0f} MEMORY_MB outside its huge pages",
-        lambda: hosts.column("ordinary memory", partial(ordinary_room_mb, empty=True)) >= amount,
+        lambda: hosts.column("ordinary memory", partial(free_ordinary_mb, empty=True)) >= amount,
         lambda: np.clip(1 - free_mb / amount, 0, 1),
         lambda: np.floor(free_mb / amount),
         shortage=lambda host: {MEMORY_MB: round(amount - free_mb[host.row])},

@@ -13,7 +13,7 @@ import numpy as np
 
 from roost.common.shape import Affinity, Layout, Need, Shape
 from roost.sched.filters.base import Filter, Rule, unlimited
-from roost.sched.filters.numa import cell_grid, cells_that_fit, or_held
+from roost.sched.filters.numa import cell_grid, cells_that_fit, or_current_nodes
 from roost.sched.fitting.device_affinity import affinity_of, within_reach
 from roost.sched.fitting.numa_free import cell_needs_of
 from roost.sched.ledger.hosts import Follows, Hosts, HostState, Mask
@@ -134,7 +134,7 @@ def _near(hosts: Hosts, ask: Ask, layout: Layout, part: _Part, count: int) -> Ru
 
     return Rule(
         "devices near their cells",
-        or_held(hosts, ask, passes(False)),
+        or_current_nodes(hosts, ask, passes(False)),
         lambda host: f"has too few devices with {part} free near the NUMA cells that have room",
         partial(passes, True),
         room=unlimited,

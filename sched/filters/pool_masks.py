@@ -16,11 +16,11 @@ def or_by_pool(hosts: Hosts, own: Mask, test: ProviderTest) -> Mask:
     return mask
 
 
-def reaching(hosts: Hosts, key: Hashable, test: ProviderTest) -> Mask:
+def with_provider(hosts: Hosts, key: Hashable, test: ProviderTest) -> Mask:
     """The nodes with a provider or pool that passes `test`. `key` must cover all else that `test` depends on."""
     return or_by_pool(hosts, hosts.where(("tree has", key), lambda host: any(map(test, host.tree))), test)
 
 
-def reaching_trait(hosts: Hosts, choices: frozenset[str]) -> Mask:
+def with_trait(hosts: Hosts, choices: frozenset[str]) -> Mask:
     key = "trait", choices
-    return hosts.memo(key, lambda: reaching(hosts, key, lambda provider: not choices.isdisjoint(provider.traits)))
+    return hosts.memo(key, lambda: with_provider(hosts, key, lambda provider: not choices.isdisjoint(provider.traits)))

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from functools import partial
 
 from roost.sched.filters.base import Filter, Rule
-from roost.sched.filters.pool_masks import reaching_trait
+from roost.sched.filters.pool_masks import with_trait
 from roost.sched.ledger.hosts import Hosts, HostState, Mask
 from roost.sched.request import Ask
 
@@ -28,7 +28,7 @@ class Traits(Filter):
 
 def required_nearby(hosts: Hosts, choices: frozenset[str]) -> Rule:
     """Require one of the traits, anywhere in the node's provider tree or on one of its pools."""
-    return _required(choices, reaching_trait(hosts, choices))
+    return _required(choices, with_trait(hosts, choices))
 
 
 def _root_has(choices: frozenset[str], host: HostState) -> bool:

@@ -11,7 +11,7 @@ from roost.common.numa import ORDINARY
 from roost.common.shape import Affinity, Layout, Pages
 from roost.sched.fitting.device_affinity import affinity_of, free_devices, is_device, within_reach
 from roost.sched.fitting.numa import NumaPlacement, cell_combinations, place_in_cells, why_no_cells_fit
-from roost.sched.fitting.numa_free import FreeCell, cell_needs_of, free_cells_of, ordinary_room_mb
+from roost.sched.fitting.numa_free import FreeCell, cell_needs_of, free_cells_of, free_ordinary_mb
 from roost.sched.fitting.tree import STEPS, ProviderTree, Slot, TreeSearch, assign_to_root
 from roost.sched.ledger.hosts import HostState
 from roost.sched.ledger.records import Provider
@@ -113,7 +113,7 @@ def _with_numa(host: HostState, layout: Layout, found: Fit, placement: NumaPlace
         allocations = allocations | {provider.id: allocations[provider.id] | {PCPU: amount}}
     if layout.pages is Pages.ANY:
         ordinary_mb = sum(cell.memory_mb for cell in placement.cells if cell.page_size_kb == ORDINARY)
-        if ordinary_mb > max(0, ordinary_room_mb(host)):
+        if ordinary_mb > max(0, free_ordinary_mb(host)):
             return f"has no room for {ordinary_mb} MiB, in huge pages or outside them"
     return Fit(allocations, found.mappings, *placement)
 

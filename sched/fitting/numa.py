@@ -49,7 +49,7 @@ def place_in_cells(layout: Layout, free_cells: Sequence[FreeCell], held: Collect
         return NumaPlacement(cells, ())
     taken = {*cells[0].pins.values(), *cells[0].idle_cpus}
     left = [
-        [cpu for cpu in core if cpu not in taken] for core in free_cells[0].broken_cores + free_cells[0].whole_cores
+        [cpu for cpu in core if cpu not in taken] for core in free_cells[0].partial_cores + free_cells[0].whole_cores
     ]
     return NumaPlacement(cells, (min(filter(None, left), key=lambda core: (core[0] not in own, len(core)))[0],))
 
@@ -102,7 +102,7 @@ def _claim(cell: GuestCell, need: CellNeed, free_cell: FreeCell, threads: Thread
 def _pick(free_cell: FreeCell, count: int, threads: Threads, own: set[int]) -> list[int]:
     """Pick CPUs to pin: cores that the guest fills, then the smallest that takes the rest, to split few whole cores."""
     least = 2 if threads is Threads.REQUIRE else 1
-    cores = [core for core in free_cell.whole_cores + free_cell.broken_cores if len(core) >= least]
+    cores = [core for core in free_cell.whole_cores + free_cell.partial_cores if len(core) >= least]
     cores.sort(key=lambda core: (own.isdisjoint(core), -len(core)))
     cpus: list[int] = []
     passed: list[Core] = []

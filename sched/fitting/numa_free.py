@@ -23,7 +23,7 @@ class FreeCell(NamedTuple):
     cell: Cell
     whole_cores: tuple[Core, ...]
     """The cores whose threads are all dedicated and free."""
-    broken_cores: tuple[Core, ...]
+    partial_cores: tuple[Core, ...]
     """The free dedicated threads of each other core."""
     shared_cpus: int
     overcommitted_mb: int
@@ -40,12 +40,14 @@ class Pins:
     spare: bool
 
     def of(self, free_cell: FreeCell) -> int:
-        broken = sum(map(len, free_cell.broken_cores))
+        broken = sum(map(len, free_cell.partial_cores))
         if self.threads is Threads.ISOLATE:
             return len(free_cell.whole_cores) - (self.spare and not broken)
         free = sum(map(len, free_cell.whole_cores)) + broken - self.spare
         if self.threads is Threads.REQUIRE:
-            return min(free, sum(len(core) for core in free_cell.whole_cores + free_cell.broken_cores if len(core) > 1))
+            return min(
+                free, sum(len(core) for core in free_cell.whole_cores + free_cell.partial_cores if len(core) > 1)
+            )
         return free
 
     def describe(self, amount: int) -> str:
@@ -183,7 +185,7 @@ def _free_cores(cell: Cell, taken: set[int]) -> tuple[tuple[Core, ...], tuple[Co
     return (*whole, *((cpu,) for cpu in sorted(free))), tuple(broken)
 
 
-def ordinary_room_mb(host: HostState, *, empty: bool = False) -> float:
+def free_ordinary_mb(host: HostState, *, empty: bool = False) -> float:
     """The MEMORY_MB that is free for guests without huge pages, which cannot use the node's free huge pages."""
     cells, inventory = host.facts.cells, host.provider.inventories.get(MEMORY_MB)
     huge_mb = sum(memory_mb(cell, size) for cell in cells for size in cell.huge_pages)

@@ -31,7 +31,7 @@ def trial_ask(policy: Policy, request: Request, now: float) -> Ask:
     return Ask(request, policy.shape_of(request), instance, now, random.Random(0))
 
 
-def forecast(cache: Cache, policy: Policy, request: Request, now: float, top: int, node: str | None) -> Forecast:
+def explain_request(cache: Cache, policy: Policy, request: Request, now: float, top: int, node: str | None) -> Forecast:
     asked_about = find_node(cache, node) if node else None
     decision = Decision(cache.hosts, policy, trial_ask(policy, request, now), served_by_agents(cache.hosts))
     weights = _Weights(decision)

@@ -26,7 +26,7 @@ class KeepAlive:
         self._failure: Exception | None = None
 
     @contextmanager
-    def lent(self, connection: sa.Connection) -> Iterator[None]:
+    def pinging(self, connection: sa.Connection) -> Iterator[None]:
         """Send keep-alives during the block, which must not use the connection. Raises afterwards if one failed."""
         self._failure, self._since, self._connection = None, time.monotonic(), connection
         try:

@@ -127,7 +127,7 @@ class LedgerStore:
             if not connection.execute(_ADVANCE, {"known": self._mark, "fresh": fresh}).rowcount:
                 self._catch_up(connection, *connection.execute(_READ_HEAD.with_for_update()).one())
                 connection.execute(_ADVANCE, {"known": self._mark, "fresh": fresh})
-            with self.keep_alive.lent(connection):
+            with self.keep_alive.pinging(connection):
                 work(self.cache)
             if not self.cache.changes:
                 connection.rollback()

@@ -24,7 +24,7 @@ from roost.common.logs import Outage, event
 from roost.common.messaging import BROKER
 from roost.common.reports import Report, Snapshot, Usage
 from roost.sched.claims import reports
-from roost.sched.fleet.liveness import forgive_silence
+from roost.sched.fleet.liveness import discount_outage
 from roost.sched.ledger.cache import Cache, Change
 from roost.sched.ledger.records import ClaimRecord
 from roost.sched.ledger.store import LedgerStore, check_loadable
@@ -99,7 +99,7 @@ class Loop:
         if self._thread:
             self._thread.join()
         self._stopped.set()
-        self._monitor.rest()
+        self._monitor.suspend()
 
     def write(self, context: Context, work: Callable[[Cache], T], instances: int = 0) -> T:
         """Run `work`, which places `instances` instances, under the ledger's lock. Returns after the commit."""
@@ -190,7 +190,7 @@ class Loop:
 
         def work(cache: Cache) -> None:
             if outage_since:
-                forgive_silence(cache, outage_since, time.time())
+                discount_outage(cache, outage_since, time.time())
             for usage in usages:
                 done.append(_execute(cache, _Job(partial(reports.apply_usage, usage=usage), usage.request_id)))
             callers, start = bool(self._writes), time.monotonic()

@@ -26,7 +26,7 @@ PER_ROUND = 500
 InstanceRows = dict[str, sa.Row[Any]]
 
 
-def unsettled(cache: Cache, cell: str) -> list[ClaimRecord]:
+def unconfirmed(cache: Cache, cell: str) -> list[ClaimRecord]:
     hosts = cache.hosts
     busy = hosts.where("has reservations", lambda host: bool(_reserved(host)), Follows.CLAIMS) & in_cell(hosts, cell)
     return list(itertools.islice((each for row in busy.nonzero()[0] for each in _reserved(hosts.at(row))), PER_ROUND))
@@ -39,7 +39,7 @@ def look_up(connection: sa.Connection, records: Sequence[ClaimRecord]) -> Instan
     return {row.uuid: row for row in connection.execute(sa.select(INSTANCES).where(wanted, INSTANCES.c.deleted == 0))}
 
 
-def settle(cache: Cache, records: Sequence[ClaimRecord], rows: InstanceRows, now: float) -> None:
+def confirm(cache: Cache, records: Sequence[ClaimRecord], rows: InstanceRows, now: float) -> None:
     for record in records:
         host, row = cache.hosts.by_id.get(record.claim.node), rows.get(record.id)
         if host is None or cache.claims.get(record.id) != record:

@@ -32,7 +32,7 @@ class Poller:
         return stuck or self._failed
 
     @property
-    def hopeless(self) -> bool:
+    def known_down(self) -> bool:
         """The poller has finished a round and is failing, so nobody should wait for it."""
         return self._ended > 0 and self.failing
 
@@ -44,7 +44,7 @@ class Poller:
             self._stopping = True
             self._turn.notify_all()
 
-    def hurry(self) -> None:
+    def request_round(self) -> None:
         """Request a round that begins after now. Concurrent callers share that round."""
         with self._turn:
             self._wanted = self._begun + 1

@@ -27,7 +27,7 @@ CATCH_UP_S = 5.0
 START_S = 120.0
 NODES_PER_JOB = 200
 
-_CONTEXT = Context("nova-mirror")
+_CONTEXT = Context("nova-sync")
 
 
 class NovaSync:
@@ -55,8 +55,8 @@ class NovaSync:
     def catch_up(self, timeout_s: float = CATCH_UP_S) -> None:
         """Wait until the ledger has all that Nova had recorded by now, in the databases that answer."""
         until = time.monotonic() + timeout_s
-        _hurry([self._poller], until)
-        _hurry([cell.poller for cell in self._cells.values()], until)
+        _request_rounds([self._poller], until)
+        _request_rounds([cell.poller for cell in self._cells.values()], until)
 
     def cells_down(self) -> list[str]:
         return [key for key, cell in self._cells.items() if cell.poller.failing]
@@ -110,14 +110,14 @@ class _CellSync:
         reader.stale.clear()
         self._hosts = hosts
         if records:
-            _write_if_new(loop, partial(confirm_claims.settle, records=records, rows=rows, now=time.time()))
+            _write_if_new(loop, partial(confirm_claims.confirm, records=records, rows=rows, now=time.time()))
 
     def _survey(self, cache: Cache) -> tuple[list[ClaimRecord], set[str]]:
         """The Nova cell's reservations, and the nodes that are in the ledger or in the `CellReader` but not both."""
         rows, known, mismatched = in_cell(cache.hosts, self._key).nonzero()[0], self.reader.computes, set()
         if len(rows) != len(known):
             mismatched = ({cache.hosts.at(row).id for row in rows} ^ known.keys()) & cache.providers.keys()
-        return confirm_claims.unsettled(cache, self._key), mismatched
+        return confirm_claims.unconfirmed(cache, self._key), mismatched
 
     def _store(self, keys: Sequence[str], hosts: dict[str, frozenset[str]], cache: Cache) -> None:
         for key in keys:
@@ -139,10 +139,10 @@ def _url_in(api_db: ApiDbContent, key: str) -> str | None:
     return api_db.cells[key].url if key in api_db.cells else None
 
 
-def _hurry(pollers: Sequence[Poller], until: float) -> None:
-    answering = [poller for poller in pollers if not poller.hopeless]
+def _request_rounds(pollers: Sequence[Poller], until: float) -> None:
+    answering = [poller for poller in pollers if not poller.known_down]
     for poller in answering:
-        poller.hurry()
+        poller.request_round()
     for poller in answering:
         poller.wait(until)
 

@@ -10,7 +10,7 @@ from roost.common.errors import Busy
 from roost.common.insight import FleetMap, Forecast, Headroom
 from roost.common.requests import Request
 from roost.sched.insight.capacity.count import CapacityCount
-from roost.sched.insight.explain import forecast
+from roost.sched.insight.explain import explain_request
 from roost.sched.insight.fleet_map import fill_fleet_map
 from roost.sched.loop.scheduler import Scheduler
 from roost.sched.rpc import Methods
@@ -31,7 +31,7 @@ class InsightMethods(Methods):
             context.require(Role.ADMIN)
         policy = self._scheduler.policy
         answer = self._scheduler.loop.read(
-            context, lambda cache: forecast(cache, policy, request, time.time(), top, node)
+            context, lambda cache: explain_request(cache, policy, request, time.time(), top, node)
         )
         return answer if context.role is Role.ADMIN else replace(answer, best=[])
 

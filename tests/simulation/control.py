@@ -77,7 +77,7 @@ class Conductor:
         self.instances = Instances(store, None, scheduler, _ignore, chance.new_id)
         self.operations = Operations(self.instances, scheduler)
         self.nodes = Nodes(store, scheduler, _ignore)
-        self.watcher = Watcher(store, scheduler, _ignore, parts=3)
+        self.watcher = Watcher(store, scheduler, _ignore, buckets=3)
         self.stalled = []
         """Lanes that it planned some time ago, and has yet to run."""
 

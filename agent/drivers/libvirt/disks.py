@@ -67,7 +67,7 @@ class Disk:
                     shutil.copyfile(self.path, draft)
             self._qemu_img("resize", "-f", "qcow2", self.path, f"{self._size_gb}G")
 
-    def pass_on(self) -> None:
+    def discard_revert_copy(self) -> None:
         """Delete the copy kept for a revert to this claim, which is being dropped while the disk stays."""
         if earlier := self._pre_resize_copy():
             earlier.unlink(missing_ok=True)

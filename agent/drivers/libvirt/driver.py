@@ -122,7 +122,7 @@ class LibvirtDriver(Driver):
                     )
             disk = Disk(self.conf, claim)
             if keep_disks:
-                disk.pass_on()
+                disk.discard_revert_copy()
             else:
                 disk.remove()
 

@@ -23,7 +23,7 @@ MAX_CLASSES = 16
 DEVICE_WEIGHT = 2.0
 FULLNESS_WEIGHT = 0.001
 """Small, so that the fuller node wins only where the loss is much the same."""
-MAX_CELLS = 4_000_000
+MAX_CACHED_LOSSES = 4_000_000
 """The most cached losses. There is one for each shape and node state."""
 _BLOCK = 512
 
@@ -41,7 +41,7 @@ class _Class(NamedTuple):
     """Infinite for a shape that does not use this class, whose `total` and `piece` are then 1; else 0."""
 
 
-class RoomValue:
+class CapacityValue:
     def __init__(self, states: NodeStates, mix: Iterable[tuple[ShapeSummary, float]]) -> None:
         self._states = states
         chosen = _choose(states.hosts, mix)
@@ -69,7 +69,7 @@ class RoomValue:
         known = self._losses.pop(summary, None)
         if known is None:
             known = np.full(states.size, np.nan)
-            if self._losses and len(self._losses) * states.size >= MAX_CELLS:
+            if self._losses and len(self._losses) * states.size >= MAX_CACHED_LOSSES:
                 del self._losses[next(iter(self._losses))]
         self._losses[summary] = known
         losses = known[numbers]

@@ -17,9 +17,9 @@ from roost.sched.request import Ask
 from roost.sched.weights.base import Weigher, multiplier_option
 from roost.sched.weights.pack.history import ShapeHistory, summary_of
 from roost.sched.weights.pack.states import NodeStates
-from roost.sched.weights.pack.value import RoomValue
+from roost.sched.weights.pack.value import CapacityValue
 
-LIKENESS_WEIGHT = 0.002
+SIZE_DISTANCE_WEIGHT = 0.002
 RELEARN_EVERY = 2000
 """Requests between updates of the shape mix; fewer while the history is short. In between, losses stay cached."""
 
@@ -32,7 +32,7 @@ class PackWeigher(Weigher):
         super().__init__(conf)
         self._history: ShapeHistory | None = None
         self._states: NodeStates | None = None
-        self._value: RoomValue | None = None
+        self._value: CapacityValue | None = None
         self._catalog: FlavorCatalog | None = None
         self._relearn_at = 0
 
@@ -48,24 +48,24 @@ class PackWeigher(Weigher):
         if (name := value.scarcest(ask.shape.totals)) is None:
             return None
         loss = value.loss(summary_of(ask.shape), rows)
-        loss += LIKENESS_WEIGHT * _size_distance(hosts, name, ask.shape.totals[name], rows)
+        loss += SIZE_DISTANCE_WEIGHT * _size_distance(hosts, name, ask.shape.totals[name], rows)
         if loss[loss.argmax()] == np.inf:
             # Fitting will reject these nodes. Rank them last with a finite loss, so that scaling still works.
             unfit = loss == np.inf
-            loss[unfit] = loss[~unfit].max(initial=0) + LIKENESS_WEIGHT
+            loss[unfit] = loss[~unfit].max(initial=0) + SIZE_DISTANCE_WEIGHT
         return np.negative(loss, out=loss)
 
     def _history_in(self, hosts: Hosts) -> ShapeHistory:
         self._history = self._history or ShapeHistory(hosts.cache)
         return self._history
 
-    def _value_in(self, hosts: Hosts) -> RoomValue:
+    def _value_in(self, hosts: Hosts) -> CapacityValue:
         if self._states is None or self._states.hosts is not hosts:
             self._states, self._value = NodeStates(hosts), None
         catalog = hosts.cache.flavor_catalog
         if self._value is None or catalog is not self._catalog:
             mix = self._history_in(hosts).mix(catalog.flavors)
-            self._value, self._catalog = RoomValue(self._states, mix), catalog
+            self._value, self._catalog = CapacityValue(self._states, mix), catalog
         return self._value
 
 

@@ -20,7 +20,7 @@ class Peer:
 
     def look(self, nodes, after_s=0):
         self.now += after_s
-        lost, granted = self._registrar.take_turns(self.served, [n for n in nodes if n.id not in self.served], 60)
+        lost, granted = self._registrar.register_shared(self.served, [n for n in nodes if n.id not in self.served], 60)
         self.served = {key: epoch for key, epoch in self.served.items() if key not in lost}
         self.served |= {spec.id: grant.epoch for spec, grant in granted}
         return [node for node in nodes if node.id in self.served]
