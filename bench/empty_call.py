@@ -6,7 +6,7 @@ import threading
 import oslo_messaging
 
 from roost.common import config, errors
-from roost.common.messaging import set_library_defaults
+from roost.common.messaging import HANDLER_THREADS, set_library_defaults
 
 TOPIC = "empty"
 
@@ -23,6 +23,8 @@ def transport(url):
 
 if __name__ == "__main__":
     target = oslo_messaging.Target(topic=TOPIC, server="bench")
-    oslo_messaging.get_rpc_server(transport(sys.argv[1]), target, [Endpoint()]).start()
+    oslo_messaging.get_rpc_server(transport(sys.argv[1]), target, [Endpoint()]).start(
+        override_pool_size=HANDLER_THREADS
+    )
     print("ready", flush=True)
     threading.Event().wait()

@@ -35,16 +35,14 @@ class ApiEndpoint:
             raise InvalidInput(f"{url_name} must be like http://HOST:PORT, not {quoted(url)}") from None
         self._prefix = parts.path
 
-    def send(
-        self, verb: str, path: str, body: bytes | None, headers: Mapping[str, str] = {}, retries: int = 0
-    ) -> tuple[int, bytes]:
+    def send(self, verb: str, path: str, body: bytes | None, headers: Mapping[str, str] = {}) -> tuple[int, bytes]:
         """The answer's status and body. Raises `Unavailable`, with only the root cause, if there is no answer."""
         import urllib3
 
         headers = {"X-Auth-Token": self._token, "Content-Type": "application/json", **headers}
-        retry = urllib3.Retry(retries, allowed_methods=None, respect_retry_after_header=False)
         try:
-            response = self._pool.urlopen(verb, self._prefix + path, body, headers, retry, redirect=False)
+            # No retry, since a write may have been applied. urllib3 replaces a connection that was closed while idle.
+            response = self._pool.urlopen(verb, self._prefix + path, body, headers, retries=False, redirect=False)
         except urllib3.exceptions.HTTPError as error:
             cause: BaseException = error
             while inner := cause.__cause__ or cause.__context__:

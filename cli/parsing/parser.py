@@ -1,6 +1,7 @@
 """The command-line parser, with its help text and its hints for typos."""
 
 import argparse
+import re
 import sys
 from collections.abc import Collection, Sequence
 from functools import partial
@@ -105,7 +106,7 @@ class Parser(argparse.ArgumentParser):
                 self.children[word].check_command(words[place + 1 :])
             if word in self.children or word in ("-h", "--help", "--version"):
                 break
-            if not word.startswith("-"):
+            if not re.match(r"--?[^\d-]", word):
                 below = [f"{noun} {word}" for noun, child in self.children.items() if word in child.children]
                 hint = f"; did you mean {' or '.join(below)}?" if below else _hint(word, self.children)
                 self.error(f"unknown command {quoted(word)}{hint}")

@@ -58,8 +58,7 @@ class PlacementClient:
         headers = {"OpenStack-API-Version": f"placement 1.{version or self.version}", "Accept": "application/json"}
         data = None if body is None else msgspec.json.encode(body)
         try:
-            # One retry, because the server may close an idle connection just as it is used again.
-            status, text = self._endpoint.send(verb, path, data, headers, retries=1)
+            status, text = self._endpoint.send(verb, path, data, headers)
         except Unavailable as error:
             raise Unavailable(f"cannot reach {self.url}: {error.message}") from None
         if status < 300:

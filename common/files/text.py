@@ -22,8 +22,9 @@ def read_bytes(path: str | Path, limit: int = MAX_BYTES) -> bytes:
 
 def decode_text(data: bytes, source: str | Path) -> str:
     """Decode by the byte-order mark, or else as UTF-8, or else as Windows-1252. CRLF and CR become LF."""
-    # A detector that guesses by statistics reads some short UTF-8 files as Windows-1252, and so corrupts passwords.
-    text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup
+    # Latin-1 takes the five bytes that Windows-1252 lacks. Without it the library would guess an encoding by
+    # statistics, and a wrong guess changes a password silently.
+    text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252", "latin-1"]).unicode_markup
     if text is None or "\0" in text:
         raise InvalidInput(f"{source} is not a text file: save it as UTF-8")
     return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -9,6 +9,7 @@ from collections.abc import Collection
 
 from msgspec.structs import replace
 
+from roost.common.claims import Power
 from roost.common.instances import InstanceState
 from roost.common.orders import Ack, Order, Outcome, Verb
 from roost.common.requests import Selection
@@ -60,7 +61,9 @@ def drop_step(instance: Instance, drop: Drop, now: float) -> Send | Find:
 
     def looked_up(found: Selection | None) -> Instance:
         if found is None or found.node != where.node:
-            return becomes(None)
+            # The first release stored a drop's error in `reason`. A running guest that has not failed needs none.
+            healthy = instance.power is Power.RUNNING and not instance.failed
+            return replace(becomes(None), reason=None if healthy else instance.reason)
         return instance if found.agent == instance.agent_of(where) else instance.with_agent(found.node, found.agent)
 
     if drop.acknowledged and abs(now - instance.changed_at) <= CAST_S:
@@ -77,4 +80,4 @@ def drop_step(instance: Instance, drop: Drop, now: float) -> Send | Find:
 
 def _parked(instance: Instance, drop: Drop) -> Drop:
     keep = drop.keep_disks or (bool(pool_of(drop.selection)) and instance.state is not InstanceState.DELETING)
-    return replace(drop, parked=True, acknowledged=False, keep_disks=keep, serial=drop.serial + 1)
+    return replace(drop, parked=True, acknowledged=False, keep_disks=keep, serial=drop.serial + 1, error="")

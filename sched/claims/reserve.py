@@ -53,7 +53,9 @@ def served_by_agents(hosts: Hosts) -> Mask:
     return hosts.where("has agent", lambda host: host.node is not None and bool(host.node.agent))
 
 
-def choose(cache: Cache, policy: Policy, ask: Ask, among: Mask, placed: int = 0) -> Sequence[tuple[HostState, Fit]]:
+def choose(
+    cache: Cache, policy: Policy, ask: Ask, among: Mask, placed: int = 0, *, with_shortages: bool = False
+) -> Sequence[tuple[HostState, Fit]]:
     """The best node and its alternates. Raises `NoValidHost`, with the explanation, if there is none."""
     for weigher in policy.weighers:
         weigher.observe(cache.hosts, ask)
@@ -62,7 +64,7 @@ def choose(cache: Cache, policy: Policy, ask: Ask, among: Mask, placed: int = 0)
         decision = Decision(cache.hosts, policy, ask, among)
         if found := list(itertools.islice(decision.fits(), 1 + policy.alternates)):
             return found
-        raise no_valid_host(decision, placed)
+        raise no_valid_host(decision, placed, with_shortages=with_shortages)
 
 
 def make_claim(claim_id: str, host: HostState, fit: Fit, ask: Ask, request_id: str) -> Claim:

@@ -23,6 +23,7 @@ from roost.sched.filters.base import Rule
 from roost.sched.filters.pool_masks import with_provider
 from roost.sched.fitting.equivalence import equivalence_key, names_trees_or_aggregates
 from roost.sched.fitting.node import fit
+from roost.sched.fitting.tree import ProviderTree, TreeSearch
 from roost.sched.ledger.clone import clone_node
 from roost.sched.ledger.hosts import Hosts, HostState, Mask
 from roost.sched.ledger.records import Provider
@@ -34,15 +35,14 @@ _FAR = 2.0
 """The distance of a node that fails a rule with no `shortfall`."""
 
 
-def no_valid_host(decision: Decision, placed: int = 0) -> NoValidHost:
-    """The error for a decision that found no node. It carries the explanation, and what the nearest node lacks."""
+def no_valid_host(decision: Decision, placed: int = 0, *, with_shortages: bool = False) -> NoValidHost:
+    """The error for a decision that found no node. `with_shortages` adds the amounts that the nearest node lacks."""
     explanation = explain(decision, placed)
-    shortages: Amounts = {}
-    for host in (decision.hosts.by_id[miss.node] for miss in explanation.nearest[:1]):
-        failed = [rule for rule in decision.rules if not rule.passes[host.row]]
-        if not explanation.never_fits or not all(_passes_when_empty(rule, host) for rule in failed):
-            shortages = {name: n for rule in failed if rule.shortage for name, n in rule.shortage(host).items()}
-    return NoValidHost(explanation.summary, explanation=wire.plain(explanation), shortages=shortages)
+    error = NoValidHost(explanation.summary, explanation=wire.plain(explanation))
+    if with_shortages and explanation.nearest:
+        nearest = decision.hosts.by_id[explanation.nearest[0].node]
+        error.kwargs["shortages"] = _shortages(decision, nearest, explanation.never_fits)
+    return error
 
 
 def explain(decision: Decision, placed: int = 0) -> Explanation:
@@ -80,6 +80,16 @@ def funnel(decision: Decision) -> list[Step]:
 def why_not(decision: Decision, host: HostState) -> str:
     reasons = [rule.why(host) for rule in decision.rules if not rule.passes[host.row]]
     return " and ".join(reasons) or decision.unfit.get(host.row, "")
+
+
+def _shortages(decision: Decision, host: HostState, never_fits: bool) -> Amounts:
+    """The amounts in the reason that `explain` gives for this node."""
+    failed = [rule for rule in decision.rules if not rule.passes[host.row]]
+    if never_fits and all(_passes_when_empty(rule, host) for rule in failed):
+        host, failed = clone_node(host, empty=True), []
+    if not failed:
+        return TreeSearch(ProviderTree.of(host), decision.ask.shape).shortage
+    return {name: amount for rule in failed if rule.shortage for name, amount in rule.shortage(host).items()}
 
 
 def _passes_when_empty(rule: Rule, host: HostState) -> bool:

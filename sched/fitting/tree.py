@@ -106,6 +106,8 @@ class TreeSearch:
         self._root_counts = root_counts
         self.steps = steps
         self.obstacle = "has no combination of providers that serves every request group"
+        self.shortage: Amounts = {}
+        """If the obstacle is that no single provider has enough, how much the best one lacks."""
         providers = tree.providers
         self._slots = [
             Slot(group, amounts, [p for p in providers if _suits(tree, p, group, amounts)])
@@ -214,6 +216,7 @@ class TreeSearch:
                 )
             best = max(allowing, key=lambda provider: self._free(provider, name))
             if (short := amount - self._free(best, name)) > 0:
+                self.shortage = {name: short}
                 where = "" if best is self._root else f" {'in pool' if best.is_pool else 'on'} {best.name}"
                 return f"is short of {short} {name}{where}"
         wanted = ", ".join(f"{amount} {name}" for name, amount in slot.amounts.items()) or "the traits"

@@ -101,6 +101,6 @@ def _for_tenants(refusal: NoValidHost) -> str:
         return "no nova-compute has reported a host"
     before = [explanation.nodes, *(step.left for step in explanation.steps)]
     losses = tuple(step for step, left in zip(explanation.steps, before, strict=False) if step.left < left)
-    shortages = [f"is short of {amount} {name}" for name, amount in refusal.kwargs["shortages"].items()]
+    shortages = [f"is short of {amount} {name}" for name, amount in refusal.kwargs.get("shortages", {}).items()]
     summary = replace(explanation, steps=losses, nearest=()).summary
     return f"{summary}; the nearest {' and '.join(shortages)}" if shortages else summary

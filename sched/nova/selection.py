@@ -147,7 +147,7 @@ class Selector:
 
 def _choose_in_one_cell(cache: Cache, policy: Policy, ask: Ask, placed: int) -> Sequence[tuple[HostState, Fit]]:
     """Choose a host, and alternates in the same Nova cell: a cell's conductor can retry only on its own hosts."""
-    found = reserve.choose(cache, policy, ask, nova_nodes(cache.hosts), placed)
+    found = reserve.choose(cache, policy, ask, nova_nodes(cache.hosts), placed, with_shortages=True)
     chosen = found[0][0]
     beside = in_cell(cache.hosts, fact(chosen, "cell_uuid"))
     if all(beside[host.row] for host, _ in found):

@@ -59,7 +59,7 @@ def test_a_stop_finishes_the_work_in_hand_and_the_rest_resumes(local_cloud):
     agent.driver.before = lambda *_: release.wait()
     made = cloud.conductor.build_instances(Context(), {"name": "v", "resources": {"VCPU": 1}, "count": 2})
     [node] = agent.agent.tracker.nodes
-    wait_until(lambda: len(agent.agent.holdings([node]).held) == 2)
+    wait_until(lambda: len(agent.agent.journal_view([node]).held) == 2)
     stopping = spawn(lambda: cloud.stop("agent"))
     wait_until(lambda: "agent" not in cloud.services)
     release.set()

@@ -89,11 +89,20 @@ def test_private_parts_are_used_in_one_module():
     def is_private(name):
         return name.startswith("_") and not name.endswith("__") and name not in PUBLIC_THOUGH_UNDERSCORED
 
-    def reaches_in(node):
-        return isinstance(node, ast.Attribute) and is_private(node.attr) and not is_own(node)
+    nodes = [node for path in SOURCE for node in nodes_in(path)]
+    attributes = [node for node in nodes if isinstance(node, ast.Attribute)]
+    variables = [node for node in nodes if isinstance(node, ast.Name)]
+    defined = {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
+    defined |= {node.attr for node in attributes if isinstance(node.ctx, ast.Store)}
+    defined |= {node.id for node in variables if isinstance(node.ctx, ast.Store)}
+    used = {node.attr for node in attributes} | {node.id for node in variables}
 
-    def is_own(node):
-        return getattr(node.value, "id", "") in ("self", "cls")
+    def reaches_in(node):
+        if isinstance(node, ast.FunctionDef):  # one that nothing here calls overrides a library's
+            return is_private(node.name) and node.name not in used
+        if not (isinstance(node, ast.Attribute) and is_private(node.attr)):
+            return False
+        return getattr(node.value, "id", "") not in ("self", "cls") or node.attr not in defined
 
     importing = (path for path in SOURCE if any(map(is_private, ".".join(imports_in(path)).split("."))))
     found = files_with(reaches_in) | {str(path.relative_to(ROOT)) for path in importing}

@@ -121,7 +121,7 @@ def other_lines():
         fields = [*url_parameters(route).__struct_fields__, *getattr(route.body, "__struct_fields__", ())]
         yield f"route {route.verb} {route.path}", [f"role:{route.role}", f"status:{route.status}", *fields]
     for route in routes_in(resource_view):
-        yield f"route {route.verb} {route.path}", [f"since:{route.since}"]
+        yield f"route {route.verb} {route.path}", [f"since:{route.since}", f"roles:{','.join(sorted(route.role))}"]
     for client in (SchedulerClient, ConductorClient, AgentClient):
         for name, method in client.methods.items():
             fields = msgspec.structs.fields(method.arguments)

@@ -10,6 +10,7 @@ import pytest
 from roost.cli.client.conductor import Api
 from roost.common.context import Context
 from roost.testing import Cloud
+from tests.rig.cache_check import check_cloud
 from tests.stored.make import FILES
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/shown.json"))
@@ -29,6 +30,7 @@ def test_a_stored_database_and_journal_open(release, tmp_path):
                 then.pop("epoch", None)
                 assert {key: now[key] for key in then} == then
         assert cloud.audit() == []
+        check_cloud(cloud)
         cloud.conductor.confirm_move(Context(), "resized")
         assert cloud.settled("resized").resources["VCPU"] == 3
         for instance in shown["listings"]["instances"]:

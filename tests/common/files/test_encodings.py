@@ -27,3 +27,7 @@ def test_short_and_long_files_keep_every_character(text, encoding):
 def test_a_binary_file_is_refused():
     with pytest.raises(InvalidInput, match=r"a\.xlsx is not a text file"):
         decode_text(b"PK\x03\x04\x14\x00\x06\x00", "a.xlsx")
+
+
+def test_a_stray_byte_in_a_comment_changes_no_other_letter():
+    assert decode_text(b"a=1 # caf\xe9 \x81\npw=s\xe9cret\n", "a.conf").endswith("pw=sécret\n")

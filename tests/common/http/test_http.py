@@ -6,12 +6,16 @@ import socket
 import ssl
 import subprocess
 import sys
+import threading
+import time
+from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import pytest
 import trustme
 
 from roost.common.errors import InvalidInput
+from roost.common.http.server import HttpServer, tls_of
 from tests.rig.placement import View
 
 SERVER = """
@@ -92,3 +96,25 @@ def test_both_ports_speak_tls_and_stop_with_a_handshake_under_way(local_cloud, p
 def test_a_bad_certificate_stops_start_up(local_cloud, pem, files):
     with pytest.raises(InvalidInput, match="tls_cert_file"):
         local_cloud(settings={"api": {f"tls_{what}_file": pem / name for what, name in files.items()}})
+
+
+def test_a_reply_under_way_at_a_stop_is_still_encrypted(pem):
+    arrived = threading.Event()
+
+    def application(environ, start_response):
+        arrived.set()
+        time.sleep(2)  # meanwhile the stop shuts down reading on this connection
+        start_response("200 OK", [("Content-Length", "6")])
+        return [b"secret"]
+
+    tls = tls_of(SimpleNamespace(api=SimpleNamespace(tls_cert_file=pem / "both", tls_key_file=None)))
+    server = HttpServer("127.0.0.1:0", "bind", tls)
+    server.start(application)
+    trusting = ssl.create_default_context(cafile=pem / "ca")
+    with contextlib.closing(
+        http.client.HTTPSConnection(urlsplit(server.url).netloc, timeout=20, context=trusting)
+    ) as client:
+        client.request("GET", "/")
+        assert arrived.wait(20)
+        server.stop()
+        assert client.getresponse().read() == b"secret"

@@ -32,6 +32,8 @@ def test_unknown_fields_follow_their_own_part_through_operations(local_cloud, da
     assert (now["move"]["former"]["claim"], now["move"]["former"]["decision"]["later"]) == (first, True)
     assert "later" not in now["home"]["decision"]
 
+    now["placing"]["later"] = "of the larger shape"
+    cloud.database.write(lambda db: db.execute(INSTANCES.update().values(body=json.dumps(now))))
     cloud.conductor.revert_move(Context(), "web")
     assert cloud.settled("web").claim == first
     now = stored(cloud)

@@ -11,6 +11,7 @@ from roost.common.context import Context, Role
 from roost.common.http.tokens import Tokens
 from roost.testing.cloud import Cloud, wait_until
 from tests.rig.browser import start_browser
+from tests.rig.cache_check import check_cloud
 
 HOSTILE = "<img src=x onerror=alert(1)>\"'&amp;#?%41"
 ZONE, POOL, GUEST = (f"{HOSTILE} {what}" for what in ("zone", "pool", "guest"))
@@ -89,6 +90,7 @@ def cloud(tmp_path_factory):
         cloud.build("giant", {"VCPU": 99}, zone=ZONE)
         cloud.scheduler.disable_node(Context(), "cn-3", HOSTILE)
         yield cloud
+        check_cloud(cloud)
 
 
 def test_an_admin_sees_the_fleet_and_hostile_names_stay_text(page, cloud):

@@ -477,3 +477,15 @@ def test_a_resize_that_fits_nowhere_names_its_only_node_once(start, cli):
     cloud.build("web", SMALL)
     refused = cli(cloud, "instance", "resize", "web", "--vcpus", 9, "--wait").err
     assert refused.endswith("); its own node A is short of 1 VCPU\n")
+
+
+def test_a_failing_drop_is_no_longer_shown_once_its_node_is_fenced(start):
+    cloud = start(a=nodes(A=8), b=nodes(B=8))
+    cloud.build("web", SMALL, force=["A"])
+    failing(cloud, "destroy", "a")
+    cloud.conductor.migrate_instance(Context(), "web")
+    wait_until(lambda: cloud.instance("web").reason)
+    cloud.stop("a")
+    cloud.conductor.fence_node(Context(), "A")
+    moved = cloud.settled("web")
+    assert (moved.state, moved.node, moved.reason) == ("active", "B", None)

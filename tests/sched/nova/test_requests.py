@@ -41,6 +41,17 @@ def test_a_refusal_holds_nothing_and_names_no_host(nova):
     )
 
 
+def test_a_refusal_gives_the_shortage_where_only_one_provider_can_serve(nova_with):
+    nova = nova_with(hosts=["a"])
+    pool, shared = nova.add_provider("pool", {"DISK_GB": STOCK["DISK_GB"]}, ["MISC_SHARES_VIA_AGGREGATE"]), [new_id()]
+    for key in (pool, nova.nodes["a"]):
+        generation = nova.view("GET", f"/resource_providers/{key}")["generation"]
+        body = {"aggregates": shared, "resource_provider_generation": generation}
+        nova.view("PUT", f"/resource_providers/{key}/aggregates", body)
+    refusal = nova.refusal(flavor={"root_gb": STOCK["DISK_GB"] + 5, "ephemeral_gb": 0, "swap": 0})
+    assert refusal.endswith("no node can ever fit it (1 nodes > fit 0); the nearest is short of 5 DISK_GB")
+
+
 def test_what_cannot_be_honoured_is_refused_by_name(nova_with):
     nova = nova_with({"scheduler": {"query_placement_for_routed_network_aggregates": True}})
     assert "did you mean hw:cpu_policy" in nova.refusal(specs={"hw:cpu_polcy": "dedicated"})

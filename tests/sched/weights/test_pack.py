@@ -195,6 +195,8 @@ def test_states_stay_true_when_their_numbers_are_used_again():
         numbers = states.of_nodes()[[busy.row, ledger.host("idle").row]]
         assert states.free("MEMORY_MB")[numbers, 0].tolist() == [100_000 - used, 7]
     assert (states.era, states.size) == (1, FIRST_SIZE)
+    del cache.used[busy.id]  # no claim accounts for it, and the cache is checked at teardown
+    hosts.touch(busy.id, Follows.CLAIMS)
 
 
 def test_it_allocates_more_of_the_gpus_than_stacking_does():
