@@ -21,9 +21,9 @@ from roost.common.clients.base import PAGE, Client, IdList, Limit, rpc_call, rpc
 from roost.common.context import Context, Role
 from roost.common.groups import GroupDetail, GroupView, NewGroup
 from roost.common.insight import TOP, FleetMap, Forecast, Headroom, Top
-from roost.common.instances import Flavor
+from roost.common.instances import Flavor, Names
 from roost.common.reports import MAX_NODES_PER_MESSAGE, Grant, Owner, Registration, Report, Usage
-from roost.common.requests import MAX_INSTANCES, Group, Refusal, Request, RequestBatch, Selection
+from roost.common.requests import Group, Refusal, Request, RequestBatch, Selection
 from roost.common.resources import NodeSpec, Seeds
 from roost.common.views import ClaimView, Location, NodeBucket, NodeDetail, NodeView
 from roost.common.wire import Amount, Counter, Name, Text, Uuid
@@ -31,7 +31,6 @@ from roost.common.wire import Amount, Counter, Name, Text, Uuid
 Batches = Annotated[Sequence[RequestBatch], Meta(max_length=10_000)]
 Digests = Annotated[Sequence[Annotated[int, Meta(ge=-1, le=2**53)]], Meta(min_length=1, max_length=4096)]
 Epochs = Annotated[Mapping[Uuid, Counter], Meta(max_length=MAX_NODES_PER_MESSAGE)]
-MemberNames = Annotated[Sequence[Name], Meta(max_length=MAX_INSTANCES)]
 Flavors = Annotated[Sequence[Flavor], Meta(max_length=PAGE)]
 
 
@@ -171,11 +170,11 @@ class SchedulerClient(Client):
         """Change an aggregate's name, zone or metadata."""
 
     @rpc_call(Role.ADMIN)
-    def add_to_aggregate(self, context: Context, aggregate: Name, members: MemberNames) -> AggregateView:
+    def add_to_aggregate(self, context: Context, aggregate: Name, members: Names) -> AggregateView:
         """Add nodes and pools: all or none."""
 
     @rpc_call(Role.ADMIN)
-    def remove_from_aggregate(self, context: Context, aggregate: Name, members: MemberNames) -> AggregateView:
+    def remove_from_aggregate(self, context: Context, aggregate: Name, members: Names) -> AggregateView:
         """Remove nodes and pools: all or none."""
 
     @rpc_call(Role.ADMIN)

@@ -16,6 +16,7 @@ SHAPE = ("--vcpus", 1, "--ram", 32)
 
 
 @pytest.mark.servers
+@pytest.mark.long
 def test_a_vm_is_built_moved_and_resized(local_cloud, cli, libvirtd, other_libvirtd):
     cloud, daemons = local_cloud(), {"a": libvirtd, "b": other_libvirtd}
     settings = {name: sites.merged(sites.qemu_settings(daemon), QUICK) for name, daemon in daemons.items()}
