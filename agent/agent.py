@@ -19,7 +19,7 @@ from roost.agent.registration.registrar import Registrar
 from roost.agent.registration.validation import NodeValidator, valid_metrics
 from roost.agent.resources.loading import NodeExtensions
 from roost.common.chunks import chunks
-from roost.common.claims import ClaimState, Power
+from roost.common.claims import Claim, ClaimState, Power
 from roost.common.clients import ConductorClient, SchedulerClient
 from roost.common.context import Context, new_request_id
 from roost.common.errors import RoostError, Unavailable
@@ -107,12 +107,21 @@ class Agent:
         self._log(f"{task.order.verb} {ack.outcome}", task.order, task.claim.instance, ack.reason)
         return ack
 
-    def journal_view(self, nodes: Sequence[str]) -> JournalView:
-        wanted = set(nodes)
-        guests = [guest for guest in self.driver.guests() if guest.claim.node in wanted]
+    def journal_view(self, nodes: Sequence[str], instances: Sequence[str] = ()) -> JournalView:
+        """The journal is read first, so a task that it shows as finished has had its effect on the guests."""
+        wanted, named = set(nodes), set(instances)
+
+        def matches(claim: Claim) -> bool:
+            return claim.node in wanted and (not named or claim.instance in named)
+
         with self.lock:
-            held = tuple(each for node in nodes for each in self.tracker.held_on(node))
-        return JournalView(held, {g.claim.id: Power.RUNNING if g.running else Power.STOPPED for g in guests})
+            held = tuple(each for node in nodes for each in self.tracker.held_on(node) if matches(each.claim))
+            details = {each.claim.id: self.tracker.detail_of(each.claim.id) for each in held if named}
+        guests = [guest for guest in self.driver.guests() if matches(guest.claim) and not (named and guest.awaited)]
+        for claim in (guest.claim for guest in guests if guest.claim.id in details):
+            details[claim.id] = replace(details[claim.id], has_disks=self.driver.has_disks(claim))
+        powers = {guest.claim.id: Power.RUNNING if guest.running else Power.STOPPED for guest in guests}
+        return JournalView(held, powers, details)
 
     def look(self) -> list[NodeSpec]:
         """Poll the driver for its nodes and guests. Returns the nodes that are not yet registered."""

@@ -35,6 +35,8 @@ def _call_driver(driver: Driver, task: Task) -> str | None:
             driver.start(claim)
         case Verb.STOP:
             driver.stop(claim)
+        case Verb.DROP if order.trash and not order.keep_disks:
+            driver.discard(claim, order.trash)
         case Verb.DROP:
             driver.destroy(claim, keep_disks=order.keep_disks)
         case _:

@@ -138,8 +138,8 @@ class AgentService:
         end = time.monotonic() + ORDER_WAIT_S
         return [each if isinstance(each, Ack) else _outcome(each, end) for each in results]
 
-    def get_holdings(self, context: Context, nodes: Sequence[str]) -> JournalView:
-        return self.agent.journal_view(nodes)
+    def get_holdings(self, context: Context, nodes: Sequence[str], instances: Sequence[str]) -> JournalView:
+        return self.agent.journal_view(nodes, instances)
 
     def report_now(self, context: Context) -> None:
         self._report_everything()

@@ -78,6 +78,8 @@ class Claim(Value, frozen=True):
     """The claim whose disk this one's is copied from. While both exist, the two disks add up."""
     image_properties: dict[Name, Scalar] = {}
     """The request's image properties, for the weigher that packs or spreads instances with similar images."""
+    instance_record: str = ""
+    """What the conductor needs to adopt the instance, in its own format. Only orders and guests carry it."""
 
     @property
     def pinned_cpus(self) -> list[int]:

@@ -33,6 +33,26 @@ class GuestSpec(Value, frozen=True):
     """Create it without starting it."""
 
 
+class Purpose(Value, frozen=True):
+    """Why an order was given. The agent keeps that of each claim's last order, for a conductor that has lost it."""
+
+    key: Text
+    """Tells apart two orders with one serial, of which the database has lost the first."""
+    begun_at: float = 0
+    """When the order's operation began, on the conductor's wall clock."""
+    resume: bool = False
+    """The guest is stopped only for a move, and is to run again."""
+    superseded: bool = False
+    """Another claim has taken this one's place."""
+
+
+class TrashLabel(Value, frozen=True):
+    """What the trash shows with a disk."""
+
+    name: Name
+    reason: Text
+
+
 class Order(Value, frozen=True):
     verb: Verb
     claim: Uuid
@@ -52,6 +72,11 @@ class Order(Value, frozen=True):
     address: str = ""
     fetched: bool = False
     """The agent fetched this drop after its node was fenced, so it cannot be a delayed order from before the fence."""
+    after: int | None = None
+    """The serial of the last order for this claim that the conductor knows of. A later one makes the agent `ahead`."""
+    purpose: Purpose | None = None
+    trash: TrashLabel | None = None
+    """A drop that does not keep the disks puts them in the trash, in place of erasing them."""
 
 
 _POWER_AFTER = {Verb.BUILD: Power.RUNNING, Verb.START: Power.RUNNING, Verb.STOP: Power.STOPPED}
@@ -89,6 +114,8 @@ class Ack(Value, frozen=True):
     """The sequence number of the cast that reports `power` to the ledger."""
     blocked: bool = False
     """The order is pending because the agent cannot act on it, and not because the driver is at work."""
+    ahead: bool = False
+    """Nothing was done, because the agent has had orders that the conductor does not know of."""
 
     def __post_init__(self) -> None:
         # Agents of the first release do not send `blocked`. Their pending answers have a reason only when blocked.

@@ -3,6 +3,7 @@
 from enum import StrEnum
 
 from roost.common.claims import Claim, ClaimState, Power
+from roost.common.orders import Outcome, Purpose
 from roost.common.reports import ClaimStatus
 from roost.common.resources import NodeFacts, Writer
 from roost.common.wire import Value, View
@@ -63,12 +64,26 @@ class Location(Value, frozen=True):
     fenced: bool
 
 
+class ClaimDetail(Value, frozen=True):
+    """What a conductor needs to tell which of an instance's claims has the newest guest."""
+
+    serial: int = -1
+    """That of the claim's last order, or -1 if the journal has none."""
+    purpose: Purpose | None = None
+    outcome: Outcome | None = None
+    """That order's outcome: PENDING while the driver is at work, and None if the work was cut short."""
+    has_disks: bool = True
+    instance_record: str = ""
+
+
 class JournalView(Value, frozen=True):
     """What an agent's journal and driver hold on some nodes."""
 
     held: tuple[ClaimStatus, ...]
     guests: dict[str, Power]
     """The power state of each guest, by claim id."""
+    details: dict[str, ClaimDetail] = {}
+    """By claim id, if instances were named. Agents of the first release give none."""
 
 
 class GuestState(Value, frozen=True, array_like=True):

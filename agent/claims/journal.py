@@ -4,13 +4,15 @@ import sqlite3
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import msgspec
+from msgspec.structs import replace
 
 from roost.agent.state_dir import lock_folder
+from roost.common.claims import Claim
 from roost.common.errors import Conflict, Unavailable
-from roost.common.orders import Ack
+from roost.common.orders import Ack, Purpose, TrashLabel
 from roost.common.reports import ClaimStatus
 from roost.common.wire import Value
 
@@ -38,7 +40,20 @@ class JournalEntry(Value, frozen=True):
     ack: Ack | None = None
     """The result of that order, or None until it has finished."""
     keep_disks: bool = False
-    """Copied from the drop order, so that a drop can resume after a restart."""
+    trash: TrashLabel | None = None
+    """These two are copied from the drop order, so that a drop can resume after a restart."""
+    purpose: Purpose | None = None
+    instance_record: str = ""
+    """Kept apart from `held`, which is reported to the scheduler."""
+
+    @classmethod
+    def of(cls, claim: Claim, deadline: float = 0) -> Self:
+        return cls(ClaimStatus(replace(claim, instance_record="")), deadline, instance_record=claim.instance_record)
+
+    @property
+    def guest_claim(self) -> Claim:
+        """The claim as the driver stores it on the guest."""
+        return replace(self.held.claim, instance_record=self.instance_record)
 
 
 class Contents(NamedTuple):

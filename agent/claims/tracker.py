@@ -12,13 +12,14 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from roost.agent.claims import admission
+from roost.agent.claims import admission, lost_orders
 from roost.agent.claims.journal import Journal, JournalEntry
 from roost.agent.drivers.base import Guest
 from roost.common.claims import Claim, ClaimState, Power
 from roost.common.orders import Ack, Order, Outcome, Verb, blocked, power_after
 from roost.common.reports import ClaimStatus, Grant, Snapshot, Usage
 from roost.common.resources import NodeSpec
+from roost.common.views import ClaimDetail
 
 REMEMBER_S = 600.0
 """How long past its deadline a refused or dropped claim id is kept. After that, the deadline check refuses it."""
@@ -84,6 +85,11 @@ class ResourceTracker:
     def count_on(self, node: str) -> int:
         return len(self._on_node.get(node, ()))
 
+    def detail_of(self, claim: str) -> ClaimDetail:
+        entry = self._entries[claim]
+        outcome = Outcome.PENDING if claim in self._busy else entry.ack.outcome if entry.ack else None
+        return ClaimDetail(entry.serial, entry.purpose, outcome, instance_record=entry.instance_record)
+
     def adopt(self, granted: Sequence[tuple[NodeSpec, Grant]], guests: Mapping[str, Sequence[Guest]]) -> list[Task]:
         """Start serving newly registered nodes. `guests` is keyed by node. Returns the unfinished drops to resume."""
         with self._writing(epochs={grant.node: grant.epoch for _, grant in granted}):
@@ -100,7 +106,7 @@ class ResourceTracker:
             for key, entry in self._on_node.get(spec.id, {}).items():
                 if entry.held.state is ClaimState.DROPPING and key not in self._busy:
                     self._busy.add(key)
-                    tasks.append(Task(Order(Verb.DROP, key, spec.id, keep_disks=entry.keep_disks), entry.held.claim))
+                    tasks.append(Task(self._drop_order(Order(Verb.DROP, key, spec.id), entry), entry.guest_claim))
         return tasks
 
     def describe(self, spec: NodeSpec) -> bool:
@@ -197,17 +203,19 @@ class ResourceTracker:
             self._refuse(order, order.deadline)
             return Ack(Outcome.REFUSED, reason, stale=order.epoch != node.epoch or self.stamp > order.deadline)
         assert order.decision
-        return self._start(order, JournalEntry(ClaimStatus(order.decision), order.deadline), started)
+        if lost_orders.would_replace_disks(order, self._neighbours(order.decision)):
+            return Ack(Outcome.FAILED, "the instance has another claim on the node", ahead=True)
+        return self._start(order, JournalEntry.of(order.decision, order.deadline), started)
 
     def _accept_for_held_claim(
         self, node: ServedNode, order: Order, entry: JournalEntry, started: set[str]
     ) -> Ack | Task:
         """Rule 8: orders are sent until acknowledged, so this one may be late or a repeat."""
-        if entry.held.state is ClaimState.DROPPING or order.serial < entry.serial:
-            return Ack(Outcome.FAILED, "a later order has overtaken this one", entry.held.power)
+        if entry.held.state is ClaimState.DROPPING or lost_orders.is_overtaken(order, entry):
+            return _ahead(entry)
         if order.serial == entry.serial and entry.ack:
             return entry.ack
-        if _may_be_outdated(order, entry, node.epoch):
+        if lost_orders.may_be_outdated(order, entry, node.epoch):
             return Ack(Outcome.PENDING, epoch=node.epoch)  # if still wanted, it is resent with this epoch
         return self._start(order, entry, started)
 
@@ -216,19 +224,32 @@ class ResourceTracker:
         if entry is None:
             self._refuse(order, order.deadline)  # rule 9: the build order may still arrive
             return Ack(Outcome.DONE)
+        if entry.held.state is not ClaimState.DROPPING and lost_orders.is_overtaken(order, entry):
+            return _ahead(entry)
         entry = _dropping(entry, order)
         self._set(order.claim, entry)
         self._to_announce[order.claim] = order.node, order.request_id
-        return self._start(replace(order, keep_disks=entry.keep_disks), entry, started)
+        return self._start(self._drop_order(order, entry), entry, started)
+
+    def _drop_order(self, order: Order, entry: JournalEntry) -> Order:
+        """Disks that another claim on the node uses are kept, even if the conductor does not know of that claim."""
+        claim = entry.held.claim
+        shared = any(e.claim.pool == claim.pool and e.state is ClaimState.CLAIMED for e in self._neighbours(claim))
+        return replace(order, keep_disks=entry.keep_disks or shared, trash=entry.trash)
+
+    def _neighbours(self, claim: Claim) -> list[ClaimStatus]:
+        """The instance's other claims on the same node."""
+        held = (entry.held for entry in self._on_node.get(claim.node, {}).values())
+        return [each for each in held if each.claim.instance == claim.instance and each.claim.id != claim.id]
 
     def _start(self, order: Order, entry: JournalEntry, started: set[str]) -> Ack | Task:
         """A claim has one task at a time."""
         if order.claim in self._busy or order.claim in started:
             return Ack(Outcome.PENDING)
         if order.verb is not Verb.DROP:
-            self._set(order.claim, replace(entry, serial=order.serial, ack=None))
+            self._set(order.claim, replace(entry, serial=order.serial, purpose=order.purpose, ack=None))
         started.add(order.claim)
-        return Task(order, entry.held.claim)
+        return Task(order, entry.guest_claim)
 
     def _objection(self, node: ServedNode, order: Order) -> str | None:
         claim = order.decision
@@ -312,7 +333,7 @@ def _observed(entry: JournalEntry | None, guest: Guest | None) -> JournalEntry:
     """The entry with the power state that the driver reports. Returns the same object if nothing changed."""
     if entry is None:
         assert guest
-        entry = JournalEntry(ClaimStatus(guest.claim))
+        entry = JournalEntry.of(guest.claim)
     if guest and not guest.awaited:
         power = Power.RUNNING if guest.running else Power.STOPPED
     else:  # a guest that is absent or still incoming is missing only if it has existed here before
@@ -320,22 +341,13 @@ def _observed(entry: JournalEntry | None, guest: Guest | None) -> JournalEntry:
     return entry if power is entry.held.power else replace(entry, held=replace(entry.held, power=power))
 
 
+def _ahead(entry: JournalEntry) -> Ack:
+    return Ack(Outcome.FAILED, "a later order has overtaken this one", entry.held.power, ahead=True)
+
+
 def _dropping(entry: JournalEntry, order: Order) -> JournalEntry:
     """Mark the entry as dropping. The newest drop order decides whether the disks are kept."""
     if entry.held.state is ClaimState.DROPPING and order.serial < entry.serial:
         return entry
     held = replace(entry.held, state=ClaimState.DROPPING)
-    return replace(entry, held=held, serial=order.serial, keep_disks=order.keep_disks)
-
-
-def _may_be_outdated(order: Order, entry: JournalEntry, epoch: int) -> bool:
-    """Whether the conductor must resend the order with the current epoch before it is carried out.
-
-    An order from an earlier epoch may have been abandoned when the node was fenced, or superseded by an order in a
-    journal that was lost. A build or receive order is abandoned only by a drop, and does nothing to a running guest.
-    """
-    if order.epoch in (0, epoch):
-        return False
-    if order.verb in (Verb.BUILD, Verb.RECEIVE):
-        return entry.serial < 0 and entry.held.power is not Power.RUNNING
-    return True
+    return replace(entry, held=held, serial=order.serial, keep_disks=order.keep_disks, trash=order.trash)

@@ -24,7 +24,7 @@ from oslo_config import cfg
 from roost.common.claims import Claim
 from roost.common.errors import InvalidInput, RoostError
 from roost.common.options import Options
-from roost.common.orders import GuestSpec
+from roost.common.orders import GuestSpec, TrashLabel
 from roost.common.resources import NodeSpec, Seeds
 
 
@@ -99,6 +99,14 @@ class Driver(ABC):
     @abstractmethod
     def destroy(self, claim: Claim, *, keep_disks: bool = False) -> None:
         """Return only when it is certain that the claim has no guest."""
+
+    def discard(self, claim: Claim, label: TrashLabel) -> None:
+        """Like `destroy`, but the owner has not ordered it, so a driver that has a trash puts the disks there."""
+        self.destroy(claim)
+
+    def has_disks(self, claim: Claim) -> bool:
+        """Whether the disks of this claim's guest are in place. Another copy is dropped only if they are."""
+        return True
 
     def start(self, claim: Claim) -> None:
         """Like `stop`, does nothing if the guest is already in that power state, and raises if there is no guest."""

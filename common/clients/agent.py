@@ -24,8 +24,8 @@ class AgentClient(Client):
         """One answer for each order. An order that is still pending must be sent again."""
 
     @rpc_call(Role.ADMIN)
-    def get_holdings(self, context: Context, nodes: IdList) -> JournalView:
-        """The claims in the journal and the guests in the driver, on these nodes."""
+    def get_holdings(self, context: Context, nodes: IdList, instances: IdList = ()) -> JournalView:
+        """The claims in the journal and the guests in the driver, on these nodes; with `instances`, theirs only."""
 
     @rpc_call(Role.ADMIN)
     def report_now(self, context: Context) -> None:

@@ -203,7 +203,8 @@ class LibvirtDriver(Driver):
 
     def _has_left(self, claim: Claim, arriving: Claim, destination: transfer.Address) -> bool:
         """Whether the guest runs on the destination. If so, remove the source domain, so no second copy can start."""
-        if Guest(claim, running=True) in self.guests() or not transfer.has_arrived(arriving, destination):
+        still_here = any(guest.running and guest.claim.id == claim.id for guest in self.guests())
+        if still_here or not transfer.has_arrived(arriving, destination):
             return False
         self.destroy(claim, keep_disks=True)
         return True

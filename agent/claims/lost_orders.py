@@ -1,0 +1,41 @@
+"""Tells whether an order was given in ignorance of another: it is late, or the database has gone back in time."""
+
+from collections.abc import Collection
+
+from roost.agent.claims.journal import JournalEntry
+from roost.common.claims import Power
+from roost.common.orders import Order, Verb
+from roost.common.reports import ClaimStatus
+
+
+def is_overtaken(order: Order, entry: JournalEntry) -> bool:
+    """Whether the claim has had an order that this one's sender did not know of (rule 21).
+
+    Serials alone cannot tell, because a restored database counts through the same ones again.
+    """
+    if order.verb is not Verb.DROP:  # drops have serials of their own
+        if order.serial < entry.serial:
+            return True
+        if order.serial == entry.serial:
+            return bool(order.purpose and entry.purpose and order.purpose.key != entry.purpose.key)
+    return order.after is not None and entry.serial > order.after
+
+
+def would_replace_disks(order: Order, neighbours: Collection[ClaimStatus]) -> bool:
+    """Whether a new claim would get a blank or copied disk where another claim of the instance has its own."""
+    if order.after is None or order.decision is None or not neighbours:
+        return False
+    return bool(order.decision.copy_of) or (order.verb is Verb.BUILD and not order.keep_disks)
+
+
+def may_be_outdated(order: Order, entry: JournalEntry, epoch: int) -> bool:
+    """Whether the conductor must resend the order with the current epoch before it is carried out.
+
+    An order from an earlier epoch may have been abandoned when the node was fenced, or superseded by an order in a
+    journal that was lost. A build or receive order is abandoned only by a drop, and does nothing to a running guest.
+    """
+    if order.epoch in (0, epoch):
+        return False
+    if order.verb in (Verb.BUILD, Verb.RECEIVE):
+        return entry.serial < 0 and entry.held.power is not Power.RUNNING
+    return True
