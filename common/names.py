@@ -65,3 +65,7 @@ def pci_trait_named(name: str) -> str:
 def _pci_name(name: str, standard: frozenset[str]) -> str:
     name = re.sub(r"[^A-Z0-9_]+", "_", name.strip().upper())
     return name if name in standard or name.startswith("CUSTOM_") else f"CUSTOM_{name}"
+
+
+def random_id() -> str:
+    return str(uuid.uuid4())

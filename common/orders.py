@@ -36,12 +36,13 @@ class GuestSpec(Value, frozen=True):
 class Purpose(Value, frozen=True):
     """Why an order was given. The agent keeps that of each claim's last order, for a conductor that has lost it."""
 
+    verb: Verb
     key: Text
-    """Tells apart two orders with one serial, of which the database has lost the first."""
+    """With `verb`, it tells apart two orders that have one serial, because the database has lost the first."""
     begun_at: float = 0
     """When the order's operation began, on the conductor's wall clock."""
     resume: bool = False
-    """The guest is stopped only for a move, and is to run again."""
+    """The guest is to be running when the operation ends."""
     superseded: bool = False
     """Another claim has taken this one's place."""
 
@@ -74,6 +75,8 @@ class Order(Value, frozen=True):
     """The agent fetched this drop after its node was fenced, so it cannot be a delayed order from before the fence."""
     after: int | None = None
     """The serial of the last order for this claim that the conductor knows of. A later one makes the agent `ahead`."""
+    unused: bool = False
+    """A drop that takes the claim never to have had a guest. If it has had one, the agent is `ahead`."""
     purpose: Purpose | None = None
     trash: TrashLabel | None = None
     """A drop that does not keep the disks puts them in the trash, in place of erasing them."""

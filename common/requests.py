@@ -77,6 +77,10 @@ class Request(Value, frozen=True):
     force: NodeNames = ()
     """The only nodes to use, by id or name. Every rule still applies to them."""
     move: Move | None = None
+    known_claims: Ids | None = None
+    """The instances' other claims. If the ledger has one that is not listed, the request is refused."""
+    cautious: bool = False
+    """An instance may have a guest that the ledger has lost, so wait while the ledger is catching up."""
 
 
 class Selection(Value, frozen=True):

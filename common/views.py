@@ -94,12 +94,17 @@ class GuestState(Value, frozen=True, array_like=True):
     power: Power
     at: tuple[int, int]
     """The node's epoch and sequence number."""
+    node: str = ""
 
 
 class NodeBucket(Value, frozen=True):
-    """The nodes whose ids hash to one bucket. The digest changes when a guest on them stops, vanishes or runs again."""
+    """The nodes whose ids hash to one bucket. The digest changes when a guest on them stops, vanishes or runs again,
+    and when a report shows that the ledger was wrong about their claims.
+    """
 
     index: int
     digest: int
     guests: list[GuestState]
     """The guests on the bucket's nodes, except on fenced ones."""
+    nodes: list[str] = []
+    """Those nodes."""

@@ -17,7 +17,10 @@ def is_overtaken(order: Order, entry: JournalEntry) -> bool:
         if order.serial < entry.serial:
             return True
         if order.serial == entry.serial:
-            return bool(order.purpose and entry.purpose and order.purpose.key != entry.purpose.key)
+            new, last = order.purpose, entry.purpose
+            return bool(new and last and (new.verb, new.key) != (last.verb, last.key))
+    if order.unused and entry.held.power is not Power.NONE:
+        return True
     return order.after is not None and entry.serial > order.after
 
 

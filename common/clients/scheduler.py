@@ -58,6 +58,12 @@ class SchedulerClient(Client):
         """The selection for each of these claims that is in the ledger, by claim id."""
 
     @rpc_call(Role.ADMIN)
+    def find_instance_claims(
+        self, context: Context, instances: IdList, *, cautious: bool = False
+    ) -> dict[str, list[Selection]]:
+        """Every claim of these instances, by instance id. `cautious` is as in a `Request`."""
+
+    @rpc_call(Role.ADMIN)
     def get_claims(self, context: Context, nodes: IdList) -> list[ClaimView]:
         """Every claim on these nodes."""
 

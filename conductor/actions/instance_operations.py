@@ -41,7 +41,7 @@ class Operations:
                 in_place=True,
                 may_leave=Feature.MIGRATE in node.facts.features,
             )
-            return move.begin(found, Operation.RESIZE, move_state, context.request_id or "")
+            return move.begin(found, Operation.RESIZE, move_state, context.request_id or "", self._instances.new_id())
 
         return self._change(context, instance, Operation.RESIZE, begin)
 
@@ -56,7 +56,7 @@ class Operations:
             if target and target.id == source.id:
                 raise Conflict(f"{quoted(found.name)} is on {source.name} already")
             move_state = move_state_of(found, source, found.placing, (target.id,) if target else ())
-            return move.begin(found, operation, move_state, context.request_id or "")
+            return move.begin(found, operation, move_state, context.request_id or "", self._instances.new_id())
 
         return self._change(context, instance, operation, begin)
 

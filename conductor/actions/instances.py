@@ -1,21 +1,22 @@
 """Creating, listing and deleting instances, for RPC and HTTP. A request is stored before it is acknowledged."""
 
-import uuid
+import hashlib
 from collections.abc import Callable, Sequence
 
+import msgspec
 from msgspec.structs import asdict, replace
 
 from roost.common import wire
 from roost.common.clients import PAGE, SchedulerClient
 from roost.common.context import Context, Role
 from roost.common.errors import Busy, Conflict, InvalidInput, NotFound, TooLarge, quoted
-from roost.common.instances import Build, Flavor, InstanceState, InstanceView, Placing
-from roost.common.names import derive_id
+from roost.common.instances import Build, Flavor, InstanceState, InstanceView, Operation, Placing
+from roost.common.names import derive_id, random_id
 from roost.common.requests import MAX_KEYS, Group
 from roost.common.shape import parse_shape
 from roost.common.wire import Uuid
 from roost.conductor.state.flavors import FlavorStore
-from roost.conductor.state.instance import Instance, view_of
+from roost.conductor.state.instance import BuildKey, Instance, view_of
 from roost.conductor.state.store import InstanceStore
 from roost.conductor.workflows import delete
 from roost.conductor.workflows.attempts import with_attempt
@@ -32,20 +33,24 @@ class Instances:
         flavors: FlavorStore,
         scheduler: SchedulerClient,
         push: Callable[[Sequence[Instance]], None],
-        new_seed: Callable[[], str] = lambda: str(uuid.uuid4()),
+        new_id: Callable[[], str] = random_id,
     ) -> None:
         self._store = store
         self._flavors = flavors
         self._scheduler = scheduler
         self._push = push
-        self._new_seed = new_seed
+        self.new_id = new_id
 
     def build_instances(self, context: Context, request: Build) -> list[InstanceView]:
         placing, group = self.resolve(context, request)
         names = [f"{request.name}-{n}" for n in range(1, request.count + 1)] if request.count > 1 else [request.name]
         if len(names[-1]) > 255:
             raise InvalidInput("with its number, the name is over 255 characters")
-        request_id, seed = context.request_id or "", self._new_seed()
+        request_id, key = context.request_id or "", _key_of(request)
+
+        def id_of(name: str) -> str:
+            return derive_id("instance", context.project, request_id, name)
+
         first = Instance(
             "",
             "",
@@ -55,14 +60,16 @@ class Instances:
             placing,
             InstanceState.SCHEDULING,
             group,
-            seed=seed,
-            batch=seed if request.count > 1 else None,
+            batch=self.new_id() if request.count > 1 else None,
+            build_key=key,
         )
-        instances = [
-            with_attempt(replace(first, id=derive_id("instance", context.project, request_id, name), name=name))
-            for name in names
-        ]
-        stored = self._store.add(instances)
+        instances = [with_attempt(replace(first, id=id_of(name), name=name), self.new_id()) for name in names]
+        # One instance and several are named differently, so their ids would not clash.
+        others = self._store.get([id_of(request.name if request.count > 1 else f"{request.name}-1")])
+        stored = [each for each in others if each.build_key and each.build_key.name == key.name]
+        stored = stored or self._store.add(instances)
+        if not all(_is_repeat(each, key, placing) for each in stored):
+            raise Conflict(f"the request id {request_id} was used for another build of {quoted(request.name)}")
         self._push(stored)
         order = {name: index for index, name in enumerate(names)}
         return [view_of(instance) for instance in sorted(stored, key=lambda each: order[each.name])]
@@ -118,6 +125,17 @@ class Instances:
         names = [name for name in names_or_ids if name not in found]
         named = [each for each in self._store.named(names, context.scope) if each.id not in found]
         return [each for each in (*found.values(), *named) if not each.tombstoned]
+
+
+def _key_of(request: Build) -> BuildKey:
+    digest = hashlib.blake2b(msgspec.json.encode(request, order="sorted"), digest_size=8)
+    return BuildKey(request.name, digest.hexdigest())
+
+
+def _is_repeat(stored: Instance, key: BuildKey, placing: Placing) -> bool:
+    if stored.build_key:
+        return stored.build_key == key
+    return stored.operation is not Operation.CREATE or stored.placing == placing  # the first release kept no key
 
 
 def _on_top_of(flavor: Flavor, placing: Placing) -> Placing:

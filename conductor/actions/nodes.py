@@ -9,24 +9,29 @@ from roost.common.clients import SchedulerClient
 from roost.common.context import Context
 from roost.common.errors import Busy, Conflict
 from roost.common.instances import Departure, InstanceState, Operation
+from roost.common.names import random_id
 from roost.common.orders import Order
 from roost.common.resources import Feature
 from roost.common.views import NodeDetail, NodeState, NodeView
 from roost.conductor.actions.relocate import Relocator, is_leaving, owners_of
-from roost.conductor.state.instance import Instance
+from roost.conductor.state.instance import DropCause, Instance
 from roost.conductor.state.store import InstanceStore
 from roost.conductor.workflows import move
-from roost.conductor.workflows.drop import drop_order, unpark, with_drop
+from roost.conductor.workflows.drop import orders_on_return, unpark, with_drop
 
 
 class Nodes:
     def __init__(
-        self, store: InstanceStore, scheduler: SchedulerClient, push: Callable[[Sequence[Instance]], None]
+        self,
+        store: InstanceStore,
+        scheduler: SchedulerClient,
+        push: Callable[[Sequence[Instance]], None],
+        new_id: Callable[[], str] = random_id,
     ) -> None:
         self._store = store
         self._scheduler = scheduler
         self._push = push
-        self._relocator = Relocator(store, scheduler, push)
+        self._relocator = Relocator(store, scheduler, push, new_id)
 
     def drain_node(self, context: Context, node: str, cold: bool = False, dry_run: bool = False) -> list[Departure]:
         found = self._scheduler.get_node(context, node)
@@ -86,9 +91,9 @@ class Nodes:
         owners = [_on_nodes_returning(each, nodes) for each in owners_of(self._store, claims)]
         if any(is_leaving(new, nodes) and not _waits_only_for_drops_on(new, nodes) for _, new in owners):
             raise Busy("instances are being evacuated from the node")
-        self._store_all([(old, new) for old, new in owners if old.state.busy or old.drops])
-        drops = [(new, drop) for _, new in owners for drop in new.drops if drop.selection.node in nodes]
-        return [replace(drop_order(instance, drop), fetched=True) for instance, drop in drops]
+        ordered = [(old, *orders_on_return(new, nodes)) for old, new in owners]
+        self._store_all([(old, new) for old, new, _ in ordered if old.state.busy or old.drops])
+        return [order for _, _, orders in ordered for order in orders]
 
     def _store_all(self, swaps: Sequence[tuple[Instance, Instance]]) -> None:
         stored = self._store.swap(swaps)
@@ -117,5 +122,6 @@ def _without_node(instance: Instance, node: NodeDetail) -> Instance:
     lost = replace(instance, state=InstanceState.ERROR, home=kept, attempt=None, move=None, power=Power.MISSING)
     for where in instance.in_use:
         if where is not kept:
-            lost = with_drop(lost, where, parked=True)
-    return replace(lost, reason=reason, power_at=(0, 0))
+            lost = with_drop(lost, where, DropCause.ABANDONED, parked=True)
+    lost = replace(lost, reason=reason, failed=True, power_at=(0, 0), following=None)
+    return lost.with_survey() if instance.drops else lost  # an older copy elsewhere is now the only one

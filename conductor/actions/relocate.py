@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from roost.common.clients import SchedulerClient
 from roost.common.context import Context
 from roost.common.instances import Departure, InstanceState, Operation
-from roost.common.names import MEMORY_MB, derive_id
+from roost.common.names import MEMORY_MB
 from roost.common.requests import GroupPolicy
 from roost.common.views import ClaimView, NodeDetail
 from roost.conductor.actions.instance_operations import move_state_of, node_obstacle, obstacle
@@ -24,17 +24,22 @@ SWAP_ATTEMPTS = 5
 
 class Relocator:
     def __init__(
-        self, store: InstanceStore, scheduler: SchedulerClient, push: Callable[[Sequence[Instance]], None]
+        self,
+        store: InstanceStore,
+        scheduler: SchedulerClient,
+        push: Callable[[Sequence[Instance]], None],
+        new_id: Callable[[], str],
     ) -> None:
         self._store = store
         self._scheduler = scheduler
         self._push = push
+        self._new_id = new_id
 
     def relocate(
         self, context: Context, node: NodeDetail, operation: Callable[[Instance], Operation], dry_run: bool
     ) -> list[Departure]:
         def plan(batch: Sequence[Instance]) -> list[Instance] | list[Departure]:
-            return _begin_moves(batch, node, operation, context.request_id or "")
+            return _begin_moves(batch, node, operation, context.request_id or "", self._new_id)
 
         batches = _batches([each for each in owners_of(self._store, node.claims) if _lives_on(each, node)])
         if dry_run:
@@ -88,7 +93,11 @@ def _batches(instances: Sequence[Instance]) -> list[list[Instance]]:
 
 
 def _begin_moves(
-    batch: Sequence[Instance], node: NodeDetail, operation: Callable[[Instance], Operation], request_id: str
+    batch: Sequence[Instance],
+    node: NodeDetail,
+    operation: Callable[[Instance], Operation],
+    request_id: str,
+    new_id: Callable[[], str],
 ) -> list[Instance] | list[Departure]:
     """Begin a move for every member of the batch. If any cannot move, begin none and return a `Departure` for each."""
     obstacles = {each.id: _obstacle(each, node, operation(each), alone=len(batch) == 1) for each in batch}
@@ -99,12 +108,12 @@ def _begin_moves(
             else _not_moved(each, obstacles[each.id] or f"its affinity group moves as one, and {blocked.name} cannot")
             for each in batch
         ]
-    batch_id = derive_id("party", request_id, batch[0].id) if len(batch) > 1 else None
+    batch_id = new_id() if len(batch) > 1 else None
     leaving = []
     for each in batch:
         companions = tuple(other.id for other in batch if other is not each)
         move_state = replace(move_state_of(each, node, each.placing), companions=companions)
-        leaving.append(replace(move.begin(each, operation(each), move_state, request_id), batch=batch_id))
+        leaving.append(replace(move.begin(each, operation(each), move_state, request_id, new_id()), batch=batch_id))
     return leaving
 
 
@@ -113,7 +122,7 @@ def _obstacle(instance: Instance, node: NodeDetail, operation: Operation, *, alo
         return why
     if instance.home and instance.home.node != node.id:
         return f"it is in error: {instance.reason}"
-    if not alone and (instance.attempt or next_drop(instance)):
+    if not alone and (instance.attempt or instance.following or next_drop(instance)):
         return "a claim that it left behind has yet to be dropped"
     return None
 
@@ -126,4 +135,6 @@ def is_leaving(instance: Instance, nodes: Collection[str], *, any_move: bool = F
     """Whether the instance is being evacuated from one of the nodes, or with `any_move`, migrated."""
     kinds = (Operation.EVACUATE, Operation.MIGRATE, Operation.LIVE_MIGRATE) if any_move else (Operation.EVACUATE,)
     moving = instance.state is InstanceState.MOVING and instance.operation in kinds
+    if instance.following and not any_move:  # it may need the node's answer, and checks the fence again afterwards
+        return False
     return moving and instance.home is not None and instance.home.node in nodes

@@ -1,16 +1,19 @@
-"""Polls the ledger for changes that no workflow waits for: guest power states, and fenced nodes that return or go."""
+"""Polls the ledger for changes that no workflow waits for: guests that die or were lost from the database, and
+fenced nodes that return or go.
+"""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from roost.common.chunks import chunks
 from roost.common.claims import Power
 from roost.common.clients import SchedulerClient
 from roost.common.context import Context
-from roost.common.views import GuestState
+from roost.common.instances import InstanceState
+from roost.common.views import GuestState, NodeBucket
 from roost.conductor.state.instance import Instance, Phase
 from roost.conductor.state.store import InstanceStore, Swap
 from roost.conductor.workflows import move, transitions
-from roost.conductor.workflows.drop import unpark
+from roost.conductor.workflows.drop import unpark, with_unknown_dropped
 
 BUCKETS = 1024
 UNKNOWN = -1
@@ -35,7 +38,7 @@ class Watcher:
         self._polls = 0
         self._parked_count = 0
         self._parked_nodes: list[str] = []
-        """The nodes on which drops are parked."""
+        """The fenced nodes for which drops are parked."""
 
     def look(self) -> None:
         self._polls += 1
@@ -46,37 +49,53 @@ class Watcher:
         # A change undone before it reaches the ledger leaves the digest as it was, so also reread one bucket per poll.
         self._digests[self._polls % len(self._digests)] = UNKNOWN
         for bucket in self._scheduler.get_guest_changes(Context(), self._digests, self._start):
-            self._digests[bucket.index] = bucket.digest if self._apply_power_states(bucket.guests) else UNKNOWN
+            self._digests[bucket.index] = bucket.digest if self._apply(bucket) else UNKNOWN
             self._start = bucket.index + 1
 
-    def _apply_power_states(self, guests: Sequence[GuestState]) -> bool:
-        """Apply the guests' power states to their instances. Returns False if the bucket must be read again."""
-        by_claim = {guest.claim: guest for guest in guests}
+    def _apply(self, bucket: NodeBucket) -> bool:
+        """Bring the instances in line with the bucket's guests. Returns False if the bucket must be read again."""
+        guests: dict[str, list[GuestState]] = {}
+        for guest in bucket.guests:
+            guests.setdefault(guest.instance, []).append(guest)
+        instances = self._store.on_nodes(bucket.nodes)
+        instances += self._store.get(sorted(guests.keys() - {instance.id for instance in instances}))
         swaps: list[Swap] = []
-        settled = True
-        for instance in self._store.get(sorted({guest.instance for guest in guests})):
-            seen = [by_claim[where.claim] for where in instance.in_use if where.claim in by_claim]
-            home = by_claim.get(instance.home.claim) if instance.home else None
-            if instance.state.busy:
-                settled &= not seen
-            elif instance.move and instance.move.phase is Phase.LOST:
-                if any(guest.power in (Power.RUNNING, Power.STOPPED) for guest in seen):
-                    swaps.append((instance, move.seek_again(instance)))
-            elif home and (found := transitions.home_power(home.power)) is not instance.power:
-                if home.at >= instance.power_at:
-                    swaps.append((instance, transitions.apply_power_report(instance, found, home.at)))
-                else:
-                    settled = False
-        return self._swap(swaps) and settled
+        behind, settled, nodes = [], True, set(bucket.nodes)
+        for instance in instances:
+            own = guests.get(instance.id, [])
+            if instance.following:
+                settled = False
+            elif _is_behind(instance, {(each.claim, each.node) for each in own}, nodes):
+                behind.append(instance)
+            elif (new := _with_power(instance, own)) is None:
+                settled = False
+            elif new is not instance:
+                swaps.append((instance, new))
+        return self._swap(swaps + self._confirmed(behind)) and settled and not behind
+
+    def _confirmed(self, behind: Sequence[Instance]) -> list[Swap]:
+        """The bucket was read before the instances, which may have changed since. So read the ledger again."""
+        swaps: list[Swap] = []
+        for some in chunks(behind):
+            found = self._scheduler.find_instance_claims(Context(), [instance.id for instance in some])
+            for instance in some:
+                claims = found.get(instance.id, [])
+                nodes = {where.node for where in instance.in_use}
+                if _is_behind(instance, {(where.claim, where.node) for where in claims}, nodes):
+                    deleting = instance.state is InstanceState.DELETING
+                    swaps.append(
+                        (instance, with_unknown_dropped(instance, claims) if deleting else instance.with_survey())
+                    )
+        return swaps
 
     def _unpark_drops(self) -> None:
         count = self._store.count_parked()
         if count == self._parked_count and self._polls % REREAD_PARKED_EVERY and not self._unfenced(self._parked_nodes):
             return
         parked = self._store.parked()
-        nodes = sorted({drop.selection.node for instance in parked for drop in instance.drops})
-        back = self._unfenced(nodes)
-        self._parked_count, self._parked_nodes = count, nodes
+        nodes = {where.node for instance in parked for where in instance.selections}
+        back = self._unfenced(sorted(nodes))
+        self._parked_count, self._parked_nodes = count, sorted(nodes - back)
         self._swap([(old, new) for old in parked if (new := unpark(old, back)) != old])
 
     def _unfenced(self, nodes: Sequence[str]) -> set[str]:
@@ -87,3 +106,31 @@ class Watcher:
         stored = self._store.swap(swaps)
         self._push([new for _, new in stored if new])
         return len(stored) == len(swaps)
+
+
+def _is_behind(instance: Instance, claims: Collection[tuple[str, str]], nodes: Collection[str]) -> bool:
+    """Whether the ledger has a claim that the instance does not know, or on these nodes lacks one that it lives in."""
+    if not all(instance.knows(claim, node) for claim, node in claims):
+        return True
+    if instance.state.busy or instance.power is Power.MISSING:
+        return False
+    homes = filter(None, (instance.home, instance.move.former if instance.move else None))
+    return any(where.node in nodes and (where.claim, where.node) not in claims for where in homes)
+
+
+def _with_power(instance: Instance, guests: Sequence[GuestState]) -> Instance | None:
+    """The instance with the power state that the ledger has. None if it is too soon to tell."""
+    by_claim = {(guest.claim, guest.node): guest for guest in guests}
+    in_use = [by_claim[key] for where in instance.in_use if (key := (where.claim, where.node)) in by_claim]
+    if instance.state.busy:
+        return None if in_use else instance
+    alive = [guest for guest in guests if guest.power in (Power.RUNNING, Power.STOPPED)]
+    if instance.move and instance.move.phase is Phase.LOST:
+        return move.seek_again(instance) if any(guest in alive for guest in in_use) else instance
+    home = by_claim.get((instance.home.claim, instance.home.node)) if instance.home else None
+    if home and (found := transitions.home_power(home.power)) is not instance.power:
+        return transitions.apply_power_report(instance, found, home.at) if home.at >= instance.power_at else None
+    waiting = {drop.selection.claim for drop in instance.drops if drop.awaits_home}
+    if instance.power is Power.MISSING and any(guest.claim in waiting for guest in alive):
+        return instance.with_survey()
+    return instance

@@ -14,7 +14,7 @@ from roost.common.instances import Operation
 from roost.common.logs import event as log_line
 from roost.common.requests import Properties
 from roost.common.wire import View
-from roost.conductor.state.instance import Instance, view_of
+from roost.conductor.state.instance import Instance, pool_of, view_of
 
 LOG = logging.getLogger("roost.conductor.events")  # the name that operators filter on: see docs/operations.md
 
@@ -108,7 +108,8 @@ def _event(old: Instance | None, new: Instance | None, now: float) -> Event | No
         return None
     new = None if instance.tombstoned else new
     view = view_of(instance)
-    if old and new and (old.state, old.shown_reason, old.power) == (new.state, new.shown_reason, new.power):
+    remark = _remark(old, new) if old and new else None
+    if old and new and not remark and _shown(old) == _shown(new):
         return None
     what = "deleted" if new is None else "requested" if old is None else str(view.state)
     failure = new.failures[-1].reason if old and new and len(new.failures) > len(old.failures) else None
@@ -123,11 +124,26 @@ def _event(old: Instance | None, new: Instance | None, now: float) -> Event | No
         view.request_id,
         view.claim,
         view.node,
-        failure or view.reason,
+        "; ".join(filter(None, (failure or view.reason, remark))) or None,
         asked.resources if asked else {},
         asked.extra_specs if asked else {},
         view.operation,
     )
+
+
+def _shown(instance: Instance) -> tuple[object, ...]:
+    return instance.state, instance.shown_reason, instance.power
+
+
+def _remark(old: Instance, new: Instance) -> str | None:
+    """What the owner should know of a change of home, beyond the new node."""
+    if new.home is None or (old.home and (old.home.claim, old.home.node) == (new.home.claim, new.home.node)):
+        return None
+    if old.following:
+        return f"it follows its guest, which is on {new.home.node_name}"
+    if old.home and new.operation is Operation.EVACUATE and not pool_of(old.home):
+        return f"its disk stayed on {old.home.node_name}, so it starts afresh from its image"
+    return None
 
 
 def _log(events: Sequence[Event]) -> None:

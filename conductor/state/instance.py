@@ -24,6 +24,26 @@ class Attempt(Value, frozen=True):
 
     claim: str
     selection: Selection | None = None
+    serial: int = 0
+    """The instance's serial when the attempt began."""
+
+
+class DropCause(StrEnum):
+    """Why a claim is dropped. `workflows.drop` has what follows from each cause."""
+
+    DELETED = "deleted"
+    UNUSED = "unused"
+    """An attempt that ended before its guest could exist."""
+    ABANDONED = "abandoned"
+    """It has no copy that could take its place: a failed build or evacuation, or a claim on a removed node."""
+    FAILED = "failed"
+    """The destination of a move that was rolled back."""
+    MOVED = "moved"
+    """The source of a move, whose data is now with `Drop.successor`."""
+    EVACUATED = "evacuated"
+    REVERTED = "reverted"
+    OUTDATED = "outdated"
+    """Any other copy that is not the newest."""
 
 
 class Drop(Value, frozen=True):
@@ -40,6 +60,14 @@ class Drop(Value, frozen=True):
     """This was the instance's `home` claim when the instance was deleted."""
     error: str = ""
     """Why the agent's last try failed."""
+    cause: DropCause = DropCause.OUTDATED
+    after: int | None = None
+    """The serial of the claim's last order, as far as the conductor knows."""
+    successor: str = ""
+    confirmed: bool = False
+    """The agent of the instance's home has confirmed that it has the copy that stays (rule 22)."""
+    awaits_home: bool = False
+    """It is parked because the home cannot confirm that: its node is fenced, or its guest is missing."""
 
 
 class Phase(StrEnum):
@@ -83,6 +111,22 @@ class MoveState(Value, frozen=True):
     failure: str | None = None
 
 
+class Following(StrEnum):
+    """The next step of an instance that follows its guest. `workflows.follow` has the steps."""
+
+    SURVEY = "survey"
+    CLAIM = "claim"
+    CLAIM_AND_RESTART = "claim-and-restart"
+    RESTART = "restart"
+
+
+class BuildKey(Value, frozen=True):
+    """Tells a build request that is sent again from another with the same request id."""
+
+    name: str
+    digest: str
+
+
 class Instance(Value, frozen=True):
     id: str
     name: str
@@ -98,8 +142,13 @@ class Instance(Value, frozen=True):
     changed_at: float = 0
     serial: int = 0
     """Rises with each new order and attempt."""
-    seed: str = ""
-    """Claim ids derive from this, so that a later instance with the same id cannot reuse them."""
+    last_orders: dict[str, int] = {}
+    """The serial of the last order that has ended, for each claim in use."""
+    begun_at: float = 0
+    """When `operation` began."""
+    following: Following | None = None
+    """Set while the nodes are known to be ahead of this record. It comes before any operation but a delete."""
+    build_key: BuildKey | None = None
     batch: str | None = None
     """Instances with the same batch are reserved all or none. Cleared after the scheduler's first answer."""
     operation: Operation = Operation.CREATE
@@ -123,7 +172,12 @@ class Instance(Value, frozen=True):
     @property
     def claim_ids(self) -> set[str]:
         """Every claim that the instance has or may have."""
-        return {each.claim for each in (self.attempt, *self.in_use, *(drop.selection for drop in self.drops)) if each}
+        return {each.claim for each in (self.attempt, *self.selections) if each}
+
+    @property
+    def selections(self) -> list[Selection]:
+        """The claims that the instance is known to have."""
+        return [*self.in_use, *(drop.selection for drop in self.drops)]
 
     @property
     def in_use(self) -> list[Selection]:
@@ -136,6 +190,18 @@ class Instance(Value, frozen=True):
         """What users see: why the operation failed, else why a drop fails, else what happened to the guest."""
         failing = (drop.error for drop in self.drops if drop.error and not self.failed)
         return next(failing, self.reason)
+
+    def knows(self, claim: str, node: str) -> bool:
+        if self.attempt and self.attempt.claim == claim and self.attempt.selection is None:
+            return True
+        return any((each.claim, each.node) == (claim, node) for each in self.selections)
+
+    def with_survey(self) -> "Instance":
+        return replace(self, following=Following.SURVEY)
+
+    def with_last_order(self, claim: str, serial: int) -> "Instance":
+        orders = self.last_orders | {claim: serial}
+        return replace(self, last_orders={w.claim: orders[w.claim] for w in self.in_use if w.claim in orders})
 
     def agent_of(self, selection: Selection) -> str:
         return self.agents.get(selection.node, selection.agent)
@@ -210,7 +276,7 @@ def next_drop(instance: Instance) -> Drop | None:
 def has_work(instance: Instance) -> bool:
     """Whether the instance's workflow has a step to take. A delete has none while it waits for a fenced node."""
     if instance.state is not InstanceState.DELETING:
-        return instance.state.busy or next_drop(instance) is not None
+        return instance.state.busy or bool(instance.following or next_drop(instance))
     return bool(instance.attempt or next_drop(instance) or not instance.drops) or awaiting_fence(instance) != instance
 
 

@@ -1,7 +1,8 @@
 """The conductor's table of instances.
 
 `due_at` is when any conductor may resume an instance's unfinished work. This lease only avoids duplicate effort.
-Correctness comes from compare-and-swap: each write names the version that it replaces.
+Correctness comes from compare-and-swap: each write names the whole record that it replaces, since a restored database
+counts through the same versions again.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -37,9 +38,13 @@ INSTANCES = sa.Table(
     sa.Column("batch", sa.String(36)),
     sa.Column("due_at", sa.Double()),
     sa.Column("body", DOCUMENT, nullable=False),
+    sa.Column("node", sa.String(36)),
+    sa.Column("former_node", sa.String(36)),
     sa.UniqueConstraint("name", "project", name="instances_name"),
     sa.Index("instances_batch", "batch"),
     sa.Index("instances_due_at", "due_at"),
+    sa.Index("instances_node", "node"),
+    sa.Index("instances_former_node", "former_node"),
     **TABLE_OPTIONS,
 )
 
@@ -47,8 +52,9 @@ _UPSERT = Upsert(INSTANCES)
 _BODIES = sa.select(INSTANCES.c.body)
 _KEYS: sa.BindParameter[Sequence[str]] = sa.bindparam("keys", expanding=True)
 _BY_ID, _BY_NAME, _BY_BATCH = (_BODIES.where(INSTANCES.c[name].in_(_KEYS)) for name in ("id", "name", "batch"))
+_BY_NODE = _BODIES.where(INSTANCES.c.node.in_(_KEYS) | INSTANCES.c.former_node.in_(_KEYS))
 _LOCK = (
-    sa.select(INSTANCES.c.id, INSTANCES.c.version, INSTANCES.c.body)
+    sa.select(INSTANCES.c.id, INSTANCES.c.body)
     .where(INSTANCES.c.id.in_(_KEYS))
     .order_by(INSTANCES.c.id)
     .with_for_update()
@@ -75,7 +81,7 @@ class InstanceStore:
     def add(self, instances: Sequence[Instance]) -> list[Instance]:
         """Store all or none. If some already exist, the request is a repeat: return those."""
         now = self.clock()
-        stamped = [replace(instance, changed_at=now) for instance in instances]
+        stamped = [replace(instance, changed_at=now, begun_at=now) for instance in instances]
 
         def write(db: sa.Connection) -> list[Event]:
             db.execute(INSTANCES.insert(), [_row(each, msgspec.json.encode(each), now) for each in stamped])
@@ -96,18 +102,16 @@ class InstanceStore:
 
         def write(db: sa.Connection) -> tuple[list[Swap], list[Event]]:
             ids = sorted(old.id for old, _ in swaps)
-            stored = {row.id: row for keys in chunks(ids) for row in db.execute(_LOCK, {"keys": keys})}
+            stored = {row.id: row.body.encode() for keys in chunks(ids) for row in db.execute(_LOCK, {"keys": keys})}
             made = [
-                (old, new and replace(new, version=old.version + 1, changed_at=now))
+                (old, new and next_version(old, new, now))
                 for old, new in swaps
-                if old.id in stored and stored[old.id].version == old.version
+                if old.id in stored and _is_stored_as(old, stored[old.id])
             ]
             if all_or_none and len(made) < len(swaps):
                 return [], []
             rows = {
-                new.id: _row(new, encode_keeping_unknown(new, old, stored[old.id].body.encode()), now)
-                for old, new in made
-                if new
+                new.id: _row(new, encode_keeping_unknown(new, old, stored[old.id]), now) for old, new in made if new
             }
             _UPSERT(db, list(rows.values()))
             for keys in chunks([old.id for old, new in made if new is None]):
@@ -146,6 +150,10 @@ class InstanceStore:
     def get(self, ids: Sequence[str]) -> list[Instance]:
         return self._where_in(_BY_ID, ids)
 
+    def on_nodes(self, nodes: Sequence[str]) -> list[Instance]:
+        """The instances whose home, or former home before a resize, is on one of these nodes."""
+        return list({each.id: each for each in self._where_in(_BY_NODE, nodes)}.values())
+
     def named(self, names: Sequence[str], project: str | None) -> list[Instance]:
         return [each for each in self._where_in(_BY_NAME, names) if project in (None, each.project)]
 
@@ -169,6 +177,15 @@ class InstanceStore:
         return [_decode(body) for body in bodies]
 
 
+def next_version(old: Instance, new: Instance, now: float) -> Instance:
+    begins = new.state.busy and (not old.state.busy or new.operation is not old.operation)
+    return replace(new, version=old.version + 1, changed_at=now, begun_at=now if begins else new.begun_at)
+
+
+def _is_stored_as(instance: Instance, body: bytes) -> bool:
+    return body == msgspec.json.encode(instance) or _decode(body) == instance
+
+
 def _page(marker: str, limit: int) -> sa.Select[Any]:
     return _BODIES.where(INSTANCES.c.id > marker).order_by(INSTANCES.c.id).limit(limit)
 
@@ -183,4 +200,6 @@ def _row(instance: Instance, body: bytes, now: float) -> dict[str, Any]:
         "batch": instance.batch,
         "due_at": now + LEASE_S if has_work(instance) else PARKED if instance.drops else None,
         "body": body.decode(),
+        "node": instance.home.node if instance.home else None,
+        "former_node": instance.move.former.node if instance.move and instance.move.former else None,
     }

@@ -1,21 +1,35 @@
 """Attempts: the claims that a build or a move asks for, one after another, and why each failed."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 from msgspec.structs import replace
 
 from roost.common import wire
 from roost.common.errors import NoValidHost, RoostError
 from roost.common.instances import Placing
-from roost.common.names import derive_id
 from roost.common.requests import Explanation, Group, Request
-from roost.conductor.state.instance import Attempt, FailedAttempt, Instance
+from roost.conductor.state.instance import Attempt, DropCause, FailedAttempt, Instance
 from roost.conductor.workflows.drop import with_drop
 
 FENCED = "the node is fenced"
 
 
-def with_attempt(instance: Instance) -> Instance:
+class Retries(NamedTuple):
+    """What a workflow needs to begin another attempt."""
+
+    max_attempts: int
+    new_id: Callable[[], str]
+
+
+def with_attempt(instance: Instance, claim: str) -> Instance:
+    """`claim` must be random (rule 20): an id that derives from the instance would come again after a restore."""
     serial = instance.serial + 1
-    return replace(instance, serial=serial, attempt=Attempt(derive_id(instance.seed, instance.id, str(serial))))
+    return replace(instance, serial=serial, attempt=Attempt(claim, serial=serial))
+
+
+def other_claims(instance: Instance) -> tuple[str, ...]:
+    return tuple(where.claim for where in instance.selections)
 
 
 def request_for(
@@ -45,12 +59,16 @@ def request_for(
     )
 
 
-def without_attempt(instance: Instance, reason: str, *, stale: bool = False, parked: bool = False) -> Instance:
+def without_attempt(
+    instance: Instance, reason: str, cause: DropCause, *, stale: bool = False, parked: bool = False
+) -> Instance:
     """Abandon the attempt and drop its claim. If the reservation was only `stale`, its node may be tried again."""
     assert instance.attempt and instance.attempt.selection
     where = instance.attempt.selection
     failures = (*instance.failures, FailedAttempt("" if stale else where.node, where.node_name, reason))
-    return with_drop(replace(instance, attempt=None, failures=failures), where, parked=parked)
+    # Its last order may have arrived, though no answer did.
+    abandoned = replace(instance.with_last_order(where.claim, instance.serial), attempt=None, failures=failures)
+    return with_drop(abandoned, where, cause, parked=parked)
 
 
 def describe_failures(instance: Instance, *last: str) -> str:

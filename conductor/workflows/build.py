@@ -6,11 +6,14 @@ from roost.common.errors import RoostError
 from roost.common.instances import InstanceState
 from roost.common.orders import Ack, Outcome, Verb
 from roost.common.requests import Selection
-from roost.conductor.state.instance import Attempt, Instance, next_drop
+from roost.conductor.state.guest_record import claim_for_guest
+from roost.conductor.state.instance import Attempt, DropCause, Instance, next_drop
 from roost.conductor.workflows.attempts import (
     FENCED,
+    Retries,
     describe_failures,
     explanation_of,
+    other_claims,
     request_for,
     with_attempt,
     without_attempt,
@@ -19,20 +22,23 @@ from roost.conductor.workflows.drop import drop_step
 from roost.conductor.workflows.instructions import Become, Instruction, Select, Send, order_for
 from roost.conductor.workflows.transitions import apply_ack, end_operation
 
+FRESH_S = 1.0
+"""A build that is older than this may have come back from a backup, and have a guest already."""
 
-def next_step(instance: Instance, now: float, max_attempts: int) -> Instruction:
+
+def next_step(instance: Instance, now: float, retries: Retries) -> Instruction:
     if instance.attempt is None:
         if drop := next_drop(instance):
             return drop_step(instance, drop, now)
-        if len(instance.failures) >= max_attempts:
+        if len(instance.failures) >= retries.max_attempts:
             return Become(_failed(instance, f"gave up after {len(instance.failures)} attempts"))
-        return Become(with_attempt(instance))
+        return Become(with_attempt(instance, retries.new_id()))
     if instance.attempt.selection is None:
-        return _select(instance, instance.attempt)
+        return _select(instance, instance.attempt, now)
     return _build(instance, instance.attempt.selection)
 
 
-def _select(instance: Instance, attempt: Attempt) -> Select:
+def _select(instance: Instance, attempt: Attempt, now: float) -> Select:
     def answered(answer: Selection | RoostError) -> Instance:
         alone = replace(instance, batch=None)
         if isinstance(answer, Selection):
@@ -43,7 +49,9 @@ def _select(instance: Instance, attempt: Attempt) -> Select:
         instance.placing, instance.group, instance.project, instance.user, instance.id, (attempt.claim,)
     )
     avoid = (*request.avoid, *(failure.node for failure in instance.failures if failure.node))
-    return Select(replace(request, avoid=avoid), instance.batch or attempt.claim, answered)
+    cautious = abs(now - instance.begun_at) > FRESH_S
+    request = replace(request, avoid=avoid, known_claims=other_claims(instance), cautious=cautious)
+    return Select(request, instance.batch or attempt.claim, answered)
 
 
 def _build(instance: Instance, where: Selection) -> Send:
@@ -53,9 +61,12 @@ def _build(instance: Instance, where: Selection) -> Send:
         return lost(ack.reason, stale=ack.stale)
 
     def lost(reason: str, *, stale: bool = False, parked: bool = False) -> Instance:
-        return replace(without_attempt(instance, reason, stale=stale, parked=parked), state=InstanceState.SCHEDULING)
+        given_up = without_attempt(instance, reason, DropCause.ABANDONED, stale=stale, parked=parked)
+        return replace(given_up, state=InstanceState.SCHEDULING)
 
-    order = order_for(instance, Verb.BUILD, where, decision=where.decision, guest=instance.guest)
+    order = order_for(
+        instance, Verb.BUILD, where, resume=True, decision=claim_for_guest(instance), guest=instance.guest
+    )
     return Send(instance.agent_of(where), order, answered, lambda: lost(FENCED, parked=True))
 
 

@@ -1,11 +1,13 @@
 """Deleting an instance, in whatever state: drop every claim that it has or may have, then forget it."""
 
+from collections.abc import Sequence
+
 from msgspec.structs import replace
 
 from roost.common.instances import InstanceState, Operation
 from roost.common.requests import Selection
-from roost.conductor.state.instance import Drop, Instance, awaiting_fence, next_drop
-from roost.conductor.workflows.drop import drop_step, with_drop
+from roost.conductor.state.instance import Drop, DropCause, Instance, awaiting_fence, next_drop
+from roost.conductor.workflows.drop import drop_step, with_unknown_dropped
 from roost.conductor.workflows.instructions import Become, Find, Instruction
 from roost.conductor.workflows.transitions import begin_operation
 
@@ -16,12 +18,13 @@ def begin(instance: Instance, request_id: str) -> Instance:
         return instance
     instance = begin_operation(instance, Operation.DELETE, InstanceState.DELETING, request_id)
     drops = (
-        *(Drop(where, of_home=where is instance.home) for where in instance.in_use),
-        *(replace(drop, keep_disks=False, serial=drop.serial + 1) for drop in instance.drops),
+        *(Drop(where, of_home=where is instance.home, cause=DropCause.DELETED) for where in instance.in_use),
+        *(_ordered_by_owner(drop) for drop in instance.drops),
     )
     return replace(
         instance,
         batch=None,
+        following=None,
         home=None,
         move=None,
         attempt=instance.attempt if instance.attempt and not instance.attempt.selection else None,
@@ -29,14 +32,20 @@ def begin(instance: Instance, request_id: str) -> Instance:
     )
 
 
+def _ordered_by_owner(drop: Drop) -> Drop:
+    parked = drop.parked and not drop.awaits_home
+    return replace(
+        drop, cause=DropCause.DELETED, keep_disks=False, serial=drop.serial + 1, parked=parked, awaits_home=False
+    )
+
+
 def next_step(instance: Instance, now: float) -> Instruction | None:
-    def looked_up(found: Selection | None) -> Instance:
+    def looked_up(found: Sequence[Selection]) -> Instance:
         # If the ledger lacks the claim, a late request may still reserve it. No order will follow, so it lapses.
-        settled = replace(instance, attempt=None)
-        return with_drop(settled, found) if found else settled
+        return with_unknown_dropped(replace(instance, attempt=None), found)
 
     if instance.attempt:
-        return Find(instance.attempt.claim, looked_up)
+        return Find(looked_up)
     if drop := next_drop(instance):
         return drop_step(instance, drop, now)
     if not instance.drops:

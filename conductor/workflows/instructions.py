@@ -4,14 +4,15 @@ An instruction that gets no answer is run again, so each must be safe to repeat.
 the next instruction is chosen, and that alone lets a workflow resume after a crash.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from roost.common.errors import RoostError
-from roost.common.orders import Ack, Order, Verb
+from roost.common.orders import Ack, Order, Purpose, Verb
 from roost.common.requests import Request, Selection
 from roost.conductor.state.instance import Instance
+from roost.conductor.workflows.copies import Copy, Findings
 
 
 @dataclass(frozen=True)
@@ -25,15 +26,31 @@ class Select:
 
 @dataclass(frozen=True)
 class Find:
-    """Ask whether the ledger has a claim."""
+    """Ask the ledger for the instance's claims."""
 
-    claim: str
-    then: Callable[[Selection | None], Instance]
+    then: Callable[[Sequence[Selection]], Instance]
+
+
+@dataclass(frozen=True)
+class Inspect:
+    """Ask an agent what it has of one claim. `then` gets None if it does not hold it, or if its node was removed."""
+
+    agent: str
+    where: Selection
+    then: Callable[[Copy | None], Instance]
+    if_fenced: Callable[[], Instance]
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Ask the ledger where the instance has claims, and each of those agents what it has."""
+
+    then: Callable[[Findings], Instance]
 
 
 @dataclass(frozen=True)
 class Send:
-    """Give an order to a node's agent. `then` never sees an answer that is still pending."""
+    """Give an order to a node's agent. `then` sees no answer that is pending, or shows the agent to be ahead."""
 
     agent: str
     order: Order
@@ -42,8 +59,8 @@ class Send:
     """Called if the order is blocked and the node is fenced. By default, keep retrying."""
     if_removed: Callable[[], Instance] | None = None
     """Called if the order is blocked and the node has been removed. Defaults to `if_fenced`."""
-    unless: Callable[[Selection | None], Instance] | None = None
-    """Called first with the ledger's record of the claim. The order is sent only if the instance stays unchanged."""
+    unless: Callable[[Sequence[Selection]], Instance] | None = None
+    """Called first with the instance's claims in the ledger. The order is sent only if the instance stays unchanged."""
 
 
 @dataclass(frozen=True)
@@ -53,10 +70,21 @@ class Become:
     instance: Instance | None
 
 
-Instruction = Select | Find | Send | Become
+Instruction = Select | Find | Inspect | Survey | Send | Become
 
 
-def order_for(instance: Instance, verb: Verb, where: Selection, **fields: Any) -> Order:
+def order_for(instance: Instance, verb: Verb, where: Selection, *, resume: bool = False, **fields: Any) -> Order:
+    """Any order but a drop. With `resume`, the guest is to be running when the operation ends."""
+    key = instance.attempt.claim if instance.attempt else instance.request_id
     return Order(
-        verb, where.claim, where.node, instance.serial, instance.request_id, where.epoch, where.deadline, **fields
+        verb,
+        where.claim,
+        where.node,
+        instance.serial,
+        instance.request_id,
+        where.epoch,
+        where.deadline,
+        after=instance.last_orders.get(where.claim, instance.serial - 1),
+        purpose=Purpose(verb, key, instance.begun_at, resume),
+        **fields,
     )

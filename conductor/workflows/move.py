@@ -10,8 +10,16 @@ from roost.common.errors import RoostError
 from roost.common.instances import OPERATIONS, InstanceState, Operation
 from roost.common.orders import Ack, Outcome, Verb
 from roost.common.requests import Explanation, Miss, Selection
-from roost.conductor.state.instance import Instance, MoveState, Phase, next_drop, share_disks
-from roost.conductor.workflows.attempts import FENCED, describe_failures, explanation_of, with_attempt, without_attempt
+from roost.conductor.state.guest_record import claim_for_guest
+from roost.conductor.state.instance import DropCause, Instance, MoveState, Phase, next_drop, share_disks
+from roost.conductor.workflows.attempts import (
+    FENCED,
+    Retries,
+    describe_failures,
+    explanation_of,
+    with_attempt,
+    without_attempt,
+)
 from roost.conductor.workflows.drop import drop_step, with_drop
 from roost.conductor.workflows.instructions import Become, Instruction, Select, Send, order_for
 from roost.conductor.workflows.move_phases import DONE, FAILED, GAVE_UP, MoveEvent, advance
@@ -26,19 +34,19 @@ Failed = Callable[[str, Ack | None], Instance]
 """A failure handler. Takes the reason and the agent's `Ack`, which is None if the node is fenced."""
 
 
-def begin(instance: Instance, operation: Operation, move: MoveState, request_id: str) -> Instance:
-    """Begin a move. If an earlier live migration lost track of the guest, drop its destination claim."""
+def begin(instance: Instance, operation: Operation, move: MoveState, request_id: str, claim: str) -> Instance:
+    """Begin a move to `claim`. If an earlier live migration lost track of the guest, drop its destination claim."""
     if instance.attempt:
-        instance = without_attempt(instance, "")
+        instance = without_attempt(instance, "", DropCause.FAILED)
     return with_attempt(
-        replace(begin_operation(instance, operation, OPERATIONS[operation].state, request_id), move=move)
+        replace(begin_operation(instance, operation, OPERATIONS[operation].state, request_id), move=move), claim
     )
 
 
 def confirm(instance: Instance, request_id: str) -> Instance:
     assert instance.move and instance.move.former
     confirming = begin_operation(instance, Operation.CONFIRM, InstanceState.MOVING, request_id)
-    return with_drop(advance(confirming, MoveEvent.CONFIRMED, former=None), instance.move.former)
+    return with_drop(advance(confirming, MoveEvent.CONFIRMED, former=None), instance.move.former, DropCause.MOVED)
 
 
 def revert(instance: Instance, request_id: str) -> Instance:
@@ -52,10 +60,10 @@ def seek_again(instance: Instance) -> Instance:
 
 def cancel(instance: Instance, reason: str) -> Instance:
     """Cancel an evacuation that has reserved a destination."""
-    return advance(without_attempt(instance, reason), GAVE_UP, failure=reason)
+    return advance(without_attempt(instance, reason, DropCause.ABANDONED), GAVE_UP, failure=reason)
 
 
-def next_step(instance: Instance, now: float, max_attempts: int) -> Instruction:
+def next_step(instance: Instance, now: float, retries: Retries) -> Instruction:
     move = instance.move
     assert move and instance.home
     waits = move.phase in (Phase.SELECT, Phase.RESTART, Phase.FINISH) and not instance.batch
@@ -63,7 +71,7 @@ def next_step(instance: Instance, now: float, max_attempts: int) -> Instruction:
         return drop_step(instance, drop, now)
     steps = _Steps(instance, move, instance.home)
     if move.phase is Phase.SELECT:
-        return steps.select(max_attempts)
+        return steps.select(retries)
     if move.phase is Phase.SEEK_AT_SOURCE and abs(now - instance.changed_at) < SEEK_PAUSE_S * (2**move.rounds - 1):
         return Become(instance)
     return _STEPS[move.phase](steps)
@@ -84,13 +92,13 @@ class _Steps:
         assert self.instance.attempt and self.instance.attempt.selection
         return self.instance.attempt.selection
 
-    def select(self, max_attempts: int) -> Instruction:
+    def select(self, retries: Retries) -> Instruction:
         instance, move, attempt = self.instance, self.move, self.instance.attempt
         if attempt is None:
-            if len(instance.failures) >= max_attempts:
+            if len(instance.failures) >= retries.max_attempts:
                 why = describe_failures(instance, f"gave up after {len(instance.failures)} attempts")
                 return Become(advance(instance, FAILED, failure=why))
-            return Become(with_attempt(instance))
+            return Become(with_attempt(instance, retries.new_id()))
 
         def answered(answer: Selection | RoostError) -> Instance:
             alone = replace(instance, batch=None)
@@ -108,7 +116,7 @@ class _Steps:
         def done(ack: Ack) -> Instance:
             return advance(self.instance, DONE, address=ack.address)
 
-        fields = {"decision": self.target.decision, "guest": self.instance.guest, "live": self.live}
+        fields = {"decision": claim_for_guest(self.instance), "guest": self.instance.guest, "live": self.live}
         return self._order(Verb.RECEIVE, self.target, done, self._try_elsewhere, **fields)
 
     def stop(self) -> Send:
@@ -121,7 +129,7 @@ class _Steps:
             self.source,
             lambda _: advance(self.instance, DONE, sent=self.live),
             self._seek if self.live else self._go_back,
-            decision=self.target.decision,
+            decision=claim_for_guest(self.instance),
             address=self.move.address,
             live=self.live,
         )
@@ -135,7 +143,8 @@ class _Steps:
         """A start order is the probe: it does nothing to a guest that runs, and fails for one that has left."""
 
         def found(ack: Ack) -> Instance:
-            return advance(without_attempt(apply_ack(self.instance, ack), self.move.failure or ""), DONE)
+            stayed = apply_ack(self.instance, ack)
+            return advance(without_attempt(stayed, self.move.failure or "", DropCause.FAILED), DONE)
 
         return self._order(Verb.START, self.source, found, lambda *_: advance(self.instance, FAILED))
 
@@ -160,7 +169,7 @@ class _Steps:
         def found(ack: Ack) -> Instance:
             power = Power.RUNNING if self.move.running else Power.STOPPED
             back = replace(apply_ack(instance, ack), home=former, placing=self.move.placing, power=power)
-            return with_drop(advance(back, DONE, former=None), self.source)
+            return with_drop(advance(back, DONE, former=None), self.source, DropCause.REVERTED)
 
         def failed(reason: str, _: Ack | None) -> Instance:
             return replace(advance(instance, FAILED), failed=True, reason=f"revert failed: {reason}")
@@ -183,7 +192,7 @@ class _Steps:
 
     def _build(self, failed: Failed) -> Send:
         keep_disks = not self.evacuating or share_disks(self.source, self.target)
-        fields = {"decision": self.target.decision, "guest": self.instance.guest, "keep_disks": keep_disks}
+        fields = {"decision": claim_for_guest(self.instance), "guest": self.instance.guest, "keep_disks": keep_disks}
         return self._order(Verb.BUILD, self.target, self._arrived, failed, live=self.live, **fields)
 
     def _arrived(self, ack: Ack, failure: str | None = None) -> Instance:
@@ -192,18 +201,22 @@ class _Steps:
         moved = replace(apply_ack(instance, ack), home=self.target, attempt=None, placing=placing, failures=())
         if instance.operation is Operation.RESIZE:
             return advance(replace(moved, reason=None), DONE, former=self.source, placing=instance.placing)
-        return advance(with_drop(moved, self.source), DONE, failure=failure)
+        cause = DropCause.EVACUATED if self.evacuating else DropCause.MOVED
+        return advance(with_drop(moved, self.source, cause), DONE, failure=failure)
 
     def _try_elsewhere(self, reason: str, ack: Ack | None) -> Instance:
         stale, move = bool(ack and ack.stale), self.move
-        given_up = without_attempt(self.instance, ack.reason if ack else FENCED, stale=stale, parked=ack is None)
+        cause = DropCause.ABANDONED if self.evacuating else DropCause.UNUSED
+        given_up = without_attempt(self.instance, ack.reason if ack else FENCED, cause, stale=stale, parked=ack is None)
         if move.companions:
             return advance(given_up, GAVE_UP, failure=reason)  # only the whole batch may choose another node
         return advance(given_up, FAILED, in_place=move.in_place and (stale or not move.may_leave))
 
     def _go_back(self, reason: str, ack: Ack | None) -> Instance:
-        parked = ack is None and self.move.phase is Phase.BUILD
-        return advance(without_attempt(self.instance, reason, parked=parked), FAILED, failure=reason)
+        building = self.move.phase is Phase.BUILD
+        cause = DropCause.FAILED if building else DropCause.UNUSED
+        given_up = without_attempt(self.instance, reason, cause, parked=ack is None and building)
+        return advance(given_up, FAILED, failure=reason)
 
     def _seek(self, reason: str, _: Ack | None) -> Instance:
         return advance(self.instance, FAILED, failure=reason)
@@ -214,7 +227,7 @@ class _Steps:
         def answered(ack: Ack) -> Instance:
             return done(ack) if ack.outcome is Outcome.DONE else failed(f"on {where.node_name}: {ack.reason}", ack)
 
-        order = order_for(self.instance, verb, where, **fields)
+        order = order_for(self.instance, verb, where, resume=self.move.running, **fields)
         fenced = f"on {where.node_name}: {FENCED}"
         return Send(self.instance.agent_of(where), order, answered, lambda: failed(fenced, None))
 

@@ -7,7 +7,7 @@ from roost.common.names import DISK_GB
 from roost.common.requests import Move, Request
 from roost.common.resources import Feature
 from roost.conductor.state.instance import Instance, pool_of
-from roost.conductor.workflows.attempts import request_for
+from roost.conductor.workflows.attempts import other_claims, request_for
 
 
 def request_of(instance: Instance) -> Request:
@@ -16,6 +16,8 @@ def request_of(instance: Instance) -> Request:
     assert move and home and attempt
     placing = replace(move.placing, kind=move.kind)
     request = request_for(placing, instance.group, instance.project, instance.user, instance.id, (attempt.claim,))
+    evacuating = instance.operation is Operation.EVACUATE
+    request = replace(request, known_claims=other_claims(instance), cautious=evacuating)
     features = {OPERATIONS[instance.operation].feature}
     beyond_node = [key for key, amounts in home.allocations.items() if DISK_GB in amounts and key != home.node]
     disk = beyond_node[-1] if beyond_node else home.node  # of several pools, a claim names the last
@@ -23,7 +25,6 @@ def request_of(instance: Instance) -> Request:
         return replace(request, features=tuple(features), force=(home.node,), move=Move(stay=True, pool=disk))
     if instance.operation is Operation.RESIZE:
         features.add(Feature.MIGRATE)
-    evacuating = instance.operation is Operation.EVACUATE
     avoid = {home.node, *(each.node for each in instance.failures), *(drop.selection.node for drop in instance.drops)}
     return replace(
         request,

@@ -1,7 +1,7 @@
 """Operations that are a single order to the instance's agent, such as stop and start."""
 
 from roost.common.instances import OPERATIONS
-from roost.common.orders import Ack, Outcome
+from roost.common.orders import Ack, Outcome, Verb
 from roost.conductor.state.instance import Instance
 from roost.conductor.workflows.instructions import Send, order_for
 from roost.conductor.workflows.transitions import apply_ack, end_operation
@@ -14,7 +14,7 @@ def next_step(instance: Instance) -> Send:
     home = instance.home
     verb = OPERATIONS[instance.operation].verb
     assert home and verb
-    order = order_for(instance, verb, home)
+    order = order_for(instance, verb, home, resume=verb is Verb.START)
     return Send(
         instance.agent_of(home), order, answered, lambda: end_operation(instance, f"{home.node_name} is fenced")
     )

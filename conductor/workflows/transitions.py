@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from roost.common.claims import Power
 from roost.common.instances import InstanceState, Operation
 from roost.common.orders import Ack, Outcome
-from roost.conductor.state.instance import Instance
+from roost.conductor.state.instance import Following, Instance
 
 _STATES = {Power.RUNNING: InstanceState.ACTIVE, Power.STOPPED: InstanceState.STOPPED}
 _UNEXPECTED_POWER_REASONS = {
@@ -27,6 +27,8 @@ def begin_operation(instance: Instance, operation: Operation, state: InstanceSta
         reason=None,
         explanation=None,
         drops=tuple(replace(drop, error="") for drop in instance.drops),
+        last_orders={where.claim: instance.last_orders.get(where.claim, instance.serial) for where in instance.in_use},
+        following=instance.following and Following.SURVEY,  # an order of its own may be on its way
     )
 
 

@@ -1,7 +1,8 @@
 """Tells conductors which guests have died, at a cost that grows with the changes and not with the fleet.
 
-Nodes are hashed into buckets by id. A bucket's digest covers only the guests that are not running, so builds and
-deletes leave it unchanged. A conductor sends the digests that it has acted on, and gets the buckets that differ.
+Nodes are hashed into buckets by id. A bucket's digest covers only the guests that are not running, and corrections
+of the ledger, so builds and deletes leave it unchanged.
+A conductor sends the digests that it has acted on, and gets the buckets that differ.
 """
 
 import zlib
@@ -28,10 +29,10 @@ def changed_buckets(cache: Cache, known: Sequence[int], start: int) -> list[Node
     changed = (digests != np.array(known)).nonzero()[0].tolist()
     buckets, count = [], 0
     for index in sorted(changed, key=lambda index: (index - start) % len(known)):
-        members = filter(None, (hosts.states[row] for row in (bucket_of == index).nonzero()[0]))
-        buckets.append(
-            NodeBucket(index, int(digests[index]), [each for host in members for each in _guest_states(host)])
-        )
+        rows = (hosts.states[row] for row in (bucket_of == index).nonzero()[0])
+        members = [host for host in rows if host and host.node and not host.node.fenced]
+        guests = [each for host in members for each in _guest_states(host)]
+        buckets.append(NodeBucket(index, int(digests[index]), guests, [host.id for host in members]))
         if (count := count + len(buckets[-1].guests)) >= GUESTS_PER_ANSWER:
             break
     return buckets
@@ -41,14 +42,16 @@ def _digest(host: HostState) -> int:
     if host.node and host.node.fenced:
         return zlib.crc32(host.id.encode())
     idle = (each for each in host.claims if each.power in (Power.STOPPED, Power.MISSING))
-    return sum(zlib.crc32(f"{each.id} {each.epoch} {each.seq}".encode()) for each in idle) % 2**32
+    marks = [f"{each.id} {each.epoch} {each.seq}" for each in idle]
+    if host.node and host.node.corrected_at:
+        marks.append(f"{host.id} {host.node.epoch} {host.node.corrected_at}")
+    return sum(zlib.crc32(mark.encode()) for mark in marks) % 2**32
 
 
 def _guest_states(host: HostState) -> Iterator[GuestState]:
-    node, heartbeat = host.node, host.heartbeat
-    if node is None or node.fenced:
-        return
+    node, heartbeat = host.cache.nodes[host.id], host.heartbeat
     reported = (node.epoch, heartbeat.seq) if heartbeat else (0, 0)
     for each in host.claims:
         if each.writer is Writer.AGENT and each.state is not ClaimState.RESERVED:
-            yield GuestState(each.id, each.claim.instance, each.power, max((each.epoch, each.seq), reported))
+            at = max((each.epoch, each.seq), reported)
+            yield GuestState(each.reported_id or each.id, each.claim.instance, each.power, at, host.id)

@@ -34,6 +34,8 @@ def apply_usage(cache: Cache, usage: Usage) -> None:
     if _is_later(record, usage.epoch, usage.seq - 1) or _is_later(tombstone, usage.epoch, usage.seq - 1):
         return
     if usage.held:
+        if record is None:
+            _note_correction(cache, usage.node, usage.seq)
         _record_report(cache, key, usage.held, usage.epoch, usage.seq)
         return
     if record:
@@ -53,7 +55,7 @@ def apply_snapshot(cache: Cache, report: Report, snapshot: Snapshot, now: float)
     if node is None or snapshot.epoch != node.epoch or (heartbeat and snapshot.seq <= heartbeat.seq):
         return
     _settle_claims(cache, snapshot, report.stamp)
-    node = _described(cache, node, spec, now)
+    node = _described(cache, cache.nodes[spec.id], spec, now)
     cache.put(replace(node, journal=report.journal, interval_s=report.interval_s, returning=False))
     cache.put(Heartbeat(spec.id, snapshot.seq, report.stamp, now, snapshot.metrics))
 
@@ -82,15 +84,24 @@ def _settle_claims(cache: Cache, snapshot: Snapshot, stamp: float) -> None:
         if old and (old.state, old.power, old.epoch) == (held.state, held.power, epoch):
             continue
         if not _is_later(old, epoch, seq) and not _is_later(tombstones.get(held.claim.id), epoch, seq):
+            if old is None or (old.state is ClaimState.CLAIMED and old.power is not held.power):
+                _note_correction(cache, node, seq)
             _record_report(cache, key, held, epoch, seq)
     for record in list(cache.on_node.members(node)):
         if record.id in reported or record.writer is Writer.API or _is_later(record, epoch, seq):
             continue
         late = record.epoch < epoch or stamp > record.deadline
+        if record.state is not ClaimState.RESERVED or late:
+            _note_correction(cache, node, seq)
         advance(cache, ClaimEvent.OMITTED_LATE if late else ClaimEvent.OMITTED, record)
     for tombstone in list(tombstones.values()):
         if not _is_later(tombstone, epoch, seq):
             cache.remove(tombstone)
+
+
+def _note_correction(cache: Cache, node: str, seq: int) -> None:
+    """Makes conductors compare the node's claims with their instances, which a restore has taken back as well."""
+    cache.put(replace(cache.nodes[node], corrected_at=seq))
 
 
 def _is_later(known: ClaimRecord | Tombstone | None, epoch: int, seq: int) -> bool:
@@ -112,7 +123,7 @@ def _record_report(cache: Cache, key: str, held: ClaimStatus, epoch: int, seq: i
         if claim == old.claim:
             claim = old.claim  # its parts are interned, and the cache need not count it again
     record = ClaimRecord(claim, epoch=epoch, seq=seq, deadline=old.deadline if old else 0, power=held.power)
-    admit(cache, _EVENTS[held.state], [record])
+    admit(cache, _EVENTS[held.state], [record if key == held.claim.id else replace(record, reported_id=held.claim.id)])
 
 
 def _check(held: ClaimStatus, node: str, claim: str) -> None:

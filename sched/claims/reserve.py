@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from roost.common.claims import Claim
+from roost.common.claims import Claim, ClaimState
 from roost.common.errors import Conflict, InvalidInput, NoValidHost
 from roost.common.names import DISK_GB, derive_id
 from roost.common.requests import Properties, Request, RequestBatch, Selection
@@ -34,6 +34,8 @@ def select_destinations(
     """A claim id that is already in the ledger gets the same answer again. If this raises, nothing has changed."""
     shape = policy.shape_of(request)
     claim_ids = _claim_ids(request, request_id)
+    if request.known_claims is not None:
+        _check_known(cache, request, request.known_claims)
     mark = len(cache.changes)
     answers: list[list[Selection]] = []
     try:
@@ -96,7 +98,7 @@ def make_claim(claim_id: str, host: HostState, fit: Fit, ask: Ask, request_id: s
 
 
 def selection_of(cache: Cache, record: ClaimRecord) -> Selection:
-    claim = record.claim
+    claim = replace(record.claim, id=record.reported_id) if record.reported_id else record.claim
     name, agent = cache.providers[claim.node].name, cache.nodes[claim.node].agent
     return Selection(claim.id, claim.node, name, claim.allocations, agent, record.epoch, record.deadline, claim)
 
@@ -117,6 +119,16 @@ def _claim_ids(request: Request, request_id: str) -> Sequence[str]:
         if len(set(ids)) < len(ids):
             raise InvalidInput(f"{name} has the same id twice")
     return request.claims or [derive_id("claim", request_id, instance) for instance in request.instances]
+
+
+def _check_known(cache: Cache, request: Request, known: Sequence[str]) -> None:
+    """A caller that does not know where its instance already runs must not be given a second place for it."""
+    held = [cache.claims[claim.id] for key in request.instances for claim in cache.of_instance.get(key, ())]
+    listed = {*known, *request.claims} if held else set()
+    unknown = [r for r in held if r.state is not ClaimState.RESERVED and (r.reported_id or r.id) not in listed]
+    if unknown:
+        instances = sorted({record.claim.instance for record in unknown})
+        raise Conflict(f"the instance also has the claim {unknown[0].id}", with_unknown_claims=instances)
 
 
 def _repeat(cache: Cache, record: ClaimRecord, instance: str) -> Selection:

@@ -48,6 +48,8 @@ class Node(Value, frozen=True):
     """The node was fenced and has registered again, but has not yet sent a snapshot."""
     numa_usage: tuple[CellClaim, ...] = field(default=(), name="seated")
     """NUMA cell usage on a node that picks its guests' cells itself (nova-compute), so that claims do not show it."""
+    corrected_at: int = 0
+    """The sequence number of the last report that showed the ledger to be wrong about the node's claims."""
 
 
 class Heartbeat(Value, frozen=True):
@@ -74,6 +76,8 @@ class ClaimRecord(Value, frozen=True):
     generation: int = 0
     consumer_type: str = ""
     updated_at: float = 0
+    reported_id: str = ""
+    """The id under which its agent holds the claim, if a restored ledger has given that id out again."""
 
     @property
     def id(self) -> str:

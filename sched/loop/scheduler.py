@@ -13,6 +13,7 @@ from roost.common.errors import NoValidHost
 from roost.common.logs import event
 from roost.common.requests import Explanation, Refusal, Request
 from roost.sched.decision.policy import Policy
+from roost.sched.fleet.catch_up import CatchUp
 from roost.sched.ledger.cache import Cache
 from roost.sched.loop.loop import Loop
 
@@ -27,6 +28,7 @@ class Scheduler:
     policy: Policy
     """Replaced by a reload."""
     rng: random.Random = field(default_factory=random.Random)
+    catch_up: CatchUp = field(default_factory=CatchUp)
 
     def decide(
         self,

@@ -33,7 +33,9 @@ class ClaimMethods(Methods):
             event(LOG, remark, logging.WARNING, request=request_id, flavor=request.flavor)
 
         def select(cache: Cache) -> list[list[Selection]]:
-            return reserve.select_destinations(cache, scheduler.policy, request, request_id, time.time(), scheduler.rng)
+            now = time.time()
+            scheduler.catch_up.check(cache, now, cautious=request.cautious)
+            return reserve.select_destinations(cache, scheduler.policy, request, request_id, now, scheduler.rng)
 
         return scheduler.decide(context, [request], select)
 
@@ -45,6 +47,16 @@ class ClaimMethods(Methods):
         def find(cache: Cache) -> dict[str, Selection]:
             held = filter(None, map(cache.claims.get, claims))
             return {r.id: reserve.selection_of(cache, r) for r in held if r.writer is Writer.AGENT}
+
+        return self._scheduler.loop.read(context, find)
+
+    def find_instance_claims(
+        self, context: Context, instances: Sequence[str], cautious: bool
+    ) -> dict[str, list[Selection]]:
+        def find(cache: Cache) -> dict[str, list[Selection]]:
+            self._scheduler.catch_up.check(cache, time.time(), cautious=cautious)
+            held = {key: cache.of_instance[key] for key in instances if key in cache.of_instance}
+            return {key: [reserve.selection_of(cache, cache.claims[c.id]) for c in held[key]] for key in held}
 
         return self._scheduler.loop.read(context, find)
 
@@ -60,7 +72,9 @@ class ClaimMethods(Methods):
         scheduler, request_id = self._scheduler, context.request_id or ""
 
         def select(cache: Cache) -> list[Selection]:
-            return reserve.select_together(cache, scheduler.policy, requests, request_id, time.time(), scheduler.rng)
+            now = time.time()
+            scheduler.catch_up.check(cache, now, cautious=any(each.cautious for each in requests))
+            return reserve.select_together(cache, scheduler.policy, requests, request_id, now, scheduler.rng)
 
         return scheduler.decide(context, requests, select)
 
@@ -76,4 +90,9 @@ class ClaimMethods(Methods):
         return self._scheduler.loop.read(context, lambda cache: [attempt(cache, requests) for requests in moves])
 
     def get_guest_changes(self, context: Context, digests: Sequence[int], start: int) -> list[NodeBucket]:
-        return self._scheduler.loop.read(context, lambda cache: guest_changes.changed_buckets(cache, digests, start))
+        def collect(cache: Cache) -> list[NodeBucket]:
+            if self._scheduler.catch_up.is_under_way(cache, time.time()):
+                return []  # or a guest that has moved would seem to have vanished, until its new node reports
+            return guest_changes.changed_buckets(cache, digests, start)
+
+        return self._scheduler.loop.read(context, collect)

@@ -1,0 +1,57 @@
+"""Asks agents what they have of instances."""
+
+from collections.abc import Callable, Sequence
+
+from msgspec.structs import replace
+
+from roost.common.clients import AgentClient, SchedulerClient
+from roost.common.context import Context
+from roost.common.errors import RoostError
+from roost.common.requests import Selection
+from roost.conductor.state.guest_record import read_record
+from roost.conductor.state.instance import Instance
+from roost.conductor.workflows.copies import Copy, Findings, same_claim
+
+
+class Surveyor:
+    def __init__(self, scheduler: SchedulerClient, agent: Callable[[str], AgentClient]) -> None:
+        self._scheduler = scheduler
+        self._agent = agent
+
+    def survey(self, context: Context, instance: Instance) -> Findings:
+        """A guest that migrates live can slip between two agents' answers, so if none is found, look again."""
+        findings = self._survey(context, instance)
+        return findings if any(copy.is_whole for copy in findings.copies) else self._survey(context, instance)
+
+    def copies(self, context: Context, agent: str, claims: Sequence[Selection]) -> list[Copy]:
+        """All that one agent holds, on the nodes of these claims, of their instances."""
+        nodes = {where.node: where for where in claims}
+        instances = {where.decision.instance for where in claims if where.decision}
+        view = self._agent(agent).get_holdings(context, sorted(nodes), sorted(instances))
+        found = []
+        for held in view.held:
+            claim, detail = held.claim, view.details.get(held.claim.id)
+            if claim.instance in instances:  # an agent of the first release lists them all
+                node = replace(nodes[claim.node], claim=claim.id, allocations=claim.allocations, decision=claim)
+                where = next((each for each in claims if same_claim(each, node)), node)
+                record = read_record(detail.instance_record) if detail else None
+                found.append(Copy(replace(where, agent=agent), held, view.guests.get(claim.id), detail, record))
+        return found
+
+    def _survey(self, context: Context, instance: Instance) -> Findings:
+        in_ledger = self._scheduler.find_instance_claims(context, [instance.id], cautious=True).get(instance.id, [])
+        claims = {(where.claim, where.node): where for where in (*in_ledger, *instance.selections)}
+        places = self._scheduler.locate_nodes(context, sorted({node for _, node in claims}))
+        by_agent: dict[str, list[Selection]] = {}
+        for where in claims.values():
+            if place := places.get(where.node):
+                by_agent.setdefault(place.agent, []).append(replace(where, agent=place.agent))
+        copies: list[Copy] = []
+        silent: dict[str, bool] = {}
+        for agent, own in by_agent.items():
+            try:
+                copies += self.copies(context, agent, own)
+            except RoostError:
+                silent |= {where.node: places[where.node].fenced for where in own}
+        unseen = (where for own in by_agent.values() for where in own)
+        return Findings(copies, [each for each in unseen if not any(same_claim(c.where, each) for c in copies)], silent)
