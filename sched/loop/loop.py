@@ -191,6 +191,10 @@ class Loop:
         def work(cache: Cache) -> None:
             if outage_since:
                 discount_outage(cache, outage_since, time.time())
+            if done:  # the commit lost and was rolled back; taking more work would make the next likelier to lose
+                for job in done:
+                    _execute(cache, job)
+                return
             for usage in usages:
                 done.append(_execute(cache, _Job(partial(reports.apply_usage, usage=usage), usage.request_id)))
             callers, start = bool(self._writes), time.monotonic()
@@ -260,6 +264,7 @@ def _execute_for(seconds: float, cache: Cache, queue: deque[_Job], done: list[_J
 def _execute(cache: Cache, job: _Job) -> _Job:
     """Run one job. If it fails, only its own changes are rolled back."""
     mark = len(cache.changes)
+    job.result = job.error = None  # it may have run before, in a batch whose commit lost
     try:
         if time.monotonic() > job.expires:
             raise Busy("the caller had stopped waiting")
