@@ -5,6 +5,7 @@ import logging
 import re
 import threading
 import time
+from typing import Protocol
 
 _BARE = re.compile(r"[\w.:/@+,-]+")
 _PASSWORD = re.compile(r"(://[^/:@\s]*:)[^\s]*@")
@@ -28,10 +29,19 @@ def without_passwords(text: object) -> str:
     return _PASSWORD.sub(r"\1***@", " ".join(str(text).split()))
 
 
+class Clock(Protocol):
+    """The `time` module, or a simulation of it."""
+
+    def time(self) -> float: ...
+
+    def monotonic(self) -> float: ...
+
+
 class Outage:
     """A fault that may repeat. Its start is logged once, and its end once, with a count."""
 
-    def __init__(self, log: logging.Logger, subject: str) -> None:
+    def __init__(self, log: logging.Logger, subject: str, clock: Clock = time) -> None:
+        self._clock = clock
         self._log = log
         self._subject = subject
         self._lock = threading.Lock()
@@ -44,7 +54,7 @@ class Outage:
             self._count += 1
             self.cause = without_passwords(cause)
             if self._count == 1:
-                self.since = time.time()
+                self.since = self._clock.time()
                 event(self._log, f"{self._subject} is unavailable; retrying", logging.ERROR, cause=self.cause)
 
     def ended(self) -> None:

@@ -1,0 +1,74 @@
+"""One piece of work in a batch: how it is run, answered and logged."""
+
+import logging
+import math
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any
+
+from roost.common.claims import ClaimState
+from roost.common.errors import Busy, RoostError
+from roost.common.logs import event
+from roost.sched.ledger.cache import Cache, Change
+from roost.sched.ledger.records import ClaimRecord
+from roost.sched.ledger.store import check_loadable
+from roost.sched.loop.metrics import Metrics
+
+LOG = logging.getLogger("roost.sched.loop")  # the name that operators filter on: see docs/operations.md
+
+
+@dataclass(slots=True)
+class Job:
+    work: Callable[[Cache], Any]
+    request_id: str
+    expires: float = math.inf
+    """On the loop's monotonic clock."""
+    reply: Future[Any] | None = None
+    instances: int = 0
+    result: Any = None
+    error: RoostError | None = None
+    changes: Sequence[Change] = ()
+
+    def execute(self, cache: Cache, now: float) -> None:
+        """If the work fails, only its own changes are rolled back."""
+        mark = len(cache.changes)
+        self.result = self.error = None  # it may have run before, in a batch whose commit lost
+        try:
+            if now > self.expires:
+                raise Busy("the caller had stopped waiting")
+            self.result = self.work(cache)
+            check_loadable(cache.changes[mark:])
+        except RoostError as error:
+            self.error = error.with_traceback(None)
+        except Exception:
+            LOG.exception("a request failed request=%s", self.request_id)
+            self.error = RoostError(f"the scheduler failed unexpectedly; its log has more under {self.request_id}")
+        if self.error:
+            cache.roll_back(mark)
+        self.changes = cache.changes[mark:]
+
+    def answer(self) -> None:
+        if self.reply and self.error:
+            self.reply.set_exception(self.error)
+        elif self.reply:
+            self.reply.set_result(self.result)
+        elif self.error:
+            event(LOG, "ignored a report", logging.WARNING, request=self.request_id, cause=self.error.message)
+
+    def log_claims(self, cache: Cache, metrics: Metrics) -> None:
+        for _, _, old, new in self.changes:
+            record = new or old
+            if not isinstance(record, ClaimRecord):
+                continue
+            if isinstance(old, ClaimRecord) and new and old.state is record.state:
+                continue
+            if new:
+                what = str(record.state)
+            else:
+                what = "lapsed" if record.state is ClaimState.RESERVED and not self.request_id else "released"
+            metrics.claims.labels(what).inc()
+            claim = record.claim
+            node = cache.providers.get(claim.node)
+            request = self.request_id or claim.request_id
+            event(LOG, what, request=request, instance=claim.instance, claim=claim.id, node=node.name if node else "")
