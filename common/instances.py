@@ -9,6 +9,7 @@ from msgspec import Meta
 from roost.common.orders import Verb
 from roost.common.requests import MAX_INSTANCES, Explanation, Hints, NodeNames, Properties, Resources
 from roost.common.resources import Feature, Kind
+from roost.common.views import NodeState
 from roost.common.wire import Handle, Name, Text, Value, View
 
 Names = Annotated[Sequence[Name], Meta(max_length=MAX_INSTANCES)]
@@ -125,6 +126,8 @@ class InstanceView(View, frozen=True):
     """The operation in progress, or else the last one."""
     failed: bool
     """`operation` did not do what was asked, and `reason` says why."""
+    node_state: NodeState | None = None
+    """While its node is `down` or `fenced`, `power` is only what the node last reported."""
 
 
 class Departure(View, frozen=True):
@@ -137,6 +140,21 @@ class Departure(View, frozen=True):
     destination: str | None
     """In a dry run, the node that the instance would move to."""
     reason: str | None
+    fresh_disk: bool = False
+    """Its disk is on the fenced node, so an evacuation starts it afresh from its image."""
+
+
+class FencingCost(View, frozen=True):
+    """What is at stake if a node is fenced and evacuated."""
+
+    node: str
+    fenced: bool
+    agent_answers: bool
+    """It is not fenced yet, and its agent answered just now, so it is probably not off."""
+    instances: list[str]
+    """The names of the instances that live on it."""
+    fresh_disks: list[str]
+    """Those whose disks are on the node, and would start afresh from their images."""
 
 
 class Difference(View, frozen=True):
@@ -146,6 +164,7 @@ class Difference(View, frozen=True):
     claim: str | None
     node: str | None
     detail: str
+    advice: str = ""
 
 
 class AuditResult(View, frozen=True):

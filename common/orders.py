@@ -77,6 +77,8 @@ class Order(Value, frozen=True):
     """The serial of the last order for this claim that the conductor knows of. A later one makes the agent `ahead`."""
     unused: bool = False
     """A drop that takes the claim never to have had a guest. If it has had one, the agent is `ahead`."""
+    unbuilt: bool = False
+    """Likewise, a drop that takes the claim's build not to have succeeded."""
     purpose: Purpose | None = None
     trash: TrashLabel | None = None
     """A drop that does not keep the disks puts them in the trash, in place of erasing them."""

@@ -2,6 +2,7 @@
 
 import gc
 import sys
+import time
 
 from oslo_config import cfg
 
@@ -18,11 +19,13 @@ from roost.sched import rpc
 from roost.sched.api.access import access_for
 from roost.sched.api.app import create_app
 from roost.sched.decision import policy
+from roost.sched.fleet.catch_up import CatchUp
 from roost.sched.health import with_monitoring
 from roost.sched.ledger.store import LedgerStore
 from roost.sched.loop.loop import Loop
 from roost.sched.loop.scheduler import Scheduler
 from roost.sched.nova import adapter
+from roost.sched.roll_call import RollCall
 
 OPTIONS: list[Options] = [
     *policy.OPTIONS,
@@ -36,8 +39,10 @@ class SchedulerService:
         self._bus = via
         self._host: str = conf.host
         self._database = database or Database(conf.database.connection)
-        self._store = LedgerStore(self._database)
-        self.core = Scheduler(Loop(self._store), policy.load_policy(conf))
+        catch_up = CatchUp()
+        self._store = LedgerStore(self._database, lambda restored: catch_up.begin(time.time(), restored=restored))
+        self.core = Scheduler(Loop(self._store), policy.load_policy(conf), catch_up=catch_up)
+        self._roll_call = RollCall(self.core, via)
         self.http = HttpServer(conf.scheduler.bind, "[scheduler] bind", tls_of(conf))
         self._access = access_for(conf, Tokens(self._database), self.http)
         self._server: bus.Server | None = None
@@ -53,6 +58,7 @@ class SchedulerService:
             SchedulerClient.methods, *(methods(self.core) for methods in classes_of(rpc, rpc.Methods))
         )
         self._server = self._bus.serve(bus.SCHEDULER, self._host, endpoint)
+        self._roll_call.start()
         if self._nova:
             self._nova.start()
 
@@ -63,6 +69,7 @@ class SchedulerService:
         self.core.policy = reloaded
 
     def stop(self) -> None:
+        self._roll_call.stop()
         if self._nova:
             self._nova.stop()
         self.http.stop()

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from roost.agent.claims.journal import JournalEntry
 from roost.common.claims import Power
-from roost.common.orders import Order, Verb
+from roost.common.orders import Order, Outcome, Verb
 from roost.common.reports import ClaimStatus
 
 
@@ -20,6 +20,9 @@ def is_overtaken(order: Order, entry: JournalEntry) -> bool:
             new, last = order.purpose, entry.purpose
             return bool(new and last and (new.verb, new.key) != (last.verb, last.key))
     if order.unused and entry.held.power is not Power.NONE:
+        return True
+    built = entry.purpose and entry.purpose.verb is Verb.BUILD and entry.ack and entry.ack.outcome is Outcome.DONE
+    if order.unbuilt and built:
         return True
     return order.after is not None and entry.serial > order.after
 

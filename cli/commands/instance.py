@@ -131,6 +131,17 @@ def revert(args: Namespace) -> int:
     return _operate(args, "revert")
 
 
+@COMMANDS.add(
+    "instance adopt",
+    arg("claim", metavar="CLAIM", help="as `roost audit` lists it"),
+    arg("--name", help="by default, the name that it had"),
+    FORMAT,
+)
+def adopt(args: Namespace) -> None:
+    """Make an instance from a guest that the database does not know, as after a restore."""
+    _show(args, Api().post("adoptions", body={"claim": args.claim, "name": args.name}))
+
+
 @COMMANDS.add("instance events", NAME, FORMAT)
 def events(args: Namespace) -> None:
     """Tell what has happened to an instance, even one that was deleted."""

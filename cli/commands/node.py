@@ -52,6 +52,15 @@ _CLAIMS: Columns = {
     "RESOURCES": lambda view: list(view["claim"]["allocations"].values()),
 }
 _DEPARTURES: Columns = {"NAME": "name", "OPERATION": "operation", "DESTINATION": "destination", "REASON": "reason"}
+_EVACUATIONS: Columns = {
+    "NAME": "name",
+    "OPERATION": "operation",
+    "DESTINATION": "destination",
+    "DISK": lambda row: None if row["reason"] else "starts afresh" if row["fresh_disk"] else "kept",
+    "REASON": "reason",
+}
+YES = arg("--yes", action="store_true", help="do not ask, even at a terminal")
+MAX_NAMED = 20
 _RELOCATE_ARGUMENTS = (
     NODE,
     arg("--dry-run", action="store_true", help="show where each instance would go, and change nothing"),
@@ -99,15 +108,33 @@ def drain(args: Namespace) -> int:
     return _relocate(args, "drain", {"cold": args.cold})
 
 
-@COMMANDS.add("node fence", NODE, FORMAT)
-def fence(args: Namespace) -> None:
+@COMMANDS.add("node fence", NODE, arg("--dry-run", action="store_true", help="only say what is at stake"), YES, FORMAT)
+def fence(args: Namespace) -> int:
     """State that a node is off, so that it may be evacuated. Make sure of that first."""
-    _show(args, Api().post("nodes", args.node, "fence"))
+    api = Api()
+    cost = api.get("nodes", args.node, "fence")
+    if args.dry_run:
+        print_one(args, cost, {key: key for key in cost})
+        return 0
+    if cost["fresh_disks"]:
+        warn(_fresh_disks(cost["fresh_disks"], f"evacuating {cost['node']} will"))
+    if cost["agent_answers"]:
+        running = counted(len(cost["instances"]), "instance")
+        warn(f"the agent of {cost['node']} still answers: if the node is on, an evacuation runs its {running} twice")
+        if not _agrees(args, f"Is {cost['node']} really off?"):
+            return 1
+    _show(args, api.post("nodes", args.node, "fence"))
+    return 0
 
 
-@COMMANDS.add("node evacuate", *_RELOCATE_ARGUMENTS)
+@COMMANDS.add("node evacuate", *_RELOCATE_ARGUMENTS, YES)
 def evacuate(args: Namespace) -> int:
     """Rebuild a fenced node's instances elsewhere. Disks on pools are kept; local ones start afresh."""
+    cost = Api().get("nodes", args.node, "fence")
+    if cost["fresh_disks"] and cost["fenced"]:
+        warn(_fresh_disks(cost["fresh_disks"], "this would" if args.dry_run else "this will"))
+        if not args.dry_run and not _agrees(args, "Go on?"):
+            return 1
     return _relocate(args, "evacuate", {})
 
 
@@ -123,11 +150,47 @@ def _relocate(args: Namespace, what: str, body: Row) -> int:
     rows = api.post("nodes", args.node, what, body={**body, "dry_run": args.dry_run})
     if args.wait and not args.dry_run:
         _follow(api, {row["instance"]: row for row in rows if row["operation"]})
-    print_list(args, in_natural_order(rows), _DEPARTURES)
+        rows += _still_claimed(api, args.node, rows) if what == "drain" else []
+    print_list(args, in_natural_order(rows), _EVACUATIONS if what == "evacuate" else _DEPARTURES)
     if failed := [row for row in rows if row["reason"]]:
         why = f"{failed[0]['name']}: {failed[0]['reason']}"
         warn(f"{len(failed)} of {counted(len(rows), 'instance')} cannot leave; {why}")
     return 1 if failed else 0
+
+
+def _still_claimed(api: Api, node: str, departures: list[Row]) -> list[Row]:
+    """What is on a drained node that no departure accounts for, such as a guest that was reported meanwhile."""
+    named = {row["instance"] for row in departures}
+    claims = [view["claim"] for view in api.get("nodes", node)["claims"] if view["state"] != "reserved"]
+    return [
+        {
+            "instance": claim["instance"],
+            "name": claim["id"],
+            "operation": None,
+            "destination": None,
+            "fresh_disk": False,
+        }
+        | {"reason": f"the claim {claim['id']} has appeared meanwhile; drain again"}
+        for claim in claims
+        if claim["instance"] not in named
+    ]
+
+
+def _fresh_disks(names: list[str], subject: str) -> str:
+    listed = ", ".join(names[:MAX_NAMED]) + (f" and {len(names) - MAX_NAMED} more" if len(names) > MAX_NAMED else "")
+    later = "the old disks go to the node's trash when it returns"
+    return f"{subject} start {counted(len(names), 'local disk')} afresh from the image ({listed}); {later}"
+
+
+def _agrees(args: Namespace, question: str) -> bool:
+    """Only a person at a terminal is asked, so a script goes on after the warning."""
+    if args.yes or not (sys.stdin.isatty() and sys.stderr.isatty()):
+        return True
+    print(printable(f"{question} [y/N] "), end="", file=sys.stderr, flush=True)
+    if sys.stdin.readline().strip().lower() in ("y", "yes"):
+        return True
+    warn("nothing was changed")
+    return False
 
 
 def _follow(api: Api, departures: dict[str, dict[str, object]]) -> None:

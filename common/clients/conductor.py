@@ -5,10 +5,10 @@
 from roost.common import bus
 from roost.common.clients.base import PAGE, Client, IdList, Limit, rpc_call
 from roost.common.context import Context, Role
-from roost.common.instances import Build, Departure, InstanceView, Names, Sizing
+from roost.common.instances import Build, Departure, FencingCost, InstanceView, Names, Sizing
 from roost.common.orders import Order
 from roost.common.views import NodeView
-from roost.common.wire import Name, Text
+from roost.common.wire import Handle, Name, Text, Uuid
 
 
 class ConductorClient(Client):
@@ -58,11 +58,19 @@ class ConductorClient(Client):
     def revert_move(self, context: Context, instance: Name) -> InstanceView:
         """Undo a resize."""
 
+    @rpc_call(Role.ADMIN)
+    def adopt_instance(self, context: Context, claim: Uuid, name: Handle | None = None) -> InstanceView:
+        """Make an instance from a guest that the database does not know. By default it has the name that it had."""
+
     # Nodes
 
     @rpc_call(Role.ADMIN)
     def drain_node(self, context: Context, node: Name, *, cold: bool = False, dry_run: bool = False) -> list[Departure]:
         """Disable a node and migrate its instances: live, where the guest runs and the driver can."""
+
+    @rpc_call(Role.ADMIN)
+    def get_fencing_cost(self, context: Context, node: Name) -> FencingCost:
+        """Whether a node's agent still answers, and which disks an evacuation would start afresh."""
 
     @rpc_call(Role.ADMIN)
     def fence_node(self, context: Context, node: Name) -> NodeView:

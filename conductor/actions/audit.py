@@ -5,18 +5,15 @@ import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
 
-from msgspec.structs import replace
-
 from roost.common.chunks import chunks
 from roost.common.claims import ClaimState, Power, with_ledger_fields
 from roost.common.clients import PAGE, AgentClient, SchedulerClient
 from roost.common.context import Context, Role
-from roost.common.errors import Conflict, NotFound, RoostError, Unavailable, quoted
+from roost.common.errors import RoostError, Unavailable
 from roost.common.instances import AuditResult, Difference
-from roost.common.logs import event
-from roost.common.orders import Order, Outcome, Verb
 from roost.common.resources import Writer
 from roost.common.views import ClaimView, JournalView, NodeState, NodeView
+from roost.conductor.actions.audit_advice import with_advice
 from roost.conductor.state.instance import Instance
 from roost.conductor.state.store import InstanceStore
 
@@ -45,7 +42,10 @@ class Auditor:
         return result
 
     def fix(self, context: Context) -> AuditResult:
-        """Have every agent poll and report now, which repairs journals from guests and the ledger from journals."""
+        """Have every agent poll and report now, which repairs journals from guests and the ledger from journals.
+
+        Instances then follow the ledger by themselves.
+        """
         context.require(Role.ADMIN)
         if not self.compare(context).differences:
             return self.audit(context)
@@ -54,28 +54,6 @@ class Auditor:
             with contextlib.suppress(Unavailable):  # the audit below lists it
                 self._agent(agent).report_now(context)
         return self.audit(context)
-
-    def destroy_stray(self, context: Context, claim: str) -> None:
-        """Destroy, on the operator's order, a guest that the database does not know, as after a restore."""
-        context.require(Role.ADMIN)
-        where = self._scheduler.find_selections(context, [claim]).get(claim)
-        if where is None or where.decision is None:
-            raise NotFound(f"the ledger has no claim {claim}")
-        owners = self._store.get([where.decision.instance])
-        if any(claim in owner.claim_ids for owner in owners):
-            raise Conflict(f"the claim belongs to the instance {quoted(owners[0].name)}: delete that instead")
-        agent, request_id = self._agent(where.agent), context.request_id or ""
-        # After a restore, the ledger may have the claim under a different id than the agent's journal.
-        held = (each.claim for each in agent.get_holdings(context, [where.node]).held)
-        recorded = where.decision
-        copies = (each for each in held if with_ledger_fields(replace(each, id=claim), recorded) == recorded)
-        key = next((each.id for each in copies), claim)
-        event(LOG, "destroying a stray", request=request_id, claim=key, node=where.node_name, by=context.user_id)
-        # Disks belong to the instance, so keep them if the instance still exists.
-        order = Order(Verb.DROP, key, where.node, 0, request_id, deadline=where.deadline, keep_disks=bool(owners))
-        [ack] = agent.execute_orders(context, [order])
-        if ack.blocked or ack.outcome in (Outcome.FAILED, Outcome.REFUSED):
-            raise Conflict(f"cannot destroy it yet: {ack.reason}")
 
     def compare(self, context: Context) -> AuditResult:
         """Compare once. The result includes transient differences from operations in progress."""
@@ -86,6 +64,7 @@ class Auditor:
                 by_agent.setdefault(node.agent, {})[node.id] = node
         ledger: dict[str, ClaimView] = {}
         differences: list[Difference] = []
+        guests: set[str] = set()
         for agent, nodes in by_agent.items():
             reachable = True
             for keys in chunks(list(nodes), NODES_PER_MESSAGE):
@@ -93,12 +72,15 @@ class Auditor:
                 ledger |= claims
                 try:
                     if reachable:
-                        differences += _with_journal(claims, self._agent(agent).get_holdings(context, keys), nodes)
+                        journal = self._agent(agent).get_holdings(context, keys)
+                        guests |= {held.claim.instance for held in journal.held if held.claim.id in journal.guests}
+                        differences += _with_journal(claims, journal, nodes)
                 except RoostError as error:
                     reachable = False
                     differences.append(Difference("agent-unreachable", None, nodes[keys[0]].name, error.message))
         differences += _with_instances(ledger, instances)
-        return AuditResult(sum(map(len, by_agent.values())), len(ledger), len(instances), differences)
+        advised = with_advice(differences, instances, guests)
+        return AuditResult(sum(map(len, by_agent.values())), len(ledger), len(instances), advised)
 
     def _nodes(self, context: Context) -> Iterator[NodeView]:
         page = self._scheduler.get_nodes(context)
@@ -131,13 +113,16 @@ def _with_journal(
 
 
 def _with_instances(ledger: dict[str, ClaimView], instances: Sequence[Instance]) -> Iterator[Difference]:
-    owned = set()
+    by_id = {instance.id: instance for instance in instances}
     for instance in instances:
-        owned |= instance.claim_ids
         if instance.home and instance.home.claim not in ledger:
             detail = f"instance {instance.name} lives in it; the ledger lacks it"
             yield Difference("instance-without-claim", instance.home.claim, instance.home.node_name, detail)
     for key, view in ledger.items():
-        if key not in owned:
+        owner = by_id.get(view.claim.instance)
+        if owner and view.state is not ClaimState.RESERVED and not owner.knows(key, view.claim.node):
+            detail = f"it is {view.state} for instance {owner.name}, which does not know of it"
+            yield Difference("instance-behind", key, view.node_name, detail)
+        elif owner is None or key not in owner.claim_ids:
             detail = f"no instance has it; it is {view.state} for {view.claim.instance}"
             yield Difference("claim-without-instance", key, view.node_name, detail)

@@ -5,16 +5,16 @@ from collections.abc import Callable, Collection, Sequence
 from msgspec.structs import replace
 
 from roost.common.claims import Power
-from roost.common.clients import SchedulerClient
+from roost.common.clients import AgentClient, SchedulerClient
 from roost.common.context import Context
-from roost.common.errors import Busy, Conflict
-from roost.common.instances import Departure, InstanceState, Operation
+from roost.common.errors import Busy, Conflict, Unavailable
+from roost.common.instances import Departure, FencingCost, InstanceState, Operation
 from roost.common.names import random_id
 from roost.common.orders import Order
 from roost.common.resources import Feature
 from roost.common.views import NodeDetail, NodeState, NodeView
 from roost.conductor.actions.relocate import Relocator, is_leaving, owners_of
-from roost.conductor.state.instance import DropCause, Instance
+from roost.conductor.state.instance import DropCause, Instance, pool_of
 from roost.conductor.state.store import InstanceStore
 from roost.conductor.workflows import move
 from roost.conductor.workflows.drop import orders_on_return, unpark, with_drop
@@ -25,11 +25,13 @@ class Nodes:
         self,
         store: InstanceStore,
         scheduler: SchedulerClient,
+        agent: Callable[[str], AgentClient],
         push: Callable[[Sequence[Instance]], None],
         new_id: Callable[[], str] = random_id,
     ) -> None:
         self._store = store
         self._scheduler = scheduler
+        self._agent = agent
         self._push = push
         self._relocator = Relocator(store, scheduler, push, new_id)
 
@@ -47,6 +49,15 @@ class Nodes:
             return Operation.LIVE_MIGRATE if live and instance.power is Power.RUNNING else Operation.MIGRATE
 
         return self._relocator.relocate(context, found, operation, dry_run)
+
+    def get_fencing_cost(self, context: Context, node: str) -> FencingCost:
+        found = self._scheduler.get_node(context, node)
+        homes = [(each.name, each.home) for each in self._store.on_nodes([found.id]) if each.home]
+        here = sorted((name, pool_of(home)) for name, home in homes if home.node == found.id)
+        local = [name for name, pool in here if not pool]
+        fenced = found.state is NodeState.FENCED
+        answers = not fenced and self._answers(context, found)
+        return FencingCost(found.name, fenced, answers, [name for name, _ in here], local)
 
     def fence_node(self, context: Context, node: str) -> NodeView:
         return self._scheduler.fence_node(context, node)
@@ -94,6 +105,16 @@ class Nodes:
         ordered = [(old, *orders_on_return(new, nodes)) for old, new in owners]
         self._store_all([(old, new) for old, new, _ in ordered if old.state.busy or old.drops])
         return [order for _, _, orders in ordered for order in orders]
+
+    def _answers(self, context: Context, node: NodeView) -> bool:
+        """A node that is down is not asked, because its agent would most likely keep the operator waiting."""
+        if node.state is NodeState.DOWN or not node.agent:
+            return False
+        try:
+            self._agent(node.agent).get_holdings(context, [])
+        except Unavailable:
+            return False
+        return True
 
     def _store_all(self, swaps: Sequence[tuple[Instance, Instance]]) -> None:
         stored = self._store.swap(swaps)

@@ -7,14 +7,16 @@ from collections.abc import Callable, Collection, Sequence
 
 from msgspec.structs import replace
 
+from roost.common.claims import ClaimState
 from roost.common.clients import SchedulerClient
 from roost.common.context import Context
 from roost.common.instances import Departure, InstanceState, Operation
 from roost.common.names import MEMORY_MB
 from roost.common.requests import GroupPolicy
-from roost.common.views import ClaimView, NodeDetail
+from roost.common.resources import Writer
+from roost.common.views import ClaimView, NodeDetail, NodeState
 from roost.conductor.actions.instance_operations import move_state_of, node_obstacle, obstacle
-from roost.conductor.state.instance import Instance, next_drop
+from roost.conductor.state.instance import Instance, next_drop, pool_of
 from roost.conductor.state.store import InstanceStore
 from roost.conductor.workflows import move
 from roost.conductor.workflows.move_request import request_of
@@ -41,10 +43,13 @@ class Relocator:
         def plan(batch: Sequence[Instance]) -> list[Instance] | list[Departure]:
             return _begin_moves(batch, node, operation, context.request_id or "", self._new_id)
 
-        batches = _batches([each for each in owners_of(self._store, node.claims) if _lives_on(each, node)])
+        owners = owners_of(self._store, node.claims)
+        batches = _batches([each for each in owners if _lives_on(each, node)])
         if dry_run:
-            return self._dry_run(context, [plan(batch) for batch in batches])
-        return [departure for batch in batches for departure in self._store_moves(batch, node, plan)]
+            departures = self._dry_run(context, [plan(batch) for batch in batches])
+        else:
+            departures = [departure for batch in batches for departure in self._store_moves(batch, node, plan)]
+        return [*departures, *_left_behind(node, owners)]
 
     def _store_moves(
         self,
@@ -58,7 +63,7 @@ class Relocator:
                 return [each for each in planned if isinstance(each, Departure)]
             if stored := self._store.swap(list(zip(batch, leaving, strict=True)), all_or_none=True):
                 self._push([new for _, new in stored if new])
-                return [Departure(each.id, each.name, each.operation, None, None) for each in leaving]
+                return [_leaving(each) for each in leaving]
             batch = [each for each in self._store.get([each.id for each in batch]) if _lives_on(each, node)]
         return [_not_moved(each, "it keeps changing") for each in batch]
 
@@ -71,7 +76,7 @@ class Relocator:
                 if isinstance(answer, str):
                     departures.append(_not_moved(each, answer))
                 else:
-                    departures.append(Departure(each.id, each.name, each.operation, answer[index].node_name, None))
+                    departures.append(_leaving(each, answer[index].node_name))
         return departures
 
 
@@ -103,7 +108,7 @@ def _begin_moves(
     obstacles = {each.id: _obstacle(each, node, operation(each), alone=len(batch) == 1) for each in batch}
     if blocked := next((each for each in batch if obstacles[each.id]), None):
         return [
-            Departure(each.id, each.name, each.operation, None, None)
+            _leaving(each)
             if is_leaving(each, [node.id], any_move=True)
             else _not_moved(each, obstacles[each.id] or f"its affinity group moves as one, and {blocked.name} cannot")
             for each in batch
@@ -125,6 +130,33 @@ def _obstacle(instance: Instance, node: NodeDetail, operation: Operation, *, alo
     if not alone and (instance.attempt or instance.following or next_drop(instance)):
         return "a claim that it left behind has yet to be dropped"
     return None
+
+
+def _left_behind(node: NodeDetail, owners: Sequence[Instance]) -> list[Departure]:
+    """The instances that have a claim on the node which no move will take off it.
+
+    A drop that waits for a fenced node is no such claim, and nor is a reservation, which ends by itself.
+    """
+    by_id, left = {each.id: each for each in owners}, {}
+    for view in node.claims:
+        claim, owner = view.claim, by_id.get(view.claim.instance)
+        if view.state is ClaimState.RESERVED or (owner and _lives_on(owner, node)):
+            continue
+        if owner is None:
+            whose = (
+                "is a Resource View consumer's" if view.writer is Writer.API else "has no instance: see `roost audit`"
+            )
+            left[claim.instance] = Departure(claim.instance, claim.id, None, None, f"the claim {claim.id} {whose}")
+        elif not owner.knows(claim.id, node.id):
+            left[owner.id] = _not_moved(owner, f"it has yet to follow its guest to the claim {claim.id}; try again")
+        elif node.state is not NodeState.FENCED:
+            left[owner.id] = _not_moved(owner, f"its claim {claim.id} has yet to be dropped")
+    return list(left.values())
+
+
+def _leaving(instance: Instance, destination: str | None = None) -> Departure:
+    fresh = instance.operation is Operation.EVACUATE and instance.home is not None and not pool_of(instance.home)
+    return Departure(instance.id, instance.name, instance.operation, destination, None, fresh)
 
 
 def _not_moved(instance: Instance, reason: str) -> Departure:

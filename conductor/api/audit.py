@@ -27,5 +27,5 @@ def fix(conductor: Conductor, context: Context) -> AuditResult:
 
 @ROUTES.on("POST", "/v1/audit/destroy", Role.ADMIN, 204)
 def destroy_stray(conductor: Conductor, context: Context, body: Stray) -> None:
-    """Destroy the guest of a claim that no instance has, and so free the claim."""
-    conductor.auditor.destroy_stray(context, body.claim)
+    """Destroy the guest of a claim that no instance has, and so free the claim. Its disk goes to the trash."""
+    conductor.strays.destroy_stray(context, body.claim)

@@ -4,7 +4,7 @@ from roost.common.clients import PAGE, Limit
 from roost.common.context import Context, Role
 from roost.common.http.routing import Routes
 from roost.common.instances import Build, InstanceView, Names, Sizing
-from roost.common.wire import Name, Text, Value
+from roost.common.wire import Handle, Name, Text, Uuid, Value
 from roost.conductor.actions.conductor import Conductor
 from roost.conductor.state.instance import view_of
 
@@ -13,6 +13,11 @@ ROUTES = Routes()
 
 class Lookup(Value, frozen=True):
     instances: Names
+
+
+class Adoption(Value, frozen=True):
+    claim: Uuid
+    name: Handle | None = None
 
 
 class Migration(Value, frozen=True):
@@ -38,6 +43,12 @@ def list_instances(
 def look_up_instances(conductor: Conductor, context: Context, body: Lookup) -> list[InstanceView]:
     """Those of some instances, given by name or id, that exist."""
     return conductor.instances.get_instances(context, body.instances)
+
+
+@ROUTES.on("POST", "/v1/adoptions", Role.ADMIN, 202)
+def adopt_instance(conductor: Conductor, context: Context, body: Adoption) -> InstanceView:
+    """Make an instance from the guest of a claim that no instance has."""
+    return conductor.strays.adopt_instance(context, body.claim, body.name)
 
 
 @ROUTES.on("GET", "/v1/instances/{instance}", Role.READER)

@@ -3,7 +3,7 @@
 from roost.common.clients import PAGE, Limit
 from roost.common.context import Context, Role
 from roost.common.http.routing import Routes
-from roost.common.instances import Departure
+from roost.common.instances import Departure, FencingCost
 from roost.common.views import NodeDetail, NodeView
 from roost.common.wire import Name, Text, Value
 from roost.conductor.actions.conductor import Conductor
@@ -51,6 +51,12 @@ def enable_node(conductor: Conductor, context: Context, node: Name) -> NodeView:
 def drain_node(conductor: Conductor, context: Context, node: Name, body: Draining) -> list[Departure]:
     """Disable a node, and begin to migrate its instances."""
     return conductor.nodes.drain_node(context, node, body.cold, body.dry_run)
+
+
+@ROUTES.on("GET", "/v1/nodes/{node}/fence", Role.ADMIN)
+def get_fencing_cost(conductor: Conductor, context: Context, node: Name) -> FencingCost:
+    """Whether a node's agent still answers, and which disks an evacuation would start afresh."""
+    return conductor.nodes.get_fencing_cost(context, node)
 
 
 @ROUTES.on("POST", "/v1/nodes/{node}/fence", Role.ADMIN)

@@ -8,10 +8,11 @@ the database, where any conductor's periodic sweep finds the instance, as it fin
 
 import contextlib
 import logging
+import math
 import threading
 import time
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 from roost.common.daemon.systemd import ThreadMonitor
@@ -35,8 +36,19 @@ Lane = tuple[str, str]
 
 
 class Engine:
-    def __init__(self, runner: Runner) -> None:
+    """An engine that is not started has no threads of its own: its owner runs the lanes, and calls `sweep`."""
+
+    def __init__(
+        self,
+        runner: Runner,
+        start_lane: Callable[[Callable[[], None]], object] = spawn,
+        monotonic: Callable[[], float] = time.monotonic,
+    ) -> None:
         self._runner = runner
+        self._start_lane = start_lane
+        self._monotonic = monotonic
+        self._sweep_at = -math.inf
+        self._has_swept = False
         self._store = runner.store
         self._changed = threading.Condition()
         self._in_progress: set[str] = set()
@@ -57,7 +69,7 @@ class Engine:
         return len(self._in_progress)
 
     def start(self) -> None:
-        self._sweeper = spawn(self._sweep)
+        self._sweeper = spawn(self._keep_sweeping)
 
     def stop(self) -> None:
         """Wait for the steps in progress. All other work is in the database, to be resumed later."""
@@ -76,6 +88,19 @@ class Engine:
                 busy = {each.batch for each in instances if each.batch and each.id in self._in_progress}
                 self._queue([each for each in instances if each.id not in self._in_progress and each.batch not in busy])
 
+    def sweep(self) -> None:
+        """Queue the instances whose pause is over and, every `SWEEP_S`, take a lease on those that are due."""
+        with contextlib.suppress(Unavailable):
+            self._resume()
+            if (now := self._monotonic()) >= self._sweep_at:
+                # Work that is leased at start-up is most likely this conductor's own, from before a restart.
+                within_s = 0 if self._has_swept else LEASE_S
+                self._sweep_at = now + SWEEP_S
+                due = self._store.due(MAX_IN_PROGRESS // 4, within_s)
+                self._store.postpone([instance.id for instance in due], LEASE_S)
+                self.push(due)
+                self._has_swept = True
+
     def _queue(self, instances: Iterable[Instance]) -> None:
         for instance in instances:
             if work := self._plan(instance):
@@ -92,7 +117,7 @@ class Engine:
             else:
                 break
             self._running.add(lane)
-            spawn(partial(self._work, lane))
+            self._start_lane(partial(self._work, lane))
 
     def _await_thread(self, lane: Lane) -> None:
         (self._waiting_selects if lane[0] == "select" else self._waiting_others).append(lane)
@@ -116,7 +141,7 @@ class Engine:
             pass  # the outage has been logged
         except Exception:
             LOG.exception("a step failed request=%s", taken[0].instance.request_id)
-        now = time.time()
+        now = self._store.clock()
         with self._changed:
             self._running.discard(lane)
             self._selecting -= lane[0] == "select"
@@ -127,40 +152,31 @@ class Engine:
                     self._in_progress.discard(instance.id)
                 else:
                     pause = min(max((now - instance.changed_at) / 2, MIN_PAUSE_S), MAX_PAUSE_S)
-                    self._paused[instance.id] = time.monotonic() + pause
+                    self._paused[instance.id] = self._monotonic() + pause
             self._queue(filter(None, stored.values()))
             for key in self._pushed_again.intersection(stored) - self._in_progress:
                 self._in_progress.add(key)
-                self._paused[key] = 0
+                self._paused[key] = -math.inf
             if self._paused or self._stopping:
                 self._changed.notify_all()
 
-    def _sweep(self) -> None:
-        # Work that is leased at start-up is most likely this conductor's own, from before a restart.
-        within_s, sweep_at = LEASE_S, 0.0
+    def _keep_sweeping(self) -> None:
         while True:
             self._monitor.beat()
             with self._changed:
-                wake_at = min(sweep_at, *self._paused.values()) if self._paused else sweep_at
-                if not self._stopping and wake_at > time.monotonic():
-                    self._changed.wait(wake_at - time.monotonic())
+                pause_s = min([self._sweep_at, *self._paused.values()]) - self._monotonic()
+                if not self._stopping and pause_s > 0:
+                    self._changed.wait(pause_s)
                 if self._stopping:
                     return
             try:
-                with contextlib.suppress(Unavailable):
-                    self._resume()
-                    if time.monotonic() >= sweep_at:
-                        sweep_at = time.monotonic() + SWEEP_S
-                        due = self._store.due(MAX_IN_PROGRESS // 4, within_s)
-                        self._store.postpone([instance.id for instance in due], LEASE_S)
-                        self.push(due)
-                        within_s = 0
+                self.sweep()
             except Exception:
                 LOG.exception("the sweep failed")
 
     def _resume(self) -> None:
         """Reread and queue instances whose pause is over. Leave those with a long pause to the database sweep."""
-        now = time.monotonic()
+        now = self._monotonic()
         with self._changed:
             over = [key for key, until in self._paused.items() if until <= now]
             postponed = {key: until - now for key, until in self._paused.items() if until > now + SWEEP_S}

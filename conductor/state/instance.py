@@ -63,6 +63,8 @@ class Drop(Value, frozen=True):
     cause: DropCause = DropCause.OUTDATED
     after: int | None = None
     """The serial of the claim's last order, as far as the conductor knows."""
+    unbuilt: bool = False
+    """It is an attempt that, as far as the conductor knows, did not succeed."""
     successor: str = ""
     confirmed: bool = False
     """The agent of the instance's home has confirmed that it has the copy that stays (rule 22)."""

@@ -81,7 +81,7 @@ class InstanceStore:
     def add(self, instances: Sequence[Instance]) -> list[Instance]:
         """Store all or none. If some already exist, the request is a repeat: return those."""
         now = self.clock()
-        stamped = [replace(instance, changed_at=now, begun_at=now) for instance in instances]
+        stamped = [first_version(instance, now) for instance in instances]
 
         def write(db: sa.Connection) -> list[Event]:
             db.execute(INSTANCES.insert(), [_row(each, msgspec.json.encode(each), now) for each in stamped])
@@ -177,9 +177,17 @@ class InstanceStore:
         return [_decode(body) for body in bodies]
 
 
+def first_version(instance: Instance, now: float) -> Instance:
+    return replace(instance, changed_at=now, begun_at=now)
+
+
 def next_version(old: Instance, new: Instance, now: float) -> Instance:
     begins = new.state.busy and (not old.state.busy or new.operation is not old.operation)
     return replace(new, version=old.version + 1, changed_at=now, begun_at=now if begins else new.begun_at)
+
+
+def due_at(instance: Instance, now: float) -> float | None:
+    return now + LEASE_S if has_work(instance) else PARKED if instance.drops else None
 
 
 def _is_stored_as(instance: Instance, body: bytes) -> bool:
@@ -198,7 +206,7 @@ def _row(instance: Instance, body: bytes, now: float) -> dict[str, Any]:
         "name": _TOMBSTONED + instance.id if instance.tombstoned else instance.name,
         "version": instance.version,
         "batch": instance.batch,
-        "due_at": now + LEASE_S if has_work(instance) else PARKED if instance.drops else None,
+        "due_at": due_at(instance, now),
         "body": body.decode(),
         "node": instance.home.node if instance.home else None,
         "former_node": instance.move.former.node if instance.move and instance.move.former else None,

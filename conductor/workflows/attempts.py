@@ -68,7 +68,7 @@ def without_attempt(
     failures = (*instance.failures, FailedAttempt("" if stale else where.node, where.node_name, reason))
     # Its last order may have arrived, though no answer did.
     abandoned = replace(instance.with_last_order(where.claim, instance.serial), attempt=None, failures=failures)
-    return with_drop(abandoned, where, cause, parked=parked)
+    return with_drop(abandoned, where, cause, parked=parked, unbuilt=True)
 
 
 def describe_failures(instance: Instance, *last: str) -> str:

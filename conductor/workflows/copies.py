@@ -42,6 +42,11 @@ class Copy(NamedTuple):
         return max(self.last_order, self.record.serial if self.record else -1)
 
     @property
+    def begun_at(self) -> float:
+        """When the operation of its last order began, or 0."""
+        return self.detail.purpose.begun_at if self.detail and self.detail.purpose else 0
+
+    @property
     def is_superseded(self) -> bool:
         return bool(self.detail and self.detail.purpose and self.detail.purpose.superseded)
 

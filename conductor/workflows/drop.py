@@ -36,13 +36,16 @@ _TRASH_REASONS = {
 _UNCONFIRMED = (DropCause.DELETED, DropCause.UNUSED, DropCause.ABANDONED)
 
 
-def with_drop(instance: Instance, where: Selection, cause: DropCause, *, parked: bool = False) -> Instance:
+def with_drop(
+    instance: Instance, where: Selection, cause: DropCause, *, parked: bool = False, unbuilt: bool = False
+) -> Instance:
     """Record a drop of a claim that is no longer in `instance.in_use`. Disks that other claims use are kept."""
     drop = Drop(
         where,
         any(share_disks(where, other) for other in instance.in_use),
         cause=cause,
         after=instance.last_orders.get(where.claim, instance.serial),
+        unbuilt=unbuilt,
         successor=instance.home.claim if instance.home and cause is DropCause.MOVED else "",
     )
     return replace(instance, drops=(*instance.drops, park(instance, drop) if parked else drop))
@@ -157,6 +160,7 @@ def _confirm(instance: Instance, drop: Drop) -> Inspect | Become:
 
 def _drop_order(instance: Instance, drop: Drop) -> Order:
     where, reason = drop.selection, _TRASH_REASONS.get(drop.cause)
+    deleting = instance.state is InstanceState.DELETING
     return Order(
         Verb.DROP,
         where.claim,
@@ -166,8 +170,9 @@ def _drop_order(instance: Instance, drop: Drop) -> Order:
         where.epoch,
         where.deadline,
         keep_disks=drop.keep_disks,
-        after=None if instance.state is InstanceState.DELETING else drop.after,
+        after=None if deleting else drop.after,
         unused=drop.cause is DropCause.UNUSED,
+        unbuilt=drop.unbuilt and not deleting,
         trash=TrashLabel(instance.name, reason) if reason else None,
     )
 

@@ -56,10 +56,27 @@ def next_step(instance: Instance, step: Following, now: float, new_id: Callable[
     return Send(instance.agent_of(instance.home), order, ended, ended)
 
 
+def adopted(
+    stray: Instance, findings: Findings, record_of: Callable[[Copy], GuestRecord], name: str | None
+) -> Instance | None:
+    """An instance for the guest of one that the database lacks. None if no guest can be chosen now."""
+    best = copies.newest(stray, findings)
+    if best is None or copies.must_wait(stray, findings, best):
+        return None
+    record = record_of(best)
+    named = replace(stray, name=name or record.name, placing=record.placing, group=record.group)
+    return at_rest(_followed(named, findings, best))
+
+
 def _surveyed(old: Instance, findings: Findings, new_id: Callable[[], str]) -> Instance:
     best = copies.newest(old, findings)
     if copies.must_wait(old, findings, best):
         return old
+    return resume_operation(old, _followed(old, findings, best), best, new_id)
+
+
+def _followed(old: Instance, findings: Findings, best: Copy | None) -> Instance:
+    """The instance with its home in `best`, if there is one, and with a drop for each claim that it does not use."""
     serials = [copy.serial if copy.detail else old.serial + UNKNOWN_ORDERS for copy in findings.copies]
     new = replace(old, serial=max([old.serial, *serials]) + 1, attempt=None, batch=None, agents={})
     new = _at(new, old, best, findings) if best else _with_no_guest(new, findings)
@@ -71,17 +88,14 @@ def _surveyed(old: Instance, findings: Findings, new_id: Callable[[], str]) -> I
     drops = (
         _drop(new, old, each, held.get((each.claim, each.node)), findings, has_guest=bool(best)) for each in dropped
     )
-    return resume_operation(old, replace(new, drops=tuple(drops)), best, new_id)
+    return replace(new, drops=tuple(drops))
 
 
 def _at(new: Instance, old: Instance, best: Copy, findings: Findings) -> Instance:
     """Make `best` the home. A resize awaits confirm or revert for as long as the claim before it has its guest."""
     assert best.guest
     record = _record(old, best.where, best)
-    interrupted = (
-        best.is_interrupted if best.last_order >= 0 else bool(old.move and old.move.running and old.state.busy)
-    )
-    restart = best.guest is Power.STOPPED and interrupted and not (old.power is Power.STOPPED and is_retired(old, best))
+    restart = best.guest is Power.STOPPED and _is_to_run(old, best)
     verifying = None
     for former, copy in _usable(old, findings) if record.resized else ():
         if former.claim == record.source:
@@ -96,6 +110,15 @@ def _at(new: Instance, old: Instance, best: Copy, findings: Findings) -> Instanc
         move=verifying,
         following=Following.CLAIM_AND_RESTART if restart else Following.CLAIM,
     )
+
+
+def _is_to_run(old: Instance, best: Copy) -> bool:
+    """Whether a stopped guest was meant to run: by the operation in progress, or by the last that its agent saw."""
+    if best.is_interrupted:
+        return not (old.power is Power.STOPPED and is_retired(old, best))
+    if not old.state.busy or (best.last_order >= 0 and best.begun_at != old.begun_at):
+        return False
+    return old.move.running if old.move else old.operation is Operation.CREATE
 
 
 def _with_no_guest(new: Instance, findings: Findings) -> Instance:

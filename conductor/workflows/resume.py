@@ -28,9 +28,8 @@ def resume_operation(old: Instance, new: Instance, best: Copy | None, new_id: Ca
     if new.home is None:
         waiting = old.attempt if old.attempt and not old.attempt.selection else None
         return replace(new, state=InstanceState.SCHEDULING, attempt=waiting if waiting and not new.drops else None)
-    purpose = best.detail.purpose if best and best.detail else None
-    if purpose and purpose.begun_at > old.begun_at:
-        return _ended(replace(new, begun_at=purpose.begun_at), None)
+    if best and best.begun_at > old.begun_at:
+        return _ended(replace(new, begun_at=best.begun_at), None)
     if old.move and old.move.phase in _ENDING:
         went_back = old.home and drop_of(old, new.home)
         lost = (

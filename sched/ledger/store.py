@@ -90,12 +90,15 @@ class _OutOfStep(Exception):
 class LedgerStore:
     """Only one thread may use the store. A reload replaces `cache`, so keep no reference to it."""
 
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, on_doubt: Callable[[bool], None] = lambda restored: None) -> None:
+        """`on_doubt` is called when the ledger may have gone back in time, with True if it certainly has."""
         self._database = database
+        self._on_doubt = on_doubt
         self.keep_alive = KeepAlive()
         self.cache = Cache()
         self._position = -1
         self._mark = "not loaded"
+        self._went_back = False
 
     def refresh(self) -> None:
         """Catch up with other schedulers, without taking the lock."""
@@ -158,7 +161,8 @@ class LedgerStore:
         while self._mark != mark:
             wanted = CHANGE_LOG.c.position.between(self._position + 1, min(position, self._position + 100))
             entries = connection.execute(CHANGE_LOG.select().where(wanted).order_by(CHANGE_LOG.c.position)).all()
-            if not entries:
+            if not entries or (entries[0].position == self._position + 1 and entries[0].previous != self._mark):
+                self._went_back = self._position >= 0 and (position <= self._position or bool(entries))
                 raise _OutOfStep
             for entry in entries:
                 if entry.previous != self._mark or entry.body is None:
@@ -177,6 +181,10 @@ class LedgerStore:
                 for record in _stored(connection, kind) if kind is not ClaimRecord else ():
                     self.cache.apply(kind, record.id, record)
         self._position, self._mark = position, mark
+        if self._went_back:
+            event(LOG, "the database has gone back in time, so the agents are asked to report", logging.WARNING)
+        self._on_doubt(self._went_back)
+        self._went_back = False
         event(LOG, "loaded the ledger", nodes=len(self.cache.nodes), claims=len(self.cache.claims))
 
 

@@ -3,7 +3,8 @@
 from contextlib import suppress
 
 from roost.agent.drivers.base import DriverError
-from tests.simulation.machines import FrailDriver, FrailJournal
+from tests.simulation.hardware import FrailDriver
+from tests.simulation.machines import FrailJournal
 
 
 class Rules:
@@ -64,6 +65,38 @@ class ReservationsLapseWithoutEvidence(Rules):
         return {"report": body["report"] | {"stamp": 100 * body["report"]["stamp"]}}
 
 
+class AheadIsAFailure(Rules):
+    """As in release 1fad045: an order from a restored database is refused only by its serial, as a failure."""
+
+    def rewrite(self, name, body):
+        if name == "execute_orders":
+            return {"orders": [_without(order, "after", "unused", "purpose") for order in body["orders"]]}
+        if name == "answer to execute_orders":
+            return [_without(ack, "ahead") | {"seq": 1} if ack.get("ahead") else ack for ack in body]
+        return body
+
+
+class CopiesAreTakenOnTrust(Rules):
+    """As in release 1fad045: nobody looks whether the copy that stays is there."""
+
+    class driver(FrailDriver):
+        def has_disks(self, claim):
+            return True
+
+
+class ThereIsNoTrash(Rules):
+    """As in release 1fad045: every drop erases."""
+
+    def rewrite(self, name, body):
+        if name == "execute_orders":
+            return {"orders": [_without(order, "trash") for order in body["orders"]]}
+        return [_without(order, "trash") for order in body] if name == "answer to get_drop_orders" else body
+
+
+def _without(message, *fields):
+    return {key: value for key, value in message.items() if key not in fields}
+
+
 BROKEN = {
     4: DropsTakeSharedDisks,
     8: SilenceCountsAsFenced,
@@ -71,4 +104,7 @@ BROKEN = {
     10: DropsDoNotWaitForTheDriver,
     12: ReportsCountInOrderOfArrival,
     13: ReservationsLapseWithoutEvidence,
+    21: AheadIsAFailure,
+    22: CopiesAreTakenOnTrust,
+    24: ThereIsNoTrash,
 }

@@ -45,3 +45,8 @@ class Chance(random.Random):
     def new_id(self):
         digits = f"{self.getrandbits(128):032x}"
         return f"{digits[:8]}-{digits[8:12]}-{digits[12:16]}-{digits[16:20]}-{digits[20:]}"
+
+
+def require(condition, complaint, *details):
+    if not condition:
+        raise Violation(" ".join(map(str, (complaint, *details))))

@@ -1,70 +1,95 @@
-"""A scheduler and a conductor without threads: the real methods, stores and workflows, one step at a time."""
+"""A scheduler and a conductor without threads: the real loop, engine, stores and workflows, one step at a time."""
 
 import functools
+import logging
+from contextlib import suppress
 
 from roost.common import bus, wire
 from roost.common.clients import AgentClient, SchedulerClient
 from roost.common.context import Context
+from roost.common.errors import Unavailable
+from roost.common.logs import Outage
 from roost.common.packages import classes_of
 from roost.conductor.actions.instance_operations import Operations
 from roost.conductor.actions.instances import Instances
 from roost.conductor.actions.nodes import Nodes
+from roost.conductor.actions.strays import Strays
+from roost.conductor.engine.lanes import Engine
 from roost.conductor.engine.ledger_watcher import Watcher
 from roost.conductor.engine.runner import Runner
 from roost.conductor.state.store import LEASE_S
 from roost.sched import rpc
-from roost.sched.claims import reports
 from roost.sched.decision.policy import load_policy
+from roost.sched.fleet.catch_up import CatchUp
+from roost.sched.loop.loop import Loop
 from roost.sched.loop.metrics import Metrics
 from roost.sched.loop.scheduler import Scheduler as Core
 from tests.rig.ledger import configured
 from tests.simulation.chance import Crash
 
+DOWN_S = 30
+
 
 @functools.cache
-def _methods():
-    """They are slow to make and keep no state, so all runs share them."""
-    core = Core(None, load_policy(configured()))
-    return (
-        core,
-        bus.Endpoint(SchedulerClient.methods, *(kind(core) for kind in classes_of(rpc, rpc.Methods))),
-        Metrics(),
-    )
+def _shared():
+    """They are slow to make, and keep nothing that bears on a run."""
+    conf = configured()
+    policy = load_policy(conf)
+    policy.in_service.down_time_s = DOWN_S
+    return policy, Metrics(), classes_of(rpc, rpc.Methods)
 
 
-class Scheduler:
-    """It stands in for the loop, with a transaction for each job."""
+class Scheduler(Loop):
+    """A caller runs the loop's turns itself. Whatever others queue while it waits joins the same batch."""
 
-    def __init__(self, name, chance, storage):
-        self.name = name
-        self._chance = chance
-        self._store = storage.ledger_store()
-        self._core, self._endpoint, self.metrics = _methods()
+    def __init__(self, name, world):
+        policy, metrics, methods = _shared()
+        self.name, self.alive, self.failing = name, True, False
+        self._world, self._chance = world, world.chance
+        self.broker = Outage(logging.getLogger("roost"), "the broker", self)
+        self.catch_up = catch_up = CatchUp()
+        store = world.storage.ledger_store(lambda restored: catch_up.begin(self.time(), restored=restored))
+        super().__init__(store, self.broker, clock=self, metrics=metrics)
+        core = Core(self, policy, world.chance, catch_up)
+        self._endpoint = bus.Endpoint(SchedulerClient.methods, *(kind(core) for kind in methods))
+
+    def time(self):
+        return self._chance.wall_clock(self.name)
+
+    def monotonic(self):
+        return self._chance.elapsed
 
     def dispatch(self, name, context, arguments):
-        self._core.loop, self._core.rng = self, self._chance
-        return self._endpoint.dispatch(name, {"request_id": "req-cast", **context}, arguments)
+        answer = self._endpoint.dispatch(name, {"request_id": "req-cast", **context}, arguments)
+        if self.backlog and not self._chance.strikes("reports queued"):
+            self.turn()
+        return answer
+
+    def turn(self):
+        self._world.scheduling = self.name
+        self.failing = not super().turn()
+        if self.catch_up.reports_wanted.is_set():
+            self.catch_up.reports_wanted.clear()
+            self._world.roll_call()
+        return not self.failing
 
     def write(self, context, work, instances=0):
-        results = []
-        self._store.transact(lambda cache: results.append(work(cache)))
-        return results[-1]
+        return self._await(self.submit_write(context, work, instances))
 
     def read(self, context, work):
-        self._store.refresh()
-        with self._store.cache.trial():
-            return work(self._store.cache)
+        return self._await(self.submit_read(context, work))
 
-    def offer_usages(self, usages):
-        self.write(None, lambda cache: [reports.apply_usage(cache, usage) for usage in usages])
-
-    def offer_report(self, report):
-        now = self._chance.wall_clock(self.name)
-        self.write(None, lambda cache: [reports.apply_snapshot(cache, report, s, now) for s in report.snapshots])
+    def _await(self, reply):
+        self._world.meanwhile()
+        while self.alive and not reply.done():
+            self.turn()
+        if not self.alive:
+            raise Unavailable("no answer")
+        return reply.result()
 
 
 class Conductor:
-    """In place of the engine, it takes any lane that has work, and pays no heed to another conductor's lease."""
+    """The engine's threads are a list of lanes, which run in any order."""
 
     def __init__(self, name, chance, storage, network):
         self.name = name
@@ -73,13 +98,17 @@ class Conductor:
         self._network = network
         self.store = store = storage.instance_store(lambda: chance.wall_clock(name))
         self.scheduler = scheduler = SchedulerClient(self)
-        self.runner = Runner(store, scheduler, lambda agent: AgentClient(self, server=agent), max_attempts=3)
-        self.instances = Instances(store, None, scheduler, _ignore, chance.new_id)
-        self.operations = Operations(self.instances, scheduler)
-        self.nodes = Nodes(store, scheduler, _ignore)
-        self.watcher = Watcher(store, scheduler, _ignore, buckets=3)
+        self.runner = Runner(store, scheduler, self._agent, 3, chance.new_id)
+        self.threads = []
         self.stalled = []
-        """Lanes that it planned some time ago, and has yet to run."""
+        """Threads that were started some time ago, and have yet to run."""
+        self.engine = Engine(self.runner, self.threads.append, lambda: chance.elapsed)
+        push = self.engine.push
+        self.instances = Instances(store, None, scheduler, push, chance.new_id)
+        self.operations = Operations(self.instances, scheduler)
+        self.nodes = Nodes(store, scheduler, self._agent, push, chance.new_id)
+        self.strays = Strays(store, scheduler, self._agent, push)
+        self.watcher = Watcher(store, scheduler, push, buckets=3)
 
     def call(self, *message):
         try:
@@ -92,23 +121,33 @@ class Conductor:
         assert name == "get_drop_orders"
         return wire.plain(self.nodes.get_drop_orders(Context(), **arguments))
 
+    def step(self):
+        self.engine.sweep()
+        if self.stalled and self._chance.random() < 0.1:
+            self.stalled.pop(0)()
+        elif self.threads:
+            thread = self.threads.pop(self._chance.randrange(len(self.threads)))
+            if self._chance.strikes("conductor stalled"):
+                self.stalled.append(thread)
+            else:
+                thread()
+
+    def finish(self):
+        """Run all that can run now."""
+        self.engine.sweep()
+        for _ in range(200):
+            if not (waiting := self.stalled or self.threads):
+                return
+            with suppress(Crash):
+                waiting.pop(0)()
+
     def lanes(self):
+        """All the work in the store, whoever has the lease, for tests that choose each step themselves."""
         lanes = {}
         for instance in sorted(self.store.due(1000, LEASE_S), key=lambda each: each.name):
             if work := self.runner.plan(instance):
                 lanes.setdefault(work.lane, []).append(work)
         return list(lanes.values())
 
-    def step(self):
-        if self.stalled and self._chance.random() < 0.1:
-            self.runner.run(self.stalled.pop(0))
-        elif lanes := self.lanes():
-            lane = self._chance.choice(lanes)
-            if self._chance.strikes("conductor stalled"):
-                self.stalled.append(lane)
-            else:
-                self.runner.run(lane)
-
-
-def _ignore(instances):
-    """Work is found in the store, as it is after a crash."""
+    def _agent(self, name):
+        return AgentClient(self, server=name)

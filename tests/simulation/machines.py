@@ -1,11 +1,11 @@
-"""Machines: the real agent, tracker and journal, over guests and disks that can fail at any moment."""
+"""Machines: the real agent, tracker and journal, which can crash, lose power and lose the journal."""
 
 from contextlib import suppress
 
 from roost.agent.agent import Agent
 from roost.agent.claims.journal import Journal
 from roost.agent.claims.tracker import ResourceTracker, Task
-from roost.agent.drivers.base import Driver, DriverError, Guest
+from roost.agent.drivers.base import Guest
 from roost.common import wire
 from roost.common.clients import ConductorClient, SchedulerClient
 from roost.common.errors import Unavailable
@@ -13,111 +13,6 @@ from roost.common.orders import Ack, Order, Outcome
 from tests.simulation.chance import Crash
 
 REPORT_S = 5.0
-
-
-def disk_of(claim):
-    return claim.instance, claim.pool or claim.node
-
-
-class Hardware:
-    """What really exists, on all machines."""
-
-    def __init__(self):
-        self.guests = {}
-        self.disks = {}
-        """For each disk, the id of the claim that it was first made for."""
-        self.expected = {}
-        """The claims that are ready to be sent to."""
-
-
-class FrailDriver(Driver):
-    """Each operation may fail before it has any effect, or after; or the agent may die in it."""
-
-    def __init__(self, world, specs, seeds):
-        self._world = world
-        self._chance = world.chance
-        self._real = world.hardware
-        self._specs = specs
-        self._seeds = seeds
-        self.node_ids = [spec.id for spec in specs]
-
-    def nodes(self):
-        return self._specs
-
-    def seeds(self):
-        return self._seeds
-
-    def guests(self):
-        awaited = {key: Guest(claim, running=False, awaited=True) for key, claim in self._real.expected.items()}
-        found = [guest for guest in (awaited | self._real.guests).values() if guest.claim.node in self.node_ids]
-        self._world.meanwhile()
-        return found
-
-    def create(self, claim, guest, *, keep_disks=False, live=False):
-        self._begin("create", claim)
-        if live:
-            self._existing(claim)
-        elif keep_disks and disk_of(claim) not in self._real.disks:
-            raise DriverError("the disk is missing")
-        self._real.disks.setdefault(disk_of(claim), claim.id)
-        self._real.expected.pop(claim.id, None)
-        self._end(Guest(claim, running=not guest.stopped))
-
-    def destroy(self, claim, *, keep_disks=False):
-        self._begin("destroy", claim)
-        self._world.promises.destroying(claim, keep_disks)
-        self._real.guests.pop(claim.id, None)
-        self._real.expected.pop(claim.id, None)
-        if not keep_disks:
-            self._real.disks.pop(disk_of(claim), None)
-        self._end()
-
-    def start(self, claim):
-        self._begin("start", claim)
-        self._end(Guest(self._existing(claim), running=True))
-
-    def stop(self, claim):
-        self._begin("stop", claim)
-        self._end(Guest(self._existing(claim), running=False))
-
-    def receive(self, claim, guest, *, live=False):
-        self._begin("receive", claim)
-        self._real.expected[claim.id] = claim
-        self._end()
-        return claim.id
-
-    def send(self, claim, arriving, address, *, live=False):
-        self._begin("send", claim)
-        real = self._real
-        if live and arriving.id in real.guests and claim.id not in real.guests:
-            return
-        if real.guests.get(claim.id) != Guest(claim, running=live):
-            raise DriverError("the guest is not in a state to be sent")
-        if address not in real.expected:
-            raise DriverError("nothing awaits it there")
-        real.disks[disk_of(arriving)] = real.disks[disk_of(claim)]
-        if live:
-            del real.guests[claim.id]
-        self._end(Guest(arriving, running=True) if live else None)
-
-    def _existing(self, claim):
-        if claim.id not in self._real.guests:
-            raise DriverError("the guest does not exist")
-        return claim
-
-    def _begin(self, operation, claim):
-        self._chance.say("driver:", operation, claim.id[:6])
-        if self._chance.strikes("driver failed"):
-            raise DriverError("it failed")
-
-    def _end(self, guest=None):
-        if guest:
-            self._real.guests[guest.claim.id] = guest
-            self._world.promises.guest_changed(guest)
-        if self._chance.strikes("driver failed late"):
-            raise DriverError("it failed late")
-        if self._chance.strikes("agent crashed in the driver"):
-            raise Crash
 
 
 class FrailJournal(Journal):
@@ -188,9 +83,14 @@ class Machine:
         real.expected = {key: claim for key, claim in real.expected.items() if claim.node not in here}
 
     def dispatch(self, name, context, arguments):
-        assert name == "execute_orders"
         if not self.agent:
             raise Unavailable(f"{self.name} does not answer")
+        if name == "get_holdings":
+            try:
+                return wire.plain(self.agent.journal_view(**arguments))
+            except Crash:
+                raise Unavailable(f"{self.name} does not answer") from None
+        assert name == "execute_orders"
         acks, orders = [], wire.parse(arguments["orders"], list[Order], "the orders")
         for order, result in zip(orders, self.agent.accept(orders), strict=True):
             if isinstance(result, Task) and self._chance.strikes("driver slow"):

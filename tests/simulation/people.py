@@ -1,6 +1,9 @@
 """What users and operators ask for, at random. They only ever tell the truth about which nodes are off."""
 
+from contextlib import suppress
+
 from roost.common.context import Context
+from roost.common.errors import Conflict, NotFound, Unavailable
 from roost.common.instances import Build, InstanceState, Sizing
 
 MAX_INSTANCES = 5
@@ -79,3 +82,18 @@ def retire(world, conductor, node):
         for each in [each for each in world.storage.instances.values() if each.state is InstanceState.VERIFY]:
             conductor.operations.confirm_move(_context(world), each.id)
         conductor.nodes.remove_node(_context(world), node, force=True)
+
+
+def adopt_strays(world, conductor):
+    """Adopt each guest that the database has never known. Destroy a claim of no instance only if Roost advises it."""
+    for record in list(world.storage.cache.claims.values()):
+        if record.state == "reserved" or record.claim.instance in world.storage.instances:
+            continue
+        with suppress(Conflict, NotFound, Unavailable):
+            try:
+                conductor.strays.adopt_instance(_context(world), record.id, f"a{record.claim.instance[:3]}")
+                world.chance.note("guest adopted", record.id[:6])
+            except Conflict as error:
+                if "audit --destroy" in error.message:
+                    world.promises.dropped.add(record.reported_id or record.id)
+                    conductor.strays.destroy_stray(_context(world), record.id)

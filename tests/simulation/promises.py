@@ -5,17 +5,14 @@ They are worked out here afresh, without the code that they check.
 
 from collections import Counter
 
+from msgspec.structs import replace
+
 from roost.common.claims import Power
-from roost.common.instances import InstanceState, Operation
+from roost.common.instances import InstanceState
 from roost.common.requests import GroupPolicy
 from roost.conductor.state.instance import Phase
-from tests.simulation.chance import Violation
-from tests.simulation.machines import disk_of
-
-
-def require(condition, complaint, *details):
-    if not condition:
-        raise Violation(" ".join(map(str, (complaint, *details))))
+from tests.simulation.chance import require
+from tests.simulation.hardware import bare, disk_of, key_of
 
 
 class Promises:
@@ -24,66 +21,73 @@ class Promises:
         self._real = world.hardware
         self._counted = {}
         self._decided = {}
-        self._dropped = set()
+        self.dropped = set()
         self._stopped = set()
-        self._data = {}
-        """What each instance's disk must hold."""
         self.excused = set()
         """Instances that met one of the stated limits, and so may leave a disk behind."""
 
+    def database_restored(self):
+        self._counted = _claims_in(self._world.storage.cache)
+        self._stopped.clear()
+        self.excused.update(key for key, _ in self._real.disks)
+
     def ledger_changed(self, cache):
-        before, self._counted = self._counted, {key: each.claim for key, each in cache.claims.items()}
+        self._world.committed()
+        before, self._counted = self._counted, _claims_in(cache)
         if before == self._counted:
             return
         claims = list(self._counted.values())
-        new = [claim for claim in claims if before.get(claim.id) != claim]
-        for claim in new:
+        for claim in (claim for key, claim in self._counted.items() if before.get(key) != claim):
             self._world.chance.say("ledger: +", claim.id[:6], cache.providers[claim.node].name, claim.pool)
-            if cache.claims[claim.id].state == "reserved":
+            record = cache.claims.get(claim.id)
+            if record and record.claim == claim and record.state == "reserved":
                 self._decided.setdefault(claim.id, []).append(claim)
-                self._check_affinity(cache, claim, before.values(), claims)
-        if new:
-            self._check_capacity(cache, claims)
-            self._check_anti_affinity(cache, claims)
+                self._check_reservation(cache, claim, before.values(), claims)
         for key, claim in before.items():
             if self._counted.get(key) != claim:
-                self._world.chance.say("ledger: -", key[:6])
+                self._world.chance.say("ledger: -", claim.id[:6])
                 guest = self._real.guests.get(key)
-                freed = guest and guest.claim == claim and claim.node in cache.nodes
-                require(not freed, "the ledger freed the claim of a guest that exists:", key)
+                freed = guest and bare(guest.claim) == claim and claim.node in cache.nodes
+                require(not freed, "the ledger freed the claim of a guest that exists:", claim.id)
 
     def instance_changed(self, old, new):
         self._world.chance.say(_summary(new) if new else f"{old.name} is gone")
         if new is None:
             return require(old.state is InstanceState.DELETING, "an instance was forgotten:", old.name)
-        self._dropped.update(drop.selection.claim for drop in new.drops)
+        self.dropped.update(drop.selection.claim for drop in new.drops)
         require(new.reason or not (new.failed or new.state is InstanceState.ERROR), "no reason is given:", new.name)
         if old and old.state.busy and not new.state.busy:
             self._world.chance.seen[f"{new.operation} {'failed' if new.failed else 'done'}"] += 1
-        if new.state is InstanceState.STOPPED and old.state is InstanceState.STOPPING and not new.failed:
+        if old and old.following and new.home and not (old.home and old.home.claim == new.home.claim):
+            self._world.chance.seen["guest followed"] += 1
+        if old and new.state is InstanceState.STOPPED and old.state is InstanceState.STOPPING and not new.failed:
             self._stopped.add(new.id)
         elif new.state is InstanceState.STARTING:
             self._stopped.discard(new.id)
         parked = {drop.selection.claim for drop in old.drops if drop.parked} if old else ()
         if new.state.busy and any(d.keep_disks and not d.parked and d.selection.claim in parked for d in new.drops):
             self.excused.add(new.id)
-        if new.home and new.home.claim != (old.home and old.home.claim) and new.state is not InstanceState.ERROR:
-            self._check_data(old, new)
-        return None
+        return self._world.data.instance_changed(old, new)
+
+    def guest_started(self, guest):
+        claim, world = guest.claim, self._world
+        copies = [g.claim.id for g in self._real.guests.values() if g.running and g.claim.instance == claim.instance]
+        require(len(copies) == 1 or claim.instance in world.data.forked, "two copies of an instance run:", *copies)
+        require(claim.instance not in self._stopped, "a stopped instance was started:", claim.id)
+        world.data.guest_started(claim)
 
     def guest_changed(self, guest):
-        claim = guest.claim
+        claim = bare(guest.claim)
         require(claim in self._decided.get(claim.id, ()), "a guest has a claim that was never decided:", claim.id)
-        require(self._counted.get(claim.id) == claim, "a guest exists that the ledger does not count:", claim.id)
-        if guest.running:
-            copies = [g for g in self._real.guests.values() if g.running and g.claim.instance == claim.instance]
-            require(len(copies) == 1, "two copies of an instance run:", *(each.claim.id for each in copies))
-            require(claim.instance not in self._stopped, "a stopped instance was started:", claim.id)
+        counted = self._world.restores or self._counted.get(key_of(claim)) == claim
+        require(counted, "a guest exists that the ledger does not count:", claim.id)
+        neighbours = [each.claim for each in self._real.guests.values() if each.claim.node == claim.node]
+        _check_exclusive(claim, neighbours)
 
     def destroying(self, claim, keep_disks):
-        require(claim.id in self._dropped, "a guest is destroyed without a recorded order:", claim.id)
+        require(claim.id in self.dropped, "a guest is destroyed without a recorded order:", claim.id)
         instance = self._world.storage.instances.get(claim.instance)
-        if instance and not keep_disks:
+        if instance and not keep_disks and not self._world.restores:
             kept = filter(None, (instance.home, instance.move and instance.move.former))
             require(all(disk_of(w.decision) != disk_of(claim) for w in kept), "a disk in use is destroyed:", claim.id)
 
@@ -92,12 +96,16 @@ class Promises:
         world, wanted = self._world, {}
         instances = world.storage.instances.values()
         for instance in instances:
-            if instance.state.busy or instance.drops:
+            waiting = [
+                drop.selection for drop in instance.drops if drop.awaits_home and instance.power is Power.MISSING
+            ]
+            if instance.state.busy or instance.following or len(instance.drops) > len(waiting):
                 return f"{_summary(instance)} has not come to rest"
-            wanted |= {where.claim: where.decision for where in instance.in_use}
+            wanted |= {key_of(where.decision): where.decision for where in (*instance.in_use, *waiting)}
         machines = [machine for machine in world.machines.values() if not machine.retired]
         nodes = {node for machine in machines for node in machine.driver.node_ids}
-        held = {h.claim.id: h.claim for m in machines for n in m.driver.node_ids for h in m.agent.tracker.held_on(n)}
+        held = [h.claim for m in machines for n in m.driver.node_ids for h in m.agent.tracker.held_on(n)]
+        held = {key_of(claim): claim for claim in held}
         guests = {key: guest for key, guest in self._real.guests.items() if guest.claim.node in nodes}
         if held != self._counted:
             return f"journals and ledger differ in {sorted(held.keys() ^ self._counted.keys())}"
@@ -111,50 +119,51 @@ class Promises:
         return next(filter(None, (self._misshown(each, held, guests) for each in instances)), None)
 
     def _misshown(self, instance, held, guests):
-        present = [guests[where.claim] for where in instance.in_use if where.claim in guests]
+        present = [guest for guest in guests.values() if guest.claim.instance == instance.id]
+        if sum(guest.running for guest in present) > 1:
+            return f"{instance.name} runs twice"
         if instance.move and instance.move.phase is Phase.LOST:
             return f"{instance.name} is shown as lost, and its guest exists" if present else None
         if instance.home is None:
             return None
-        guest = guests.get(instance.home.claim)
+        guest = guests.get(key_of(instance.home.decision))
         power = Power.MISSING if guest is None else Power.RUNNING if guest.running else Power.STOPPED
-        if guest is None and instance.id not in self._world.vanished:
+        if guest is None and instance.id not in self._world.vanished and instance.id not in self._world.data.deleted:
             return f"{instance.name} has lost its guest"
-        if instance.power is not power and instance.home.claim in held:
+        if instance.power is not power and instance.id not in self._world.vanished:
             return f"{_summary(instance)} has a guest that is {power}"
-        if guest and self._real.disks.get(disk_of(guest.claim)) != self._data[instance.id]:
+        if guest and not self._world.data.is_whole(instance, guest):
             return f"{instance.name} has lost its data"
         return None
 
-    def _check_data(self, old, new):
-        found = self._real.disks.get(disk_of(new.home.decision))
-        if new.operation is Operation.CREATE or (new.operation is Operation.EVACUATE and not old.home.decision.pool):
-            self._data[new.id] = found
-        require(found and found == self._data[new.id], "an instance arrived without its data:", new.name)
+    def _check_reservation(self, cache, claim, before, claims):
+        """Claims that were reported in the same batch may have come after it, so they are left out."""
+        reserved = [record.claim for record in cache.claims.values() if record.state == "reserved"]
+        known = [each for each in claims if each in before or each in reserved]
+        _check_exclusive(claim, [each for each in known if each.node == claim.node])
+        self._check_capacity(cache, claim, known)
+        self._check_anti_affinity(cache, claim, known)
+        self._check_affinity(cache, claim, before, known)
 
-    def _check_capacity(self, cache, claims):
-        needs, owners = Counter(), {}
-        for claim in claims:
-            for provider, amounts in claim.allocations.items():
-                for name, amount in amounts.items():
-                    needs[provider, name, claim.instance] = max(amount, needs[provider, name, claim.instance])
-            for cell in claim.cells:
-                for cpu in cell.pins.values():
-                    owner = owners.setdefault((claim.node, cpu), claim.instance)
-                    require(owner == claim.instance, "a CPU is given out twice:", claim.id, cpu)
-        totals = Counter()
-        for (provider, name, _), amount in needs.items():
-            totals[provider, name] += amount
-        for (provider, name), total in totals.items():
-            offer = cache.providers[provider]
-            require(total <= offer.inventories[name].total, "capacity is exceeded:", offer.name, name, total)
+    def _check_capacity(self, cache, new, claims):
+        for provider, amounts in new.allocations.items():
+            for name, amount in amounts.items():
+                needs = Counter()
+                for claim in (claim for claim in claims if claim != new):
+                    needs[claim.instance] = max(needs[claim.instance], claim.allocations.get(provider, {}).get(name, 0))
+                offer, total = cache.providers[provider], needs.total() - needs[new.instance] + amount
+                fits = (
+                    amount <= needs[new.instance]
+                    or name not in offer.inventories
+                    or total <= offer.inventories[name].total
+                )
+                require(fits, "capacity is exceeded:", offer.name, name, total)
 
-    def _check_anti_affinity(self, cache, claims):
-        members = {}
-        for claim in claims:
-            if claim.group and cache.groups[claim.group].policy is GroupPolicy.ANTI_AFFINITY:
-                first = members.setdefault((claim.group, claim.node), claim.instance)
-                require(first == claim.instance, "members of an anti-affinity group share a node:", claim.id)
+    def _check_anti_affinity(self, cache, new, claims):
+        if new.group and cache.groups[new.group].policy is GroupPolicy.ANTI_AFFINITY:
+            members = {claim.instance for claim in claims if (claim.group, claim.node) == (new.group, new.node)}
+            stays = any(claim != new and (claim.instance, claim.node) == (new.instance, new.node) for claim in claims)
+            require(len(members) == 1 or stays, "members of an anti-affinity group share a node:", new.id)
 
     def _check_affinity(self, cache, claim, before, claims):
         if not claim.group or cache.groups[claim.group].policy is not GroupPolicy.AFFINITY:
@@ -172,11 +181,29 @@ class Promises:
         )
 
 
+def _claims_in(cache):
+    claims = (
+        replace(each.claim, id=each.reported_id) if each.reported_id else each.claim for each in cache.claims.values()
+    )
+    return {key_of(claim): claim for claim in claims}
+
+
+def _check_exclusive(claim, neighbours):
+    for other in (each for each in neighbours if each.instance != claim.instance):
+        pins = [{cpu for cell in each.cells for cpu in cell.pins.values()} for each in (claim, other)]
+        require(not pins[0] & pins[1], "a CPU is given out twice:", claim.id, other.id)
+        shared = set(claim.devices.values()) & set(other.devices.values())
+        require(not shared, "a device is given out twice:", claim.id, other.id)
+
+
 def _summary(instance):
     words = [instance.name, instance.state, instance.operation, instance.power]
     words += [instance.move.phase] if instance.move else []
+    words += [f"[{instance.following}]"] if instance.following else []
     words += [f"{where.claim[:6]}@{where.node_name}" for where in instance.in_use]
     for drop in instance.drops:
-        flags = [name for name in ("keep_disks", "acknowledged", "parked") if getattr(drop, name)]
-        words.append(f"drop({' '.join([drop.selection.claim[:6], *flags])})")
+        flags = [
+            name for name in ("keep_disks", "confirmed", "acknowledged", "parked", "awaits_home") if getattr(drop, name)
+        ]
+        words.append(f"drop({' '.join([drop.selection.claim[:6], drop.cause, *flags])})")
     return " ".join([*words, (instance.shown_reason or "")[:150]]).strip()

@@ -7,12 +7,10 @@ import functools
 from contextlib import contextmanager
 
 import sqlalchemy as sa
-from msgspec.structs import replace
 
 from roost.common.errors import Conflict, Unavailable
 from roost.conductor.state import events
 from roost.conductor.state import store as instances
-from roost.conductor.state.instance import has_work
 from roost.sched.ledger import store as ledger
 from roost.sched.ledger.cache import Cache
 
@@ -30,53 +28,81 @@ class MemoryStorage:
     """`observer` is told of each change that is committed."""
 
     def __init__(self, chance, observer):
-        self._chance = chance
-        self._observer = observer
+        self.chance = chance
+        self.observer = observer
         self.cache = Cache()
         self.instances = {}
+        self.due = {}
+        self.restores = 0
 
-    def ledger_store(self):
-        return self
+    def ledger_store(self, on_doubt):
+        return _MemoryLedger(self, on_doubt)
 
     def instance_store(self, clock):
-        return _MemoryInstances(self._chance, self._observer, self.instances, clock)
+        return _MemoryInstances(self, clock)
+
+    def back_up(self):
+        records = {kind: dict(table) for kind, table in self.cache.records.items()}
+        return records, dict(self.instances), dict(self.due)
+
+    def restore(self, backup):
+        records, self.instances, self.due = backup[0], dict(backup[1]), dict(backup[2])
+        self.cache = Cache()
+        for kind, table in records.items():
+            for key, record in table.items():
+                self.cache.apply(kind, key, record)
+        self.restores += 1
+
+
+class _MemoryLedger:
+    """All schedulers share the one cache."""
+
+    def __init__(self, storage, on_doubt):
+        self._storage = storage
+        self._on_doubt = on_doubt
+        self._restores = None
+
+    @property
+    def cache(self):
+        return self._storage.cache
 
     def refresh(self):
-        """All schedulers share the one cache."""
+        if self._restores != self._storage.restores:
+            self._on_doubt(self._restores is not None)
+            self._restores = self._storage.restores
 
     def transact(self, work):
+        self.refresh()
         try:
             work(self.cache)
-            with _committing(self._chance):
+            with _committing(self._storage.chance):
                 self.cache.changes.clear()
-                self._observer.ledger_changed(self.cache)
+                self._storage.observer.ledger_changed(self.cache)
         finally:
             self.cache.roll_back()
 
 
 class _MemoryInstances:
-    def __init__(self, chance, observer, rows, clock):
-        self._chance = chance
-        self._observer = observer
-        self._rows = rows
+    def __init__(self, storage, clock):
+        self._storage = storage
         self.clock = clock
+
+    @property
+    def _rows(self):
+        return self._storage.instances
 
     def add(self, batch):
         if any(each.id in self._rows for each in batch):
             raise Conflict("the instance exists")
-        with _committing(self._chance):
-            return [self._put(each.id, replace(each, changed_at=self.clock())) for each in batch]
+        with _committing(self._storage.chance):
+            return [self._put(each.id, instances.first_version(each, self.clock())) for each in batch]
 
     def swap(self, swaps, *, all_or_none=False):
-        rows, now = self._rows, self.clock()
-        made = [
-            (old, new and replace(new, version=old.version + 1, changed_at=now))
-            for old, new in swaps
-            if old.id in rows and rows[old.id].version == old.version
-        ]
+        now, rows = self.clock(), self._rows
+        made = [(old, new and instances.next_version(old, new, now)) for old, new in swaps if rows.get(old.id) == old]
         if not made or (all_or_none and len(made) < len(swaps)):
             return []
-        with _committing(self._chance):
+        with _committing(self._storage.chance):
             return [(old, self._put(old.id, new)) for old, new in made]
 
     def get(self, ids):
@@ -85,20 +111,36 @@ class _MemoryInstances:
     def named(self, names, project):
         return [each for each in self._rows.values() if each.name in names]
 
+    def on_nodes(self, nodes):
+        homes = ((each, (each.home, each.move and each.move.former)) for each in self._rows.values())
+        return [each for each, claims in homes if any(where and where.node in nodes for where in claims)]
+
     def due(self, limit, within_s):
-        return [each for each in self._rows.values() if has_work(each)]
+        now = self.clock()
+        leases = ((key, at) for key, at in self._storage.due.items() if at < instances.PARKED)
+        return self.with_batches(
+            self.get([k for k, at in leases if not now + within_s < at <= now + 3 * instances.LEASE_S])
+        )
+
+    def postpone(self, ids, seconds):
+        due = self._storage.due
+        due.update({key: self.clock() + seconds for key in ids if due.get(key, instances.PARKED) < instances.PARKED})
 
     def with_batches(self, some):
-        return some
+        batches = {each.batch for each in some} - {None}
+        return [*(each for each in some if not each.batch), *(e for e in self._rows.values() if e.batch in batches)]
 
     def parked(self):
-        return [each for each in self._rows.values() if each.drops and not has_work(each)]
+        return self.get([key for key, at in self._storage.due.items() if at >= instances.PARKED])
 
     def count_parked(self):
         return len(self.parked())
 
     def _put(self, key, instance):
-        _mirror(self._rows, key, instance, self._observer)
+        self._storage.due.pop(key, None)
+        if instance and (due_at := instances.due_at(instance, self.clock())):
+            self._storage.due[key] = due_at
+        _mirror(self._rows, key, instance, self._storage.observer)
         return instance
 
 
@@ -127,20 +169,32 @@ class SqlStorage:
         self._chance = chance
         self._observer = observer
         self._db = _connection()
-        for module in (ledger, instances, events):
-            for table in module.METADATA.tables.values():
-                self._db.execute(table.delete())
+        self._tables = [table for module in (ledger, instances, events) for table in module.METADATA.tables.values()]
+        for table in self._tables:
+            self._db.execute(table.delete())
         self._db.execute(ledger.HEAD.insert(), {"id": 1, "position": 0, "mark": ""})
         self._db.commit()
-        self._ledger, self._instances = self.ledger_store(), self.instance_store(None)
+        self._ledger, self._instances = ledger.LedgerStore(self), self.instance_store(None)
         self.instances = {}
 
     @property
     def cache(self):
         return self._ledger.cache
 
-    def ledger_store(self):
-        return ledger.LedgerStore(self)
+    def ledger_store(self, on_doubt):
+        return ledger.LedgerStore(self, on_doubt)
+
+    def back_up(self):
+        return {table: self._db.execute(table.select()).mappings().all() for table in self._tables}
+
+    def restore(self, backup):
+        for table, rows in backup.items():
+            self._db.execute(table.delete())
+            if rows:
+                self._db.execute(table.insert(), rows)
+        self._db.commit()
+        self._ledger.refresh()
+        self.instances = {each.id: each for each in self._instances.everything()}
 
     def instance_store(self, clock):
         return instances.InstanceStore(self, clock)

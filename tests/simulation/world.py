@@ -2,7 +2,9 @@
 
 import functools
 import logging
+import math
 import time
+import traceback
 from contextlib import contextmanager, suppress
 from unittest import mock
 
@@ -18,7 +20,9 @@ from tests.simulation import people
 from tests.simulation.broken_rules import Rules
 from tests.simulation.chance import Chance, Crash, Violation
 from tests.simulation.control import Conductor, Scheduler
-from tests.simulation.machines import REPORT_S, Hardware, Machine
+from tests.simulation.data import Data
+from tests.simulation.hardware import Hardware, disk_of, key_of
+from tests.simulation.machines import REPORT_S, Machine
 from tests.simulation.network import Network
 from tests.simulation.promises import Promises
 from tests.simulation.storage import MemoryStorage, SqlStorage
@@ -44,6 +48,9 @@ FAULTS = {
     "answer lost": 0.06,
     "others ran meanwhile": 0.15,
     "casts held back": 0.3,
+    "reports queued": 0.5,
+    "broker away": 0.005,
+    "database restored": 0.02,
     "commit failed": 0.03,
     "commit of unknown outcome": 0.05,
     "conductor stalled": 0.1,
@@ -60,6 +67,7 @@ FAULTS = {
     "machine retired": 0.05,
     "guest died": 0.01,
     "guest vanished": 0.005,
+    "disk lost": 0.005,
     "clock jumped": 0.01,
 }
 """The highest rate of each. A seed leaves some out altogether, so that the rest get further."""
@@ -79,25 +87,29 @@ class World:
         self.rules = rules()
         self.hardware = Hardware()
         self.vanished = set()
-        self.promises = Promises(self)
+        self.backups, self.restores, self.broker_back_at = [], 0, 0
+        self.promises, self.data = Promises(self), Data(self)
         self.storage = (SqlStorage if sql else MemoryStorage)(chance, self.promises)
         self.network = Network(chance, self._route, self.meanwhile, self.rules.rewrite)
-        self.schedulers = {name: Scheduler(name, chance, self.storage) for name in ("s1", "s2")}
+        self.schedulers = {name: Scheduler(name, self) for name in ("s1", "s2")}
         self.conductors = {name: Conductor(name, chance, self.storage, self.network) for name in ("c1", "c2")}
         specs, seeds = _fleet()
         self.machines = {
             name: Machine(name, self, [spec for spec in specs if spec.name in nodes], seeds)
             for name, nodes in MACHINES.items()
         }
-        self._scheduling = "s1"
+        self.scheduling = "s1"
         self._depth = 0
 
     @contextmanager
     def running(self):
         """The scheduler's RPC methods read the system's clock, so within this it shows the simulated time."""
-        logging.disable(logging.CRITICAL)
+        log, handler = logging.getLogger("roost"), _NoTracebacks()
+        logging.disable(logging.WARNING)
+        log.addHandler(handler)
+        log.propagate = False
         try:
-            with mock.patch.object(time, "time", lambda: self.chance.wall_clock(self._scheduling)):
+            with mock.patch.object(time, "time", lambda: self.chance.wall_clock(self.scheduling)):
                 for machine in self.machines.values():
                     machine.boot()
                     machine.report()
@@ -106,6 +118,8 @@ class World:
                 yield self
         finally:
             logging.disable(logging.NOTSET)
+            log.removeHandler(handler)
+            log.propagate = True
             for machine in self.machines.values():
                 machine.journal.close()
 
@@ -113,6 +127,7 @@ class World:
         chance = self.chance
         chance.elapsed += 0.2 if chance.random() < 0.99 else 20
         self._misfortune()
+        self._tend_schedulers()
         conductor = chance.choice(list(self.conductors.values()))
         machine = chance.choice(list(self.machines.values()))
         draw = chance.random()
@@ -137,6 +152,21 @@ class World:
             else:
                 conductor.step()
 
+    def committed(self):
+        """Any commit may be the last one in a backup."""
+        if self.chance.rates.get("database restored") and self.chance.random() < 0.1:
+            self.backups.append((self.chance.elapsed, self.storage.back_up()))
+
+    def restore(self, backup):
+        self.storage.restore(backup)
+        self.restores += 1
+        self.promises.database_restored()
+
+    def roll_call(self):
+        for machine in self.machines.values():
+            if not self.chance.strikes("message lost", "report_now"):
+                machine.reported_at = -math.inf
+
     def meanwhile(self):
         """A process waits, so others may run."""
         if self._depth < 2 and self.chance.strikes("others ran meanwhile"):
@@ -147,7 +177,7 @@ class World:
 
     def settle(self):
         """The faults end. All must come to agree, with no operator but to remove what has been retired."""
-        self.chance.rates = {}
+        self.chance.rates, self.broker_back_at = {}, 0
         self.chance.say("the faults end")
         for _ in range(SETTLE_ROUNDS):
             self._round()
@@ -162,6 +192,7 @@ class World:
 
     def _round(self):
         conductor = self.conductors["c1"]
+        self._tend_schedulers()
         for machine in self.machines.values():
             machine.boot()
             machine.report()
@@ -172,17 +203,29 @@ class World:
                     people.retire(self, conductor, node)
         while self.network.late:
             self.network.deliver_late()
-        for _ in range(20):
-            if not [swap for lane in conductor.lanes() for swap in conductor.runner.run(lane)]:
-                break
-        conductor.watcher.look()
+        for each in self.conductors.values():
+            each.finish()
+        with _outcome_ignored():
+            conductor.watcher.look()
+        people.adopt_strays(self, conductor)
+
+    def _tend_schedulers(self):
+        """What an idle scheduler does by itself."""
+        for scheduler in self.schedulers.values():
+            if self.chance.elapsed < self.broker_back_at:
+                scheduler.broker.failed("it is away")
+            else:
+                scheduler.broker.ended()
+            if scheduler.backlog or self.chance.random() < 0.1:
+                scheduler.turn()
 
     def _route(self, topic, server):
+        if self.chance.elapsed < self.broker_back_at:
+            raise Unavailable("the broker is away")
         if topic == bus.AGENT:
             return self.machines[server].dispatch
         if topic == bus.SCHEDULER:
-            self._scheduling = self.chance.choice(list(self.schedulers))
-            return self.schedulers[self._scheduling].dispatch
+            return self.chance.choice(list(self.schedulers.values())).dispatch
         return self._to_conductor
 
     def _to_conductor(self, *message):
@@ -198,7 +241,14 @@ class World:
             self.restart_conductor(chance.choice(list(self.conductors)))
         if chance.strikes("scheduler crashed"):
             name = chance.choice(list(self.schedulers))
-            self.schedulers[name] = Scheduler(name, chance, self.storage)
+            self.schedulers[name].alive = False
+            self.schedulers[name] = Scheduler(name, self)
+        if chance.strikes("broker away"):
+            self.broker_back_at = chance.elapsed + chance.choice((2, 5, 10))
+        if self.backups and chance.strikes("database restored"):
+            at, backup = chance.choice(self.backups)
+            chance.say(f"it is back at {at:.1f}")
+            self.restore(backup)
         if chance.strikes("agent crashed", machine.name):
             machine.crash()
         if chance.strikes("journal lost", machine.name):
@@ -210,9 +260,22 @@ class World:
             chance.skew[chance.choice([*self.schedulers, *self.conductors])] = chance.uniform(-86400, 86400)
         if guests and chance.strikes("guest died"):
             claim = chance.choice(list(guests.values())).claim
-            guests[claim.id] = Guest(claim, running=False)
+            guests[key_of(claim)] = Guest(claim, running=False)
         if guests and chance.strikes("guest vanished"):
             self.vanished.add(guests.pop(chance.choice(list(guests))).claim.instance)
+        if guests and chance.strikes("disk lost"):
+            claim = chance.choice(list(guests.values())).claim
+            self.vanished.add(claim.instance)
+            self.data.disk_lost(claim)
+            self.hardware.disks.pop(disk_of(claim), None)
+
+
+class _NoTracebacks(logging.Handler):
+    """The loop and the engine log a fault in Roost's own code, and go on."""
+
+    def emit(self, record):
+        if record.exc_info:
+            raise Violation(f"{record.getMessage()}: {traceback.format_exception(*record.exc_info)}")
 
 
 @contextmanager
