@@ -18,6 +18,8 @@ from roost.agent.drivers.base import Driver
 from roost.agent.reporter import RETRY_S, Reporter
 from roost.agent.resources import loading
 from roost.agent.state_dir import node_id, state_folder
+from roost.agent.trash.expiry import TrashExpiry
+from roost.agent.trash.restoring import DiskRestorer
 from roost.common import bus, config
 from roost.common.claims import Claim
 from roost.common.clients import AgentClient, ConductorClient, SchedulerClient
@@ -25,11 +27,12 @@ from roost.common.context import Context
 from roost.common.daemon.systemd import ThreadMonitor
 from roost.common.daemon.threads import spawn
 from roost.common.errors import InvalidInput, Unavailable
-from roost.common.logs import Outage
+from roost.common.logs import Outage, event
 from roost.common.options import Options
 from roost.common.orders import Ack, Order, Outcome, blocked
 from roost.common.plugins import FAULTS, load_plugin
 from roost.common.resources import NodeFacts, NodeSpec
+from roost.common.trash import TrashEntry
 from roost.common.views import JournalView
 
 LOG = logging.getLogger(__name__)
@@ -59,6 +62,14 @@ OPTIONS: list[Options] = [
                 min=0.05,
                 help="Seconds between looks at the nodes and guests. A change is reported at once.",
             ),
+            cfg.FloatOpt(
+                "trash_days",
+                default=7.0,
+                min=0,
+                max=36500,
+                help="Days for which a disk that Roost discards without its owner's order stays in the trash. A "
+                "change holds for disks that are discarded after it.",
+            ),
         ],
     },
     *discovery.OPTIONS,
@@ -81,6 +92,11 @@ class AgentService:
         self._hurry = threading.Event()
         self._turn_now = threading.Event()
         self._cast_now = threading.Event()
+        self._poll_now = threading.Event()
+        self._read_trash_now = threading.Event()
+        self._restorer = DiskRestorer()
+        self._expiry = TrashExpiry(self.driver, time.time, time.monotonic)
+        self._trash_faults = Outage(LOG, "the trash")
         self._workers = futures.ThreadPoolExecutor(conf.max_concurrent_builds or 1000, "driver")
 
     def start(self) -> None:
@@ -89,6 +105,7 @@ class AgentService:
             self._journal = Journal(state_folder(self._conf) / "journal.sqlite")
             undo.callback(self._journal.close)
             self._extensions.prepare(node_id(self._conf), self._first_nodes())
+            _attempt(self._trash_faults, self._expiry.look)  # or the first report would offer the trash's room
             self.agent = Agent(
                 self._conf.host,
                 ResourceTracker(self._journal, time.monotonic, [self._objection]),
@@ -101,7 +118,7 @@ class AgentService:
             )
             self._server = self._bus.serve(bus.AGENT, self._conf.host, bus.Endpoint(AgentClient.methods, self))
             undo.pop_all()
-        self._threads = [spawn(self._keep_reporting), spawn(self._keep_casting)]
+        self._threads = [spawn(self._keep_reporting), spawn(self._keep_casting), spawn(self._keep_trash)]
 
     def reload(self, conf: cfg.ConfigOpts) -> None:
         config.register(conf, self.driver.options)
@@ -121,7 +138,7 @@ class AgentService:
         """Waits for driver tasks in progress, but only briefly for anything that needs the broker."""
         server_stopping = spawn(self._server.stop)
         self._workers.shutdown(cancel_futures=True)
-        for signal in (self._stopping, self._turn_now, self._cast_now):
+        for signal in (self._stopping, self._turn_now, self._cast_now, self._read_trash_now):
             signal.set()
         end = time.monotonic() + SHUTDOWN_WAIT_S
         for thread in (server_stopping, *self._threads):
@@ -144,6 +161,22 @@ class AgentService:
     def report_now(self, context: Context) -> None:
         self._report_everything()
 
+    def get_trash(self, context: Context, entries: Sequence[str]) -> list[TrashEntry]:
+        wanted = set(entries)
+        return [entry for entry in self.driver.trash_entries() if not wanted or entry.id in wanted]
+
+    def restore_trash(self, context: Context, entry: str, claim: Claim, serial: int, name: str) -> str | None:
+        replaced = self._restorer.restore(self.agent, entry, claim, serial, name)
+        fields = {"request": context.request_id, "entry": entry, "instance": claim.instance, "by": context.user_id}
+        event(LOG, "restored from the trash", **fields)
+        self._read_trash_now.set()
+        return replaced
+
+    def empty_trash(self, context: Context, entries: Sequence[str]) -> None:
+        for entry in filter(self.driver.empty_trash, entries):
+            event(LOG, "emptied from the trash", request=context.request_id, entry=entry, by=context.user_id)
+            self._read_trash_now.set()
+
     def _report_everything(self) -> None:
         self._hurry.set()
         self._turn_now.set()
@@ -162,12 +195,19 @@ class AgentService:
 
     def _start_task(self, task: Task) -> futures.Future[Ack]:
         try:
-            future = self._workers.submit(self.agent.perform, task)
+            future = self._workers.submit(self._perform, task)
         except RuntimeError:  # the agent is stopping; the task is in the journal, and its order comes again
             future = futures.Future()
             future.cancel()
         future.add_done_callback(self._task_ended)
         return future
+
+    def _perform(self, task: Task) -> Ack:
+        self._restorer.wait_for(task.claim.instance)
+        ack = self.agent.perform(task)
+        if task.order.trash:
+            self._read_trash_now.set()
+        return ack
 
     def _task_ended(self, _: object) -> None:
         self._cast_now.set()
@@ -179,6 +219,9 @@ class AgentService:
         monitor = ThreadMonitor("the agent's reporting")
         while not self._stopping.is_set():
             monitor.beat()
+            if self._poll_now.is_set():
+                self._poll_now.clear()
+                _attempt(faults, self.agent.look)  # unlike `hurry`, this reports only the nodes that have changed
             succeeded = _attempt(faults, lambda: reporter.turn(self._conf.agent.poll_interval))
             if reporter.caught_up:
                 self.reported.set()
@@ -189,6 +232,21 @@ class AgentService:
             if self._hurry.is_set():
                 self._hurry.clear()
                 reporter.hurry()
+
+    def _keep_trash(self) -> None:
+        """It has a thread of its own, because erasing a disk or reading a pool can take long."""
+
+        def tend() -> None:
+            if self._expiry.look():
+                self._poll_now.set()
+                self._turn_now.set()
+            if self._expiry.empty_overdue():
+                self._read_trash_now.set()
+
+        while not self._stopping.is_set():
+            _attempt(self._trash_faults, tend)
+            if self._read_trash_now.wait(self._conf.agent.poll_interval):
+                self._read_trash_now.clear()
 
     def _keep_casting(self) -> None:
         faults, monitor = Outage(LOG, "casting"), ThreadMonitor("the agent's casting")
@@ -228,7 +286,7 @@ def _check_unchanged(old: cfg.ConfigOpts, new: cfg.ConfigOpts) -> None:
             raise InvalidInput(f"{option} has changed, which takes a restart")
 
 
-def _attempt(faults: Outage, step: Callable[[], None]) -> bool:
+def _attempt(faults: Outage, step: Callable[[], object]) -> bool:
     """Run a step, and return False if it fails. `Unavailable` is already logged; other errors are logged here, once."""
     try:
         step()

@@ -23,6 +23,7 @@ from roost.conductor.actions.flavors import Flavors
 from roost.conductor.actions.instance_operations import Operations
 from roost.conductor.actions.instances import Instances
 from roost.conductor.actions.nodes import Nodes
+from roost.conductor.actions.trash import Trash
 from roost.conductor.api.app import create_app
 from roost.conductor.engine.lanes import Engine
 from roost.conductor.engine.ledger_watcher import Watcher
@@ -95,6 +96,7 @@ class ConductorService:
             store.history,
             Operations(instances, scheduler),
             Nodes(store, scheduler, self._engine.push),
+            Trash(instances, scheduler, agent),
         )
         self._watcher = Watcher(store, scheduler, self._engine.push)
         self._watch_interval_s: float = conf.conductor.watch_interval
@@ -107,7 +109,7 @@ class ConductorService:
         core = self.core
         self._notifications.start()
         self.http.start(with_monitoring(create_app(core), self._database, self._bus, self._engine, core.history))
-        endpoint = bus.Endpoint(ConductorClient.methods, core.instances, core.operations, core.nodes)
+        endpoint = bus.Endpoint(ConductorClient.methods, core.instances, core.operations, core.nodes, core.trash)
         self._server = self._bus.serve(bus.CONDUCTOR, self._host, endpoint)
         self._engine.start()
         self._watching = spawn(self._watch)

@@ -22,10 +22,11 @@ from typing import ClassVar, NamedTuple
 from oslo_config import cfg
 
 from roost.common.claims import Claim
-from roost.common.errors import InvalidInput, RoostError
+from roost.common.errors import InvalidInput, NotFound, RoostError
 from roost.common.options import Options
 from roost.common.orders import GuestSpec, TrashLabel
 from roost.common.resources import NodeSpec, Seeds
+from roost.common.trash import TrashEntry
 
 
 class DriverError(RoostError):
@@ -94,6 +95,9 @@ class Driver(ABC):
         """Return once the guest runs. With `live` it must have arrived by `send`: never boot a second copy.
 
         A move sets `guest.stopped` for a guest that is to be defined, but not booted.
+
+        Without `keep_disks` it still erases no disk of the instance, which may be the only copy. One on a pool, or
+        one that this claim made, is used as it is. Any other goes to the trash, as does one that a copy replaces.
         """
 
     @abstractmethod
@@ -107,6 +111,22 @@ class Driver(ABC):
     def has_disks(self, claim: Claim) -> bool:
         """Whether the disks of this claim's guest are in place. Another copy is dropped only if they are."""
         return True
+
+    def trash_entries(self) -> Sequence[TrashEntry]:
+        """Read the trash. Until the next call, `nodes` reports the room of these entries as reserved."""
+        return ()
+
+    def restore(self, claim: Claim, entry: str, label: TrashLabel) -> str | None:
+        """Make an entry the disk of a stopped guest, and return the new entry of the disk that it had, if any.
+
+        No other method is at work on the instance meanwhile. If this is cut short, each disk is in place or in the
+        trash. Raises `NotFound` unless the entry is on the claim's node or pool.
+        """
+        raise NotFound("this driver has no trash")
+
+    def empty_trash(self, entry: str) -> bool:
+        """Erase an entry. False if there is no such entry."""
+        return False
 
     def start(self, claim: Claim) -> None:
         """Like `stop`, does nothing if the guest is already in that power state, and raises if there is no guest."""

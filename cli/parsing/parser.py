@@ -15,7 +15,7 @@ from roost.common.packages import modules_of
 _SECTIONS = {
     "Get started": ("demo", "up"),
     "Run instances": ("instance", "flavor", "group", "explain", "capacity"),
-    "Manage the fleet": ("node", "aggregate", "pool", "audit", "simulate", "import", "export"),
+    "Manage the fleet": ("node", "aggregate", "pool", "trash", "audit", "simulate", "import", "export"),
     "Set up and maintain": ("doctor", "db", "token", "upgrade", "nova", "completion"),
 }
 """The order of `roost --help`. A command that is not named here comes last."""

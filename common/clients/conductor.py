@@ -7,8 +7,9 @@ from roost.common.clients.base import PAGE, Client, IdList, Limit, rpc_call
 from roost.common.context import Context, Role
 from roost.common.instances import Build, Departure, InstanceView, Names, Sizing
 from roost.common.orders import Order
+from roost.common.trash import EntryIds, RestoredDisk, TrashEntry, TrashListing
 from roost.common.views import NodeView
-from roost.common.wire import Name, Text
+from roost.common.wire import Name, Text, Uuid
 
 
 class ConductorClient(Client):
@@ -83,3 +84,17 @@ class ConductorClient(Client):
     @rpc_call(Role.ADMIN)
     def get_drop_orders(self, context: Context, nodes: IdList) -> list[Order]:
         """The drop orders for an agent whose nodes were fenced. Raises `Busy` while the nodes are being evacuated."""
+
+    # The trash
+
+    @rpc_call(Role.ADMIN)
+    def get_trash(self, context: Context, node: Name | None = None) -> TrashListing:
+        """The discarded disks of all nodes and pools, or those of one node and its pools, oldest first."""
+
+    @rpc_call(Role.ADMIN)
+    def restore_trash(self, context: Context, entry: Uuid, instance: Name | None = None) -> RestoredDisk:
+        """Make an entry the disk of a stopped instance, by default its own. The disk that it had goes to the trash."""
+
+    @rpc_call(Role.ADMIN)
+    def empty_trash(self, context: Context, entries: EntryIds) -> list[TrashEntry]:
+        """Erase entries before their time. If one of them cannot be found, none is erased."""

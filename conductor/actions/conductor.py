@@ -9,6 +9,7 @@ from roost.conductor.actions.flavors import Flavors
 from roost.conductor.actions.instance_operations import Operations
 from roost.conductor.actions.instances import Instances
 from roost.conductor.actions.nodes import Nodes
+from roost.conductor.actions.trash import Trash
 from roost.conductor.state.events import History
 
 
@@ -22,3 +23,4 @@ class Conductor:
     history: History
     operations: Operations
     nodes: Nodes
+    trash: Trash

@@ -3,14 +3,15 @@
     INSTANCE/base          the image as it was at the build, hard-linked to the folder's cache of images
     INSTANCE/disk          the overlay that the guest writes
     INSTANCE/before-20     the overlay as it was at 20 GiB, from a resize until its confirm or revert
+    INSTANCE/for-CLAIM     an empty file that names the claim that built or received the disk
 
-Each file is created atomically, by a rename.
+Each file is created atomically, by a rename. The folder goes to the trash whole, so the overlay keeps its base.
 """
 
 import contextlib
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from oslo_config import cfg
@@ -19,31 +20,57 @@ from roost.agent.discovery import disk_folder
 from roost.agent.drivers import subprocesses
 from roost.agent.drivers.base import DriverError
 from roost.agent.drivers.libvirt.images import Image, qcow2_size
+from roost.agent.drivers.trash import GIB, IN_THE_WAY_OF_A_BUILD, IN_THE_WAY_OF_A_COPY, TrashFolder
 from roost.common.claims import Claim
+from roost.common.errors import Conflict
 from roost.common.names import DISK_GB
+from roost.common.orders import TrashLabel
+from roost.common.wire import MAX_AMOUNT
 
-GIB = 2**30
 BASE, DISK = "base", "disk"
+
+
+class DiskStore:
+    """The folder of a node's or a pool's disks, with its cache of images and its trash."""
+
+    def __init__(self, conf: cfg.ConfigOpts, node: str, pool: str) -> None:
+        # Local disks go under the node's id, so that a move between nodes that share the folder makes a real copy.
+        self.root = disk_folder(conf, pool) / ("" if pool else node)
+        self.cache = self.root / "images"
+        self.trash = TrashFolder(self.root / "trash")
+
+    def forget_unused_images(self) -> None:
+        for cached in self.cache.glob("*"):
+            with contextlib.suppress(FileNotFoundError):
+                if cached.stat().st_nlink == 1:
+                    cached.unlink()
 
 
 class Disk:
     def __init__(self, conf: cfg.ConfigOpts, claim: Claim) -> None:
-        # Local disks go under the node's id, so that a move between nodes that share the folder makes a real copy.
-        self._root = disk_folder(conf, claim.pool) / ("" if claim.pool else claim.node)
-        self._cache = self._root / "images"
+        self._store = DiskStore(conf, claim.node, claim.pool)
+        self._claim = claim
+        self._trash_days: float = conf.agent.trash_days
         self._size_gb = claim.resources.get(DISK_GB, 0)
         self._is_copy = claim.copy_of is not None
         self._timeout_s: float = conf.libvirt.transfer_timeout
-        self.folder = self._root / claim.instance
+        self.folder = self._store.root / claim.instance
         self.path = self.folder / DISK
+        self._mark = self.folder / f"for-{claim.id}"
 
-    def build(self, image: Image) -> None:
-        """Create a new disk, replacing any existing one. A shape with no disk gets the size of the image."""
+    def is_complete(self) -> bool:
+        return _is_complete(self.folder)
+
+    def build(self, find_image: Callable[[], Image], name: str) -> None:
+        """Create the disk, unless this claim or the pool has it. A shape with no disk gets the size of the image."""
+        if self.is_complete() and (self._claim.pool or self._mark.exists()):
+            return
+        image = find_image()
         if 0 < self._size_gb * GIB < image.size:
             raise DriverError(f"the image needs a disk of {-(-image.size // GIB)} GiB, and has {self._size_gb}")
-        self.remove()
-        _make_folders(self._root, self._cache, self.folder)
-        base, cached = self.folder / BASE, self._cache / image.version
+        self.discard(TrashLabel(name, IN_THE_WAY_OF_A_BUILD))
+        _make_folders(self._store.root, self._store.cache, self.folder)
+        base, cached = self.folder / BASE, self._store.cache / image.version
         try:
             os.link(cached, base)
         except OSError:
@@ -51,30 +78,35 @@ class Disk:
                 self._qemu_img("convert", "-f", image.format, "-O", "qcow2", image.path, draft)
             with contextlib.suppress(OSError):  # another build was first, or the file system has no links
                 os.link(base, cached)
+        self._mark.touch()
         with self._writing_atomically(self.path) as draft:
             self._make_overlay(draft, self._size_gb * GIB or image.size)
 
-    def fit(self) -> None:
+    def fit(self, name: str) -> None:
         """Resize the existing disk to the claim's size. Growing cannot be undone, so a copy is kept for a revert."""
         size = qcow2_size(self.path) if self.path.exists() else None
         if size is None:
             raise DriverError("the instance's disk is not on this node")
         if size > self._size_gb * GIB and (earlier := self._pre_resize_copy()):
+            self._put_overlay_in_trash(TrashLabel(name, "its resize was reverted"))
             earlier.rename(self.path)
         elif size < self._size_gb * GIB:
             if not self._is_copy:
                 with self._writing_atomically(self.folder / f"before-{size // GIB}") as draft:
                     shutil.copyfile(self.path, draft)
-            self._qemu_img("resize", "-f", "qcow2", self.path, f"{self._size_gb}G")
+            self._grow()
 
     def discard_revert_copy(self) -> None:
         """Delete the copy kept for a revert to this claim, which is being dropped while the disk stays."""
         if earlier := self._pre_resize_copy():
             earlier.unlink(missing_ok=True)
 
-    def expect(self) -> None:
+    def expect(self, name: str) -> None:
         """Create empty files for the source node to fill, so that they have this node's owner and mode."""
-        _make_folders(self._root, self.folder)
+        if not self._mark.exists():
+            self.discard(TrashLabel(name, IN_THE_WAY_OF_A_COPY))
+        _make_folders(self._store.root, self.folder)
+        self._mark.touch()
         for path in (self.folder / BASE, self.path):
             if not path.exists():
                 with self._writing_atomically(path) as draft:
@@ -93,10 +125,47 @@ class Disk:
     def remove(self) -> None:
         with contextlib.suppress(FileNotFoundError):
             shutil.rmtree(self.folder)
-        for cached in self._cache.glob("*"):
-            with contextlib.suppress(FileNotFoundError):
-                if cached.stat().st_nlink == 1:
-                    cached.unlink()
+        self._store.forget_unused_images()
+
+    def discard(self, label: TrashLabel) -> str | None:
+        """Put the disk in the trash, and return its entry. Files that no guest can have written to are erased."""
+        if any(path.stat().st_size for pattern in (DISK, "before-*") for path in self.folder.glob(pattern)):
+            return self._put_in_trash(self.folder, label)
+        self.remove()
+        return None
+
+    def restore(self, entry: str, label: TrashLabel) -> str | None:
+        trash = self._store.trash
+        # A shape with no disk has the size of its present one, which is absent if a restore was cut short.
+        folder = trash.disk_for(entry, self._claim, self._size_gb or _size_gb(self.path) or MAX_AMOUNT)
+        if not _is_complete(folder):
+            raise Conflict(f"the disk in {folder} is not complete, so no guest can use it")
+        for earlier in folder.glob("before-*"):  # its resize is over, and `fit` must not go back to this copy
+            earlier.unlink()
+        replaced = trash.restore(entry, self.folder, lambda: self.discard(label))
+        if (qcow2_size(self.path) or 0) < self._size_gb * GIB:
+            self._grow()
+        return replaced
+
+    def _put_in_trash(self, folder: Path, label: TrashLabel) -> str:
+        room = {str(stat.st_ino): stat.st_blocks * 512 for stat in map(Path.stat, folder.iterdir())}
+        size_gb = _size_gb(folder / DISK)
+        return self._store.trash.put(folder, self._claim, label, days=self._trash_days, disk_gb=size_gb, room=room)
+
+    def _put_overlay_in_trash(self, label: TrashLabel) -> None:
+        """The disk stays in place meanwhile, so that the instance has one wherever this is cut short."""
+        twin = self.folder / "twin"
+        shutil.rmtree(twin, ignore_errors=True)
+        _make_folders(twin)
+        for name in (BASE, DISK):
+            try:
+                os.link(self.folder / name, twin / name)
+            except OSError:  # the file system has no links
+                shutil.copy(self.folder / name, twin / name)
+        self._put_in_trash(twin, label)
+
+    def _grow(self) -> None:
+        self._qemu_img("resize", "-f", "qcow2", self.path, f"{self._size_gb}G")
 
     def _pre_resize_copy(self) -> Path | None:
         """The pre-resize copy of this claim's disk. A claim with no disk size had its image's, so any size matches."""
@@ -119,6 +188,14 @@ class Disk:
 
     def _qemu_img(self, *arguments: str | Path) -> None:
         subprocesses.run("qemu-img", *arguments, timeout_s=self._timeout_s)
+
+
+def _is_complete(folder: Path) -> bool:
+    return all(path.is_file() and qcow2_size(path) is not None for path in (folder / BASE, folder / DISK))
+
+
+def _size_gb(overlay: Path) -> int:
+    return -(-(qcow2_size(overlay) or 0) // GIB) if overlay.exists() else 0
 
 
 def _make_folders(*folders: Path) -> None:

@@ -41,6 +41,10 @@ def claim_in(metadata: str) -> Claim | None:
         return None
 
 
+def title_in(xml: str) -> str:
+    return fromstring(xml).findtext("title", "")
+
+
 def new_domain(claim: Claim, title: str, virt_type: str, settings: HostSettings) -> str:
     memory_mb = claim.resources.get(MEMORY_MB, 0)
     count = claim.resources.get(VCPU, 0) + claim.resources.get(PCPU, 0) - len(claim.emulator_cpus)

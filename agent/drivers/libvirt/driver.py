@@ -16,15 +16,18 @@ from roost.agent.drivers.base import SHUTDOWN_TIMEOUT, Driver, DriverError, Gues
 from roost.agent.drivers.libvirt import domain as xml
 from roost.agent.drivers.libvirt import transfer
 from roost.agent.drivers.libvirt.connection import Connection
-from roost.agent.drivers.libvirt.disks import Disk
+from roost.agent.drivers.libvirt.disks import Disk, DiskStore
 from roost.agent.drivers.libvirt.images import find_image
 from roost.agent.drivers.libvirt.incoming import IncomingGuests
+from roost.agent.drivers.trash import TrashIndex, explaining_file_errors
+from roost.agent.state_dir import node_id
 from roost.common import wire
 from roost.common.claims import Claim
-from roost.common.errors import InvalidInput
+from roost.common.errors import Conflict, InvalidInput, RoostError
 from roost.common.options import Options
-from roost.common.orders import GuestSpec
+from roost.common.orders import GuestSpec, TrashLabel
 from roost.common.resources import Feature, Kind, NodeFacts, NodeSpec
+from roost.common.trash import TrashEntry
 
 OPTIONS = [
     cfg.StrOpt("connection_uri", default="qemu:///system", help="How the agent reaches this machine's libvirt."),
@@ -57,6 +60,9 @@ class LibvirtDriver(Driver):
         super().__init__(conf)
         self._libvirt = Connection(conf.libvirt.connection_uri or "qemu:///system")
         self._incoming = IncomingGuests(conf)
+        self._trash = TrashIndex()
+        self._pools: list[str] = []
+        """The pools that answered at the last poll. Reading the trash of another could block for ever."""
         if not shutil.which("qemu-img"):
             raise InvalidInput("the libvirt driver needs the qemu-img command, which is not on the PATH")
 
@@ -85,7 +91,9 @@ class LibvirtDriver(Driver):
                 "supported_instances": tuple(f"{platform.machine()},{each},hvm" for each in types),
             },
         )
-        return [this_machine(self.conf, facts)]
+        spec = this_machine(self.conf, facts)
+        self._pools = [pool.name for pool in spec.pools]
+        return self._trash.reserve([spec])
 
     def guests(self) -> Sequence[Guest]:
         with self._libvirt.using() as link:
@@ -102,34 +110,58 @@ class LibvirtDriver(Driver):
                 virt_type = "test" if link.getType() == "TEST" else self.conf.libvirt.virt_type
                 definition = xml.new_domain(claim, guest.name, virt_type, self._host_settings(disk))
                 if not keep_disks:
-                    disk.build(find_image(self.conf.libvirt.image_folder, guest.image))
+                    disk.build(lambda: find_image(self.conf.libvirt.image_folder, guest.image), guest.name)
                 domain = link.defineXML(definition)
             self._clear_incoming(link, claim)
             if not (live or domain.isActive()):
-                disk.fit()
+                if keep_disks:
+                    disk.fit(guest.name)
                 if not guest.stopped:
                     domain.create()
 
     def destroy(self, claim: Claim, *, keep_disks: bool = False) -> None:
-        api = self._libvirt.api
         with self._libvirt.using() as link:
-            self._clear_incoming(link, claim)
-            if (domain := self._libvirt.domain(link, claim)) is not None:
-                self._power_off(domain)
-                with self._libvirt.ignoring(api.VIR_ERR_NO_DOMAIN):
-                    domain.undefineFlags(
-                        api.VIR_DOMAIN_UNDEFINE_MANAGED_SAVE | api.VIR_DOMAIN_UNDEFINE_SNAPSHOTS_METADATA
-                    )
+            self._remove_guest(link, claim)
             disk = Disk(self.conf, claim)
             if keep_disks:
                 disk.discard_revert_copy()
             else:
                 disk.remove()
 
+    def discard(self, claim: Claim, label: TrashLabel) -> None:
+        with self._libvirt.using() as link:
+            self._remove_guest(link, claim)
+            Disk(self.conf, claim).discard(label)
+
+    def has_disks(self, claim: Claim) -> bool:
+        try:
+            return Disk(self.conf, claim).is_complete()
+        except (RoostError, OSError):  # as when its pool is not mounted
+            return False
+
+    def trash_entries(self) -> Sequence[TrashEntry]:
+        return self._trash.read({pool: store.trash for pool, store in self._stores().items()})
+
+    def restore(self, claim: Claim, entry: str, label: TrashLabel) -> str | None:
+        with self._libvirt.using() as link:
+            if (domain := self._existing(link, claim)).isActive():
+                raise DriverError("the disk of a running guest cannot be replaced")
+            if domain.hasManagedSaveImage():
+                raise Conflict("libvirt has saved the guest's memory, which fits no other disk: start it and stop it")
+            return Disk(self.conf, claim).restore(entry, label)
+
+    def empty_trash(self, entry: str) -> bool:
+        with explaining_file_errors():
+            for store in self._stores().values():
+                if store.trash.erase(entry):
+                    store.forget_unused_images()
+                    return True
+        return False
+
     def start(self, claim: Claim) -> None:
         with self._libvirt.using() as link:
             if not (domain := self._existing(link, claim)).isActive():
-                Disk(self.conf, claim).fit()
+                Disk(self.conf, claim).fit(xml.title_in(domain.XMLDesc()) or claim.instance)
                 domain.create()
 
     def stop(self, claim: Claim) -> None:
@@ -148,7 +180,7 @@ class LibvirtDriver(Driver):
         with self._libvirt.using() as link:
             disk = Disk(self.conf, claim)
             if claim.copy_of or not (claim.pool or disk.path.exists()):
-                disk.expect()
+                disk.expect(guest.name)
             elif not disk.path.exists():
                 raise DriverError("the instance's disk is not in the pool as this node mounts it")
             self._incoming.add(claim)
@@ -166,11 +198,11 @@ class LibvirtDriver(Driver):
         with self._libvirt.using() as link:
             if live:
                 self._send_live(link, claim, arriving, destination, copy=copy)
-            elif self._existing(link, claim).isActive():
+            elif (domain := self._existing(link, claim)).isActive():
                 raise DriverError("the disk of a running guest cannot be copied")
             elif copy:
                 disk = Disk(self.conf, claim)
-                disk.fit()
+                disk.fit(xml.title_in(domain.XMLDesc()) or claim.instance)
                 transfer.upload(disk, disk.path, arriving, destination, self.conf.libvirt.transfer_timeout)
 
     def _send_live(
@@ -208,6 +240,21 @@ class LibvirtDriver(Driver):
             return False
         self.destroy(claim, keep_disks=True)
         return True
+
+    def _stores(self) -> dict[str, DiskStore]:
+        node, stores = node_id(self.conf), {}
+        for pool in ("", *self._pools):
+            with suppress(RoostError):  # it has been unmounted since the poll
+                stores[pool] = DiskStore(self.conf, node, pool)
+        return stores
+
+    def _remove_guest(self, link: Any, claim: Claim) -> None:
+        api = self._libvirt.api
+        self._clear_incoming(link, claim)
+        if (domain := self._libvirt.domain(link, claim)) is not None:
+            self._power_off(domain)
+            with self._libvirt.ignoring(api.VIR_ERR_NO_DOMAIN):
+                domain.undefineFlags(api.VIR_DOMAIN_UNDEFINE_MANAGED_SAVE | api.VIR_DOMAIN_UNDEFINE_SNAPSHOTS_METADATA)
 
     def _clear_incoming(self, link: Any, claim: Claim) -> None:
         transfer.close_inbox(self._libvirt, link, claim)

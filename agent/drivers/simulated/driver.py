@@ -15,12 +15,14 @@ from oslo_config import cfg
 from roost.agent.discovery import this_machine
 from roost.agent.drivers.base import Driver, DriverError, Guest
 from roost.agent.drivers.simulated.disks import Disks
+from roost.agent.drivers.trash import TrashIndex, explaining_file_errors
 from roost.agent.fleet_file import Fleet, read_fleet
 from roost.agent.state_dir import state_folder
 from roost.common.claims import Claim
 from roost.common.options import Options
-from roost.common.orders import GuestSpec
+from roost.common.orders import GuestSpec, TrashLabel
 from roost.common.resources import Feature, Kind, NodeFacts, NodeSpec, Seeds
+from roost.common.trash import TrashEntry
 
 FACTS = NodeFacts(driver="simulated", kinds=tuple(Kind), features=tuple(Feature))
 
@@ -62,12 +64,14 @@ class SimulatedDriver(Driver):
         self._file: sqlite3.Connection | None = None
         self._guests: dict[str, Guest] = {}
         self._nodes: dict[str, NodeSpec] = {}
-        self.disks = Disks(Path(conf.state_path) / "simulated", conf.simulated.pool_path)
+        self.disks = Disks(conf)
+        self._trash = TrashIndex()
 
     def reload(self, conf: cfg.ConfigOpts) -> None:
         fleet = _fleet_of(conf)
         with self._lock:
             self.conf, self._fleet, self._nodes = conf, fleet, {}
+            self.disks.conf = conf
 
     def close(self) -> None:
         with self._lock:
@@ -78,13 +82,11 @@ class SimulatedDriver(Driver):
     def nodes(self) -> Sequence[NodeSpec]:
         with self._lock:
             if self._fleet is None:
-                specs = [this_machine(self.conf, FACTS)]
+                self._nodes = {(spec := this_machine(self.conf, FACTS)).id: spec}
             elif not self._nodes:
                 specs = self._fleet.nodes(self._identify(self._fleet.names), FACTS, self.conf)
-            else:
-                return list(self._nodes.values())
-            self._nodes = {spec.id: spec for spec in specs}
-            return specs
+                self._nodes = {spec.id: spec for spec in specs}
+            return self._trash.reserve(self._nodes.values())
 
     def guests(self) -> Sequence[Guest]:
         with self._lock:
@@ -103,7 +105,7 @@ class SimulatedDriver(Driver):
         if live:
             self._existing(claim)
         with self._lock:
-            self.disks.attach(claim, keep=keep_disks)
+            self.disks.attach(claim, keep=keep_disks, name=guest.name)
             self._keep(claim, running=not guest.stopped)
 
     def destroy(self, claim: Claim, *, keep_disks: bool = False) -> None:
@@ -111,6 +113,30 @@ class SimulatedDriver(Driver):
         with self._lock:
             self.disks.release(claim, keep=keep_disks)
             self._forget(claim)
+
+    def discard(self, claim: Claim, label: TrashLabel) -> None:
+        self._begin("destroy", claim)
+        with self._lock, explaining_file_errors():
+            self.disks.discard(claim, label)
+            self._forget(claim)
+
+    def has_disks(self, claim: Claim) -> bool:
+        with self._lock:
+            return self.disks.is_present(claim)
+
+    def trash_entries(self) -> Sequence[TrashEntry]:
+        return self._trash.read(self.disks.trash)
+
+    def restore(self, claim: Claim, entry: str, label: TrashLabel) -> str | None:
+        self._begin("restore", claim)
+        with self._lock, explaining_file_errors():
+            if self._guests[self._existing(claim).id].running:
+                raise DriverError("the disk of a running guest cannot be replaced")
+            return self.disks.restore(claim, entry, label)
+
+    def empty_trash(self, entry: str) -> bool:
+        with explaining_file_errors():
+            return any(folder.erase(entry) for folder in self.disks.trash.values())
 
     def start(self, claim: Claim) -> None:
         self._begin("start", claim)

@@ -74,4 +74,5 @@ def output(*command):
 
 
 def files_under(folder):
-    return sorted(path.name for path in folder.rglob("*") if path.is_file())
+    """Without the marks that name a disk's claim."""
+    return sorted(path.name for path in folder.rglob("*") if path.is_file() and not path.name.startswith("for-"))

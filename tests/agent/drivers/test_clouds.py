@@ -38,6 +38,9 @@ def test_a_vm_is_built_moved_and_resized(local_cloud, cli, libvirtd, other_libvi
     assert sorted(run("resize", "v1", *SHAPE, "--disk", 2)[0]) == [("a", False), ("a", True)]
     assert run("revert", "v1") == ([("a", True)], ["a"])
     assert cloud.audit() == []
+    [undone] = cli(cloud, "trash", "list", "-f", "json").json["entries"]
+    assert (undone["name"], undone["node"], undone["disk_gb"]) == ("v1", "a", 2)
+    assert cli(cloud, "trash", "empty", undone["id"]).status == 0
     assert run("delete", "v1") == ([], [])
 
 

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from roost.agent.drivers.base import DriverError, Guest
 from roost.common import wire
+from roost.common.orders import TrashLabel
 from roost.common.resources import Feature, NodeSpec
 from tests.agent.drivers import sites
 from tests.agent.drivers.sites import AWKWARD, make_claim
@@ -110,6 +111,19 @@ def test_each_step_of_a_life_is_safe_to_repeat_and_leaves_strangers_alone(site, 
         step()
         assert driver.guests() == expected
     assert stranger_runs()
+
+
+def test_a_discarded_guest_is_gone_whether_or_not_the_driver_has_a_trash(site, driver):
+    driver.create(claim := make_claim(driver, site.resources), sites.guest(site.image))
+    assert driver.has_disks(claim)
+
+    for _ in range(2):
+        driver.discard(claim, TrashLabel("v1", "a test"))
+
+    assert driver.guests() == []
+    has_trash = site.settings["agent"]["driver"] in ("simulated", "libvirt")
+    assert [driver.empty_trash(entry.id) for entry in driver.trash_entries()] == [True] * has_trash
+    assert not driver.empty_trash(claim.id)
 
 
 def test_a_guest_keeps_its_whole_claim_through_a_restart_whatever_its_names(site, driver, tmp_path):

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from roost.agent.drivers.base import DriverError, Guest
 from roost.common.claims import CellClaim
+from roost.common.orders import TrashLabel
 from tests.agent.drivers import sites
 from tests.agent.drivers.sites import SMALL, files_under, guest, make_claim, output
 
@@ -130,6 +131,24 @@ def test_a_cold_migration_copies_the_disk_to_a_node_that_lacks_the_image(a, b, o
     assert cpus_of_guest(other_libvirtd, new) == {cpus[1]}
     check_disk(b, new, size_gb=2)
     assert files_under(Path(b.conf.instances_path)) == ["base", "disk"]
+
+
+@pytest.mark.long
+def test_a_copy_arrives_over_an_older_disk_which_then_boots_again_from_the_trash(a, b):
+    older = started(b, make_claim(b))
+    b.destroy(older, keep_disks=True)
+    a.create(old := make_claim(a, SMALL, older.instance), replace(guest(), stopped=True))
+    new = make_claim(b, SMALL, old.instance, copy_of=old.id)
+
+    a.send(old, new, b.receive(new, guest()))
+    b.create(new, replace(guest(), stopped=True), keep_disks=True)
+    output("qemu-io", "-r", "-c", "read -P 0 512k 4k", disk_of(b, new))
+    [entry] = b.trash_entries()
+    b.restore(new, entry.id, TrashLabel("v1", "replaced"))
+    b.start(new)
+
+    assert b.guests() == [Guest(new, True)]
+    check_disk(b, new)
 
 
 @pytest.mark.parametrize("live", [False, True])
