@@ -72,6 +72,7 @@ def disk_capacity(cloud, node):
     return cloud.scheduler.get_node(Context(), node).capacity["DISK_GB"]
 
 
+@pytest.mark.long
 def test_the_disk_of_a_node_that_was_fenced_by_mistake_comes_back(start, cli):
     cloud = start(nodes(A=8))
     cloud.build(NAME, SMALL)
@@ -221,7 +222,6 @@ def test_an_order_waits_for_a_restore_that_is_under_way(start):
     assert (cloud.settled("new").state, calls) == ("active", ["restore", "start"])
 
 
-@pytest.mark.long
 def test_an_agent_refuses_a_restore_that_an_order_has_overtaken(start):
     cloud = start(nodes(A=8))
     entry = trashed(cloud)
