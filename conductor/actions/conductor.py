@@ -10,6 +10,7 @@ from roost.conductor.actions.instance_operations import Operations
 from roost.conductor.actions.instances import Instances
 from roost.conductor.actions.nodes import Nodes
 from roost.conductor.actions.strays import Strays
+from roost.conductor.actions.trash import Trash
 from roost.conductor.state.events import History
 
 
@@ -24,3 +25,4 @@ class Conductor:
     operations: Operations
     nodes: Nodes
     strays: Strays
+    trash: Trash

@@ -23,5 +23,5 @@ def start(tmp_path):
 
 @pytest.fixture
 def disks(tmp_path):
-    """What each disk holds: the id of the claim that it was first made for."""
-    return lambda: sorted(path.read_text() for kind in ("disks", "pools") for path in tmp_path.glob(f"**/{kind}/*"))
+    """What each disk outside the trash holds: the id of the claim that it was first made for."""
+    return lambda: sorted(path.read_text() for kind in ("disks", "pools") for path in tmp_path.glob(f"**/{kind}/*.*"))
