@@ -111,7 +111,9 @@ class ConductorService:
         core = self.core
         self._notifications.start()
         self.http.start(with_monitoring(create_app(core), self._database, self._bus, self._engine, core.history))
-        endpoint = bus.Endpoint(ConductorClient.methods, core.instances, core.operations, core.nodes, core.strays, core.trash)
+        endpoint = bus.Endpoint(
+            ConductorClient.methods, core.instances, core.operations, core.nodes, core.strays, core.trash
+        )
         self._server = self._bus.serve(bus.CONDUCTOR, self._host, endpoint)
         self._engine.start()
         self._watching = spawn(self._watch)

@@ -122,10 +122,16 @@ def _is_to_run(old: Instance, best: Copy) -> bool:
 
 
 def _with_no_guest(new: Instance, findings: Findings) -> Instance:
-    """The home stays. Its guest is missing, unless its node is silent."""
-    missing = new.home is not None and new.home.node not in findings.silent
-    verifying = replace(new.move, phase=Phase.VERIFY) if new.move and new.move.former else None
-    return replace(new, power=Power.MISSING if missing else new.power, move=verifying, following=None)
+    """The home stays, with what its agent shows of its guest. So does the claim before a resize, if it is held."""
+    held = {(copy.where.claim, copy.where.node): copy for copy in findings.copies}
+    power, verifying = new.power, None
+    if new.home and new.home.node not in findings.silent:
+        copy = held.get((new.home.claim, new.home.node))
+        power = (copy and copy.guest) or Power.MISSING
+    former = new.move.former if new.move else None
+    if new.move and former and (former.node in findings.silent or (former.claim, former.node) in held):
+        verifying = replace(new.move, phase=Phase.VERIFY)
+    return replace(new, power=power, move=verifying, following=None)
 
 
 def _usable(old: Instance, findings: Findings) -> list[tuple[Selection, Copy | None]]:

@@ -13,7 +13,6 @@ from roost.common.instances import InstanceState, Operation
 from roost.common.names import DISK_GB
 from roost.conductor.state.instance import Following, Instance, MoveState, Phase
 from roost.conductor.workflows import move
-from roost.conductor.workflows.attempts import FENCED
 from roost.conductor.workflows.copies import Copy, drop_of, same_claim
 from roost.conductor.workflows.transitions import end_operation
 
@@ -72,10 +71,10 @@ def _has_arrived(old: Instance, new: Instance) -> bool:
 def _obstacle(old: Instance, new: Instance, best: Copy | None) -> str | None:
     """Why the operation cannot begin again."""
     assert new.home
+    if best is None and old.operation is not Operation.EVACUATE:
+        return f"{new.home.node_name} does not show its guest with its disk"
     if old.operation is Operation.REVERT:
         return None if new.move else "the guest from before the resize is gone"
-    if best is None and old.operation is not Operation.EVACUATE:
-        return f"on {new.home.node_name}: {'the guest has vanished' if new.power is Power.MISSING else FENCED}"
     if new.move:
         return "an earlier resize must first be confirmed or reverted"
     if old.operation is Operation.LIVE_MIGRATE and not _is_to_run(new):

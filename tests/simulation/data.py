@@ -19,7 +19,7 @@ class Data:
         self._afresh = set()
         """The writes with which the disks of evacuated instances began."""
         self.forked = set()
-        """Instances with two histories, either of which may stay."""
+        """Instances that were built again after a restore, while the node of their guest was silent or fenced."""
         self._vouched = set()
         self._unlucky = set()
         """Instances whose disk was lost just after its agent had confirmed it."""
@@ -29,11 +29,22 @@ class Data:
             self.deleted.add(new.id)
         if new.operation is Operation.REVERT and new.move and new.move.former and new.id in self._written:
             self._written[new.id] &= self._real.disks.get(disk_of(new.move.former.decision), frozenset())
+        parked = (drop.selection.decision for drop in new.drops if drop.parked and drop.unbuilt)
+        if self._world.restores and any(key_of(claim) in self._real.guests for claim in parked):
+            self._fork(new.id)
         if new.home is None or (old and old.home and key_of(old.home.decision) == key_of(new.home.decision)):
             return
         found = self._real.disks.get(disk_of(new.home.decision), frozenset())
         require(self._holds_all(new.id, found), "an instance arrived without its data:", new.name)
         self._written[new.id] = found
+
+    def reserved(self, claim, in_ledger):
+        """A build or an evacuation asks no agent of another copy, so only the ledger can stop it."""
+        unreported = (key for key, guest in self._real.guests.items() if guest.claim.instance == claim.instance)
+        instance = self._world.storage.instances.get(claim.instance)
+        asks_nobody = instance is None or instance.operation in (Operation.CREATE, Operation.EVACUATE)
+        if self._world.restores and asks_nobody and any(key not in in_ledger for key in unreported):
+            self._fork(claim.instance)
 
     def guest_started(self, claim):
         instance = self._world.storage.instances.get(claim.instance)
@@ -62,6 +73,11 @@ class Data:
 
     def is_whole(self, instance, guest):
         return self._holds_all(instance.id, self._real.disks.get(disk_of(guest.claim), frozenset()))
+
+    def _fork(self, key):
+        if key not in self.forked:
+            self._world.chance.note("instance forked", key[:6])
+            self.forked.add(key)
 
     def _holds_all(self, key, found):
         if key in self._world.vanished or key in self.forked or key in self.deleted:

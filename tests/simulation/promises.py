@@ -29,7 +29,7 @@ class Promises:
     def database_restored(self):
         self._counted = _claims_in(self._world.storage.cache)
         self._stopped.clear()
-        self.excused.update(key for key, _ in self._real.disks)
+        self.excused.update(claim.instance for claims in self._decided.values() for claim in claims)
 
     def ledger_changed(self, cache):
         self._world.committed()
@@ -43,6 +43,7 @@ class Promises:
             if record and record.claim == claim and record.state == "reserved":
                 self._decided.setdefault(claim.id, []).append(claim)
                 self._check_reservation(cache, claim, before.values(), claims)
+                self._world.data.reserved(claim, self._counted)
         for key, claim in before.items():
             if self._counted.get(key) != claim:
                 self._world.chance.say("ledger: -", claim.id[:6])
@@ -96,9 +97,8 @@ class Promises:
         world, wanted = self._world, {}
         instances = world.storage.instances.values()
         for instance in instances:
-            waiting = [
-                drop.selection for drop in instance.drops if drop.awaits_home and instance.power is Power.MISSING
-            ]
+            lost = instance.power is Power.MISSING or instance.id in world.vanished
+            waiting = [drop.selection for drop in instance.drops if drop.awaits_home and lost]
             if instance.state.busy or instance.following or len(instance.drops) > len(waiting):
                 return f"{_summary(instance)} has not come to rest"
             wanted |= {key_of(where.decision): where.decision for where in (*instance.in_use, *waiting)}
