@@ -10,7 +10,7 @@ from msgspec.structs import asdict, replace
 from roost.common import wire
 from roost.common.context import Context, Role, new_request_id
 from roost.common.errors import InvalidInput, RoostError, Unavailable, quoted
-from roost.common.logs import event
+from roost.common.logs import Outage, event
 
 LOG = logging.getLogger(__name__)
 
@@ -85,6 +85,9 @@ class Server(Protocol):
 class Bus(Protocol):
     """Calls and casts end in bounded time, with `Unavailable` if the outcome is unknown."""
 
+    outage: Outage
+    """The broker's, as this bus sees it."""
+
     def serve(self, topic: str, server: str, endpoint: Endpoint) -> Server: ...
 
     def call(
@@ -104,6 +107,7 @@ class LocalBus:
 
     def __init__(self) -> None:
         self._endpoints: dict[str, dict[str, Endpoint]] = {}
+        self.outage = Outage(LOG, "the broker")
 
     def serve(self, topic: str, server: str, endpoint: Endpoint) -> Server:
         servers = self._endpoints.setdefault(topic, {})

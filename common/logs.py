@@ -48,19 +48,29 @@ class Outage:
         self._count = 0
         self.cause: str | None = None
         self.since: float | None = None
+        self.last: tuple[float, float] | None = None
+        """The start and end of the last outage that has ended."""
+        self.confirmed_at: float | None = None
+        """When the subject was last proved to work. None if nothing probes it."""
 
     def failed(self, cause: object) -> None:
         with self._lock:
             self._count += 1
             self.cause = without_passwords(cause)
             if self._count == 1:
-                self.since = self._clock.time()
+                self.since = self.confirmed_at or self._clock.time()
                 event(self._log, f"{self._subject} is unavailable; retrying", logging.ERROR, cause=self.cause)
+
+    def confirmed(self) -> None:
+        """Like `ended`, for a subject that is probed. A probe takes time to fail, so the next outage dates from now."""
+        self.confirmed_at = self._clock.time()
+        self.ended()
 
     def ended(self) -> None:
         if not self._count:
             return
         with self._lock:
-            if self._count:
+            if self.since is not None:
+                self.last = (self.since, self._clock.time())
                 event(self._log, f"{self._subject} is available again", failures=self._count)
             self._count, self.cause, self.since = 0, None, None

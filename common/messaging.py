@@ -15,8 +15,9 @@ import oslo_messaging
 from oslo_config import cfg
 
 from roost.common import config, errors, wire
-from roost.common.bus import EXCHANGE, VERSION, Endpoint, Plain, Server, describe
-from roost.common.config.oslo_private import RABBIT_LOGGER, rabbit_options
+from roost.common.broker_watch import BrokerWatch, OwnQueue
+from roost.common.bus import AGENT, EXCHANGE, VERSION, Endpoint, Plain, Server, describe
+from roost.common.config.oslo_private import rabbit_options
 from roost.common.errors import Busy, InvalidInput, RoostError, Unavailable
 from roost.common.logs import Outage, without_passwords
 from roost.common.options import SHARED
@@ -28,12 +29,19 @@ PREFETCH = 8
 """A frozen daemon withholds at most this many messages from its peers, until the broker drops its connection."""
 CAST_TIMEOUT_S = 10.0
 HANDLER_THREADS = 256
+RECONNECT_MAX_S = 5
+"""The library's pause between attempts grows to 30 s, for which a daemon would stay deaf after the broker is back."""
+
+_PROBE = "probe_broker"
+_NOWHERE = f"{AGENT}_fanout_probe"
+"""A fanout topic that no queue is bound to. The permissions in docs/security.md let agents publish to it."""
 
 
 def set_library_defaults() -> None:
     """Default to quorum queues, without which RabbitMQ 4.3 refuses RPC, and a connection for each sender."""
     cfg.set_defaults(rabbit_options(), rabbit_quorum_queue=True, rabbit_transient_quorum_queue=True)
     cfg.set_defaults(rabbit_options(), rpc_conn_pool_size=MAX_SENDS, rabbit_qos_prefetch_count=PREFETCH)
+    cfg.set_defaults(rabbit_options(), rabbit_interval_max=RECONNECT_MAX_S)
     oslo_messaging.set_transport_defaults(EXCHANGE)
 
 
@@ -43,27 +51,6 @@ def version_cap(conf: cfg.ConfigOpts) -> str:
     if not re.fullmatch(r"[0-9]{1,4}\.[0-9]{1,4}", cap) or cap.partition(".")[0] != VERSION.partition(".")[0]:
         raise InvalidInput(f"[upgrade_levels] roost is {errors.quoted(cap)}, and this release speaks {VERSION}")
     return cap
-
-
-class BrokerWatch(logging.Filter):
-    """Turns the library's line for each failed connection into one line for the whole outage."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.outage = Outage(LOG, "the broker")
-
-    def filter(self, record: logging.LogRecord) -> bool:
-        text = record.getMessage()
-        if "Reconnected to AMQP server" in text:
-            self.outage.ended()
-        elif any(sign in text for sign in ("Connection failed", "AMQP server", "trying to reconnect")):
-            self.outage.failed(text)
-        else:
-            return True
-        return False
-
-
-BROKER = BrokerWatch()
 
 
 class OsloBus:
@@ -79,7 +66,6 @@ class OsloBus:
             config.check(conf)
             raise InvalidInput("[DEFAULT] transport_url must be like rabbit://USER:PASSWORD@HOST:5672/VHOST") from None
         config.check(conf)
-        logging.getLogger(RABBIT_LOGGER).addFilter(BROKER)
         self._exchange = conf.control_exchange
         self._client = oslo_messaging.get_rpc_client(
             self._transport,
@@ -88,15 +74,21 @@ class OsloBus:
             transport_options=oslo_messaging.TransportOptions(at_least_once=True),
         )
         self._senders = threading.Semaphore(MAX_SENDS)
+        self.outage = Outage(LOG, "the broker")
+        hosts = oslo_messaging.TransportURL.parse(conf, url).hosts
+        self._probe_retries = len(hosts)
+        self._watch = BrokerWatch(self.outage, self._probe, enabled=bool(hosts))
 
     def serve(self, topic: str, server: str, endpoint: Endpoint) -> Server:
         """Returns once the server listens, however long the broker is down."""
         target = oslo_messaging.Target(exchange=self._exchange, topic=topic, server=server)
-        listener = oslo_messaging.get_rpc_server(self._transport, target, [_Adapter(endpoint)])
+        listener = oslo_messaging.get_rpc_server(self._transport, target, [_Adapter(endpoint, self._watch.heard)])
         self._transport.conf.set_default("executor_thread_pool_size", HANDLER_THREADS)  # the server has registered it
-        listener.start()
-        BROKER.outage.ended()
-        return _OsloServer(listener)
+        # Agents are too many to probe often, and are not permitted to send to their own queues.
+        own_queue = None if topic == AGENT else (topic, server)
+        with self._watch.starting_server(own_queue):
+            listener.start()
+        return _OsloServer(listener, self.outage, lambda: self._watch.server_stopped(own_queue))
 
     def call(
         self, topic: str, server: str | None, name: str, context: Plain, arguments: Plain, timeout_s: float
@@ -109,15 +101,22 @@ class OsloBus:
         self._send(lambda: client.cast(dict(context), name, **arguments), describe(topic, server), CAST_TIMEOUT_S)
 
     def check(self) -> None:
-        if cause := BROKER.outage.cause:
+        if cause := self.outage.cause:
             raise Unavailable(f"the broker is unavailable: {cause}")
 
     def close(self) -> None:
+        self._watch.stop()
         self._transport.cleanup()
+
+    def _probe(self, queue: OwnQueue | None) -> None:
+        """Cast to a server's queue, or to none. It tries each broker of a cluster, and then raises the cause."""
+        target = {"topic": queue[0], "server": queue[1]} if queue else {"topic": _NOWHERE, "fanout": True}
+        self._client.prepare(retry=self._probe_retries, **target).cast({}, _PROBE)
 
     def _send(self, send: Callable[[], Any], target: str, timeout_s: float) -> Any:
         if not self._senders.acquire(blocking=False):
             raise Busy(f"{MAX_SENDS} messages are already waiting for the broker or for replies")
+        self._watch.start()
         outcome: Future[Any] = Future()
 
         def run() -> None:
@@ -130,31 +129,38 @@ class OsloBus:
 
         threading.Thread(target=run, daemon=True).start()
         try:
-            return outcome.result(timeout_s + 0.5)
+            result = outcome.result(timeout_s + 0.5)
         except RoostError as error:
+            self._watch.sent()
             raise errors.by_code(error.code)(error.message, **error.kwargs) from None
         except (TimeoutError, oslo_messaging.MessagingTimeout):
-            cause = f": {BROKER.outage.cause}" if BROKER.outage.cause else ""
+            self._watch.suspect()  # the fault may be the receiver's, so only a probe can tell
+            cause = f": {self.outage.cause}" if self.outage.cause else ""
             raise Unavailable(f"{target} did not answer within {timeout_s:g} s{cause}") from None
         except oslo_messaging.MessageUndeliverable:
             raise Unavailable(f"{target} is not running") from None
         except oslo_messaging.RemoteError as error:
             raise Unavailable(f"{target} cannot take the message: {error.value}") from None
         except Exception as error:  # kombu and amqp let their own errors through
+            self._watch.suspect()
             raise Unavailable(f"cannot reach {target}: {without_passwords(error)}") from None
+        self._watch.sent()
+        return result
 
 
 class _Adapter:
     """An `Endpoint` in the form that oslo.messaging dispatches to."""
 
-    def __init__(self, endpoint: Endpoint) -> None:
+    def __init__(self, endpoint: Endpoint, heard: Callable[[], None]) -> None:
         self.target = oslo_messaging.Target(version=VERSION)
+        setattr(self, _PROBE, lambda _: heard())
         for name in endpoint.names:
-            setattr(self, name, _handler(endpoint, name))
+            setattr(self, name, _handler(endpoint, name, heard))
 
 
-def _handler(endpoint: Endpoint, name: str) -> Callable[..., Any]:
+def _handler(endpoint: Endpoint, name: str, heard: Callable[[], None]) -> Callable[..., Any]:
     def handle(context: Plain, /, **arguments: Any) -> Any:
+        heard()
         try:
             return endpoint.dispatch(name, context or {}, arguments)
         except RoostError as error:
@@ -167,10 +173,14 @@ def _handler(endpoint: Endpoint, name: str) -> Callable[..., Any]:
 
 
 class _OsloServer:
-    def __init__(self, listener: Any) -> None:
+    def __init__(self, listener: Any, outage: Outage, stopping: Callable[[], None]) -> None:
         self._listener = listener
+        self._outage = outage
+        self._stopping = stopping
 
     def stop(self) -> None:
+        self._stopping()
+
         def drain() -> None:
             self._listener.stop()
             self._listener.wait()
@@ -178,5 +188,5 @@ class _OsloServer:
         # While the broker is down the library never finishes, and no reply could be sent anyway.
         draining = threading.Thread(target=drain, daemon=True)
         draining.start()
-        while draining.is_alive() and not BROKER.outage.cause:
+        while draining.is_alive() and not self._outage.cause:
             draining.join(0.1)

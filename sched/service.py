@@ -37,7 +37,8 @@ class SchedulerService:
         self._host: str = conf.host
         self._database = database or Database(conf.database.connection)
         self._store = LedgerStore(self._database)
-        self.core = Scheduler(Loop(self._store), policy.load_policy(conf))
+        loop = Loop(self._store, via.outage, in_service=lambda: self.core.policy.in_service)
+        self.core: Scheduler = Scheduler(loop, policy.load_policy(conf))
         self.http = HttpServer(conf.scheduler.bind, "[scheduler] bind", tls_of(conf))
         self._access = access_for(conf, Tokens(self._database), self.http)
         self._server: bus.Server | None = None

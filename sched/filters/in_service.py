@@ -8,8 +8,12 @@ from oslo_config import cfg
 from roost.common.options import Options
 from roost.common.views import NodeState
 from roost.sched.filters.base import Filter, Rule, always, unlimited
-from roost.sched.ledger.hosts import Follows, Hosts, HostState, Mask
+from roost.sched.ledger.hosts import Follows, Hosts, HostState, Mask, Vector
+from roost.sched.ledger.records import Node
 from roost.sched.request import Ask
+
+MIN_INTERVALS = 2.5
+"""A node may always be silent for this many of its report intervals."""
 
 _DISABLED = "COMPUTE_STATUS_DISABLED"
 
@@ -35,8 +39,19 @@ class InService(Filter):
         self.down_time_s: float = conf.service_down_time
 
     def rules(self, hosts: Hosts, ask: Ask, alive: Mask) -> Iterable[Rule]:
-        until = hosts.column(("serves until", self.down_time_s), self._serves_until, follows=Follows.HEARTBEAT)
+        until = self.serves_until(hosts)
         yield Rule("in service", until > ask.now, lambda host: self.state(host, ask.now)[1], always, room=unlimited)
+
+    def serves_until(self, hosts: Hosts) -> Vector:
+        """When each node leaves service unless it reports again; 0 if it is out for another reason."""
+        return hosts.column(("serves until", self.down_time_s), self._serves_until, follows=Follows.HEARTBEAT)
+
+    def silent_at(self, hosts: Hosts) -> Vector:
+        """When each node is down unless it reports again; 0 if it has not reported."""
+        return hosts.column(("silent at", self.down_time_s), self._silent_at, follows=Follows.HEARTBEAT)
+
+    def allowed_silence_s(self, node: Node) -> float:
+        return max(self.down_time_s, MIN_INTERVALS * node.interval_s)
 
     def state(self, host: HostState, now: float) -> tuple[NodeState, str]:
         """A node's state, and the reason for it."""
@@ -57,7 +72,7 @@ class InService(Filter):
 
     def _silent_at(self, host: HostState) -> float:
         node, heartbeat = host.node, host.heartbeat
-        return heartbeat.heard_at + max(self.down_time_s, 2.5 * node.interval_s) if node and heartbeat else 0
+        return heartbeat.heard_at + self.allowed_silence_s(node) if node and heartbeat else 0
 
     def _serves_until(self, host: HostState) -> float:
         node = host.node

@@ -1,11 +1,74 @@
-"""Keeps the scheduler's own outages from counting against nodes."""
+"""Which nodes are up. Silence counts against a node only while some scheduler could have heard it.
 
+Schedulers agree on that time through the heartbeats. The latest `heard_at` or `settled_at` of any node is the
+**settled time**: some scheduler could hear then, and all silence before it has been either counted or forgiven. A
+scheduler that was cut off forgives only the part of its outage after the settled time, and so moves that time on.
+No moment is forgiven twice, and none at which another scheduler was still hearing.
+"""
+
+import numpy as np
 from msgspec.structs import replace
 
+from roost.common.views import NodeState
+from roost.sched.filters.in_service import InService
 from roost.sched.ledger.cache import Cache
+from roost.sched.ledger.hosts import Follows, HostState
+from roost.sched.ledger.records import Heartbeat
+
+LEAST_S = 0.5
+"""Less than this is not worth a write of every heartbeat."""
+MAX_SKEW_S = 60.0
+"""A time further ahead than this came from a wrong clock. It must not keep every later outage from being forgiven."""
 
 
-def discount_outage(cache: Cache, since: float, now: float) -> None:
-    """Move heartbeats forward by the scheduler's outage from `since` to `now`, so that it marks no node down."""
-    for heartbeat in [heartbeat for heartbeat in cache.heartbeats.values() if heartbeat.heard_at <= since]:
-        cache.put(replace(heartbeat, heard_at=heartbeat.heard_at + now - since))
+def states_not_up(cache: Cache, in_service: InService, now: float) -> dict[str, NodeState]:
+    """The state of every node that is not up, by node id. Nodes that are up cost only one comparison of columns."""
+    hosts = cache.hosts
+    is_node = hosts.where("is a node", lambda host: host.node is not None)
+    rows = np.flatnonzero(is_node & (in_service.serves_until(hosts) <= now))
+    return {host.id: in_service.state(host, now)[0] for host in map(hosts.at, rows.tolist())}
+
+
+def discount_outage(cache: Cache, since: float, until: float) -> None:
+    """Move heartbeats forward by the unsettled part of an outage, so that each node is as silent as before it."""
+    since = max(since, _settled_time(cache, until))
+    if until - since < LEAST_S:
+        return
+    for host in cache.hosts.by_id.values():
+        if (heartbeat := _agents_heartbeat(host)) and heartbeat.heard_at <= since:
+            cache.put(replace(heartbeat, heard_at=heartbeat.heard_at + until - since, settled_at=until))
+
+
+def count_silence(cache: Cache, until: float) -> None:
+    """Record that this scheduler could hear at `until`, if a node is awaited and no report shows that already."""
+    if until - _settled_time(cache, until) < LEAST_S:
+        return
+    hosts = cache.hosts
+    due_at = hosts.column("report due at", _report_due_at, follows=Follows.HEARTBEAT)
+    for row in np.flatnonzero((due_at > 0) & (due_at < until))[:1]:
+        cache.put(replace(cache.heartbeats[hosts.at(row).id], settled_at=until))
+
+
+def _settled_time(cache: Cache, now: float) -> float:
+    times = cache.hosts.column("settled at", _settled_at, follows=Follows.HEARTBEAT)
+    return float(times[times <= now + MAX_SKEW_S].max(initial=0))
+
+
+def _settled_at(host: HostState) -> float:
+    heartbeat = _agents_heartbeat(host)
+    return max(heartbeat.heard_at, heartbeat.settled_at) if heartbeat else 0
+
+
+def _report_due_at(host: HostState) -> float:
+    """0 for a node whose silence no longer matters, so that a dead node does not cause writes for ever."""
+    node, heartbeat = host.node, _agents_heartbeat(host)
+    if node is None or heartbeat is None or node.fenced or node.found_down_at:
+        return 0
+    # A node that was forgiven is awaited at once, or a scheduler that is cut off again and again would keep it up.
+    return heartbeat.heard_at + (0 if heartbeat.settled_at else node.interval_s)
+
+
+def _agents_heartbeat(host: HostState) -> Heartbeat | None:
+    """Nova's nodes have no agent, and their heartbeats come neither over the broker nor on this clock."""
+    node = host.node
+    return host.heartbeat if node and node.agent else None

@@ -48,6 +48,8 @@ class Node(Value, frozen=True):
     """The node was fenced and has registered again, but has not yet sent a snapshot."""
     numa_usage: tuple[CellClaim, ...] = field(default=(), name="seated")
     """NUMA cell usage on a node that picks its guests' cells itself (nova-compute), so that claims do not show it."""
+    found_down_at: float = 0
+    """When a scheduler logged that the node is down, until one logs that it is back. It decides nothing else."""
 
 
 class Heartbeat(Value, frozen=True):
@@ -59,6 +61,8 @@ class Heartbeat(Value, frozen=True):
     heard_at: float
     """On the scheduler's wall clock. It decides only whether the node gets new work, and never frees a claim."""
     metrics: dict[str, float] = {}
+    settled_at: float = 0
+    """Up to this time, the fleet's silence has been counted or forgiven: see `fleet.liveness`."""
 
 
 class ClaimRecord(Value, frozen=True):

@@ -4,35 +4,45 @@ A batch takes usage casts first, because they free capacity; then callers' jobs;
 own share of time, so none can starve another.
 """
 
+import math
 from collections import deque
 from collections.abc import Sequence
 from functools import partial
 
 from roost.common.errors import Unavailable
 from roost.common.logs import Clock, Outage
-from roost.common.reports import Report, Snapshot, Usage
+from roost.common.reports import Usage
 from roost.sched.claims import reports
-from roost.sched.fleet.liveness import discount_outage
-from roost.sched.ledger.cache import Cache
+from roost.sched.fleet.liveness import count_silence, discount_outage
+from roost.sched.ledger.cache import Cache, Change
 from roost.sched.ledger.store import LedgerStore
+from roost.sched.loop.deafness import Deafness
 from roost.sched.loop.jobs import LOG, Job
 from roost.sched.loop.metrics import Metrics
-from roost.sched.loop.report_queue import ReportQueue
+from roost.sched.loop.node_watch import NodeWatch
+from roost.sched.loop.report_queue import Arrival, ReportQueue
 
 USAGES_PER_BATCH = 1000
 JOBS_S = 0.05
 SNAPSHOTS_S = 0.02
 SNAPSHOTS_BESIDE_JOBS = 0.25
 """The time for snapshots per second of callers' jobs. With less, overload would make a large fleet look down."""
+LOOK_S = 1.0
+STALL_S = 30.0
+"""After this long without a look at the nodes, the process was frozen, and their reports may be on the broker."""
 
 
 class Batcher:
     """Any thread may add to the three queues. Only one may call `turn`."""
 
-    def __init__(self, store: LedgerStore, broker: Outage, clock: Clock, metrics: Metrics) -> None:
+    def __init__(
+        self, store: LedgerStore, broker: Outage, clock: Clock, metrics: Metrics, watch: NodeWatch | None
+    ) -> None:
         self._store = store
-        self._broker = broker
-        self._outage_since: float | None = None
+        self._deafness = Deafness(broker, clock)
+        self._watch = watch
+        self._turn_began = clock.time()
+        self._looked_at = -math.inf
         self._clock = clock
         self._metrics = metrics
         self.writes: deque[Job] = deque()
@@ -45,26 +55,25 @@ class Batcher:
 
     def turn(self) -> bool:
         """Run a batch of writes and one of reads, or else only catch up. Returns False if a write failed."""
-        if self._broker.since and not self._outage_since:
-            self._outage_since = self._broker.since
-        writing = bool(self.writes or self.reports) or self._outage_has_ended()
+        self._turn_began = self._clock.time()
+        writing = bool(self.writes or self.reports or self._deafness.to_forgive(reports_wait=False))
         succeeded = self._write_batch() if writing else True
         if self.reads or not writing:
             self._read_batch()
+        if self._clock.monotonic() >= self._looked_at + LOOK_S:
+            self._look_at_nodes()
         return succeeded
-
-    def _outage_has_ended(self) -> bool:
-        return self._outage_since is not None and not self._broker.since
 
     def _write_batch(self) -> bool:
         done: list[Job] = []
         usages = self.reports.take_usages(USAGES_PER_BATCH)
-        snapshots: list[tuple[Report, Snapshot]] = []
-        outage_since = self._outage_since if self._outage_has_ended() else None
+        snapshots: list[Arrival] = []
+        outage: tuple[float, float] | None = None
 
         def work(cache: Cache) -> None:
-            if outage_since:
-                discount_outage(cache, outage_since, self._clock.time())
+            nonlocal outage
+            if outage := self._deafness.to_forgive(bool(snapshots or self.reports)):
+                discount_outage(cache, *outage)
             if done:  # the commit lost and was rolled back; taking more work would make the next likelier to lose
                 for job in done:
                     job.execute(cache, self._clock.monotonic())
@@ -77,20 +86,20 @@ class Batcher:
             self._fail(error, done, self.writes)
             if isinstance(error, Unavailable):  # after any other failure, the reports could cause it again
                 self.reports.add_usages(usages)
-                for report, snapshot in snapshots:
-                    self.reports.add_snapshots(report, [snapshot])
+                for report, snapshot, at in snapshots:
+                    self.reports.add_snapshots(report, [snapshot], at)
             return False
-        if outage_since:
-            self._outage_since = None
+        if outage:
+            self._deafness.forgiven()
+            if self._watch:
+                self._watch.interrupt()
         for job in done:
             job.answer()
         for job in done:
             job.log_claims(self._store.cache, self._metrics)
         return True
 
-    def _fill(
-        self, cache: Cache, usages: Sequence[Usage], done: list[Job], snapshots: list[tuple[Report, Snapshot]]
-    ) -> None:
+    def _fill(self, cache: Cache, usages: Sequence[Usage], done: list[Job], snapshots: list[Arrival]) -> None:
         """Execute work for as long as each kind's share lasts, and add what was taken to `done` and `snapshots`."""
         monotonic = self._clock.monotonic
 
@@ -107,8 +116,14 @@ class Batcher:
         end = now + (max(SNAPSHOTS_BESIDE_JOBS * (now - start), 0.001) if callers else SNAPSHOTS_S)
         while monotonic() < end and (callers or not self.writes) and (taken := self.reports.take_snapshot()):
             snapshots.append(taken)
-            apply = partial(reports.apply_snapshot, report=taken[0], snapshot=taken[1], now=self._clock.time())
-            execute(Job(apply, ""), now)
+            execute(Job(partial(self._apply_snapshot, arrival=taken), ""), now)
+
+    def _apply_snapshot(self, cache: Cache, arrival: Arrival) -> None:
+        """It counts from its arrival: one that waited out an outage must not revive a node that has died since."""
+        report, snapshot, at = arrival
+        if known := cache.heartbeats.get(snapshot.spec.id):
+            at = max(at, min(known.heard_at, self._clock.time()))  # keeps what has been forgiven
+        reports.apply_snapshot(cache, report, snapshot, at)
 
     def _read_batch(self) -> None:
         waiting = deque(self.reads.popleft() for _ in range(len(self.reads)))
@@ -125,9 +140,35 @@ class Batcher:
             job.answer()
         self.reads.extendleft(reversed(waiting))
 
+    def _look_at_nodes(self) -> None:
+        """Count the nodes' silence, and log those that went down or returned. It takes the lock only to write."""
+        watch, hearing_at, now = self._watch, self._deafness.hearing_at(), self._clock.monotonic()
+        if watch and now > self._looked_at + STALL_S:
+            watch.interrupt()
+        self._looked_at = now
+        if hearing_at is None:
+            return
+        changes: list[Change] = []
+
+        def work(cache: Cache) -> None:
+            count_silence(cache, hearing_at)
+            for node in watch.findings(cache, hearing_at, self.reports) if watch else ():
+                cache.put(node)
+            changes[:] = cache.changes
+
+        try:
+            with self._store.cache.trial():
+                work(self._store.cache)
+            if changes:
+                self._store.transact(work)
+                if watch:
+                    watch.log(self._store.cache, changes, hearing_at)
+        except Exception as error:
+            self._fail(error, [], deque())
+
     def _fail(self, error: Exception, taken: list[Job], queue: deque[Job]) -> None:
         if isinstance(error, Unavailable):
-            self._outage_since = self._outage_since or self._clock.time()
+            self._deafness.database_failed(self._turn_began)  # a database that hangs is slow to fail
         else:
             LOG.error("the ledger failed", exc_info=error)
         message = error.message if isinstance(error, Unavailable) else "the ledger failed; see the scheduler's log"

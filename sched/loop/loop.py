@@ -18,13 +18,14 @@ from roost.common.daemon.systemd import ThreadMonitor
 from roost.common.daemon.threads import spawn
 from roost.common.errors import Busy, Unavailable
 from roost.common.logs import Clock, Outage
-from roost.common.messaging import BROKER
 from roost.common.reports import Report, Usage
+from roost.sched.filters.in_service import InService
 from roost.sched.ledger.cache import Cache
 from roost.sched.ledger.store import LedgerStore
 from roost.sched.loop.batches import Batcher
-from roost.sched.loop.jobs import Job
+from roost.sched.loop.jobs import LOG, Job
 from roost.sched.loop.metrics import Metrics
+from roost.sched.loop.node_watch import NodeWatch
 
 T = TypeVar("T")
 
@@ -41,12 +42,20 @@ RETRY_S = 0.5
 
 class Loop:
     def __init__(
-        self, store: LedgerStore, broker: Outage = BROKER.outage, *, clock: Clock = time, metrics: Metrics | None = None
+        self,
+        store: LedgerStore,
+        broker: Outage | None = None,
+        *,
+        clock: Clock = time,
+        metrics: Metrics | None = None,
+        in_service: Callable[[], InService] | None = None,
     ) -> None:
+        """Given `in_service`, which returns the current rule, the loop logs the nodes that go down and return."""
         self._store = store
         self._clock = clock
         self.metrics = metrics or Metrics()
-        self._batcher = Batcher(store, broker, clock, self.metrics)
+        watch = NodeWatch(in_service) if in_service else None
+        self._batcher = Batcher(store, broker or Outage(LOG, "the broker"), clock, self.metrics, watch)
         self._monitor = ThreadMonitor("the ledger loop")
         self._ready = threading.Condition()
         self._stopping = False
@@ -123,7 +132,7 @@ class Loop:
             self._ready.notify()
 
     def offer_report(self, report: Report) -> None:
-        self._batcher.reports.add_snapshots(report, report.snapshots)
+        self._batcher.reports.add_snapshots(report, report.snapshots, self._clock.time())
         with self._ready:
             self._ready.notify()
 

@@ -28,6 +28,13 @@ class _Waiting(NamedTuple):
     report: Report
     """Without its snapshots."""
     snapshot: Snapshot | bytes
+    arrived_at: float
+
+
+class Arrival(NamedTuple):
+    report: Report
+    snapshot: Snapshot
+    at: float
 
 
 class ReportQueue:
@@ -39,16 +46,20 @@ class ReportQueue:
     def __len__(self) -> int:
         return len(self._usages) + len(self._snapshots)
 
+    def __contains__(self, node: object) -> bool:
+        """Whether a snapshot of the node with this id waits."""
+        return node in self._snapshots
+
     def add_usages(self, usages: Iterable[Usage]) -> None:
         with self._lock:
             if len(self._usages) < MAX_USAGES:
                 self._usages.extend(usages)
 
-    def add_snapshots(self, report: Report, snapshots: Sequence[Snapshot]) -> None:
+    def add_snapshots(self, report: Report, snapshots: Sequence[Snapshot], arrived_at: float) -> None:
         report, crowded = replace(report, snapshots=()), len(self._snapshots) > MAX_UNPACKED
         for snapshot in snapshots:
             kept = zlib.compress(msgspec.json.encode(snapshot), 1) if crowded else snapshot
-            key, new = snapshot.spec.id, _Waiting((snapshot.epoch, snapshot.seq), report, kept)
+            key, new = snapshot.spec.id, _Waiting((snapshot.epoch, snapshot.seq), report, kept, arrived_at)
             with self._lock:
                 old = self._snapshots.get(key)
                 if old.order <= new.order if old else len(self._snapshots) < MAX_SNAPSHOTS:
@@ -58,13 +69,13 @@ class ReportQueue:
         with self._lock:
             return [self._usages.popleft() for _ in range(min(len(self._usages), limit))]
 
-    def take_snapshot(self) -> tuple[Report, Snapshot] | None:
+    def take_snapshot(self) -> Arrival | None:
         """The snapshot of the node that has waited longest."""
         with self._lock:
             if not self._snapshots:
                 return None
-            _, (_, report, kept) = self._snapshots.popitem(last=False)
-        return report, _decode(zlib.decompress(kept)) if isinstance(kept, bytes) else kept
+            _, (_, report, kept, at) = self._snapshots.popitem(last=False)
+        return Arrival(report, _decode(zlib.decompress(kept)) if isinstance(kept, bytes) else kept, at)
 
     def clear(self) -> None:
         with self._lock:

@@ -1,5 +1,7 @@
 """Daemons whose broker or database is away, and what systemd sees of them."""
 
+import re
+import shlex
 import signal
 import subprocess
 import time
@@ -11,6 +13,7 @@ import pytest
 from roost.common.errors import RoostError
 from roost.testing import wait_until
 from tests.rig.deployment import BIN, Daemon, Deployment, roost
+from tests.rig.needs import ROOT
 from tests.rig.relay import Relay
 
 
@@ -19,6 +22,10 @@ def health(url):
         return urllib.request.urlopen(f"{url}/healthcheck").status
     except urllib.error.HTTPError as error:
         return error.code
+
+
+def one_node(name):
+    return {"nodes": [{"name": name, "resources": {"VCPU": 4}}]}
 
 
 @pytest.mark.long
@@ -67,6 +74,76 @@ def test_an_outage_is_one_line_and_marks_no_node_down(rabbitmq, postgresql, tmp_
                 assert daemon.process.wait(40) == 0
                 assert "Traceback" not in daemon.log
                 assert "secret" not in daemon.log
+
+
+@pytest.mark.long
+def test_idle_daemons_follow_the_broker_at_any_log_level(rabbitmq, tmp_path):
+    url = rabbitmq.new_url()
+    vhost = url.rpartition("/")[2]
+    with Relay(rabbitmq.port) as broker, Deployment(tmp_path, broker.before(url), f"sqlite:///{tmp_path}/db") as cloud:
+        for level in ("DEBUG", "WARN", "CRITICAL"):
+            idle = {"default_log_levels": f"oslo.messaging={level}", "report_interval": 3600}
+            cloud.add("scheduler", f"scheduler-{level}", settings={"DEFAULT": idle})
+            if level != "DEBUG":
+                settings = {"DEFAULT": idle, "conductor": {"watch_interval": 3600}}
+                cloud.add("conductor", "conductor" if level == "WARN" else f"conductor-{level}", settings=settings)
+            if level == "CRITICAL":  # it gets no hint from the library, and has only the permissions of the manual
+                for line in re.findall(r"^rabbitmqctl (.*)", (ROOT / "docs/security.md").read_text(), re.MULTILINE):
+                    rabbitmq.control(*shlex.split(line.replace("-p roost", f"-p {vhost}")))
+                confined = {"transport_url": cloud.transport_url.replace("guest:guest", "cn1:PASSWORD")}
+                cloud.add("agent", "cn1", one_node(level), {"DEFAULT": idle | confined})
+            else:
+                cloud.add("agent", f"agent-{level}", one_node(level), {"DEFAULT": idle})
+        cloud.ready(nodes=3)
+
+        def lines():
+            return {daemon.log.count("roost.common.messaging the broker is") for daemon in cloud.daemons.values()}
+
+        def healths():
+            return {health(url) for url in cloud.urls.values()}
+
+        assert (lines(), healths()) == ({0}, {200})
+        broker.blocked = True
+        broker.cut()
+        wait_until(lambda: lines() == {1}, 90)
+        assert healths() == {503}
+        broker.blocked = False
+        wait_until(lambda: lines() == {2} and healths() == {200})
+        for name, daemon in cloud.daemons.items():
+            assert "DEBUG" in name or "impl_rabbit" not in daemon.log
+            assert "guest:guest" not in daemon.log and "PASSWORD" not in daemon.log
+
+
+@pytest.mark.long
+def test_two_schedulers_forgive_an_outage_once(rabbitmq, tmp_path):
+    settings = {"DEFAULT": {"report_interval": 2, "service_down_time": 10}}
+    with (
+        Relay(rabbitmq.port) as broker,
+        Deployment(tmp_path, broker.before(rabbitmq.new_url()), f"sqlite:///{tmp_path}/db", settings) as cloud,
+    ):
+        schedulers = [cloud.add("scheduler", name) for name in ("one", "two")]
+        cloud.add("conductor")
+        cloud.add("agent", "alive", one_node("alive"))
+        dead = cloud.add("agent", "dead", one_node("dead"))
+        cloud.ready(nodes=2)
+
+        def node_lines():
+            return [line for each in schedulers for line in re.findall(r"a node is \w+ node=\w+", each.log)]
+
+        dead.stop(signal.SIGKILL)
+        wait_until(node_lines)
+        broker.blocked = True
+        broker.cut()
+        wait_until(lambda: all("the broker is unavailable" in each.log for each in schedulers))
+        time.sleep(10)  # longer than a node may be silent
+        broker.blocked = False
+        wait_until(lambda: {health(url) for url in cloud.urls.values()} == {200})
+        for _ in range(10):
+            assert {node["name"]: node["state"] for node in cloud.api.get("nodes")}["dead"] == "down"
+            time.sleep(0.3)
+        dead.start()
+        wait_until(lambda: len(node_lines()) > 1)
+        assert sorted(node_lines()) == ["a node is back node=dead", "a node is down node=dead"]
 
 
 @pytest.mark.parametrize(

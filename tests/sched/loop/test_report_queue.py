@@ -20,7 +20,7 @@ def snapshot(claims=0):
 
 
 def offer(backlog, *snapshots):
-    backlog.add_snapshots(replace(REPORT, snapshots=snapshots), snapshots)
+    backlog.add_snapshots(replace(REPORT, snapshots=snapshots), snapshots, 7.0)
 
 
 def test_a_node_keeps_its_place_and_its_newest_snapshot_however_long_the_queue():
@@ -30,7 +30,7 @@ def test_a_node_keeps_its_place_and_its_newest_snapshot_however_long_the_queue()
         offer(backlog, each)
     offer(backlog, replace(first, epoch=3, seq=1), replace(last, epoch=1, seq=9), replace(last, seq=4))
     expected = [replace(first, epoch=3, seq=1), *between, last]
-    assert list(iter(backlog.take_snapshot, None)) == [(REPORT, each) for each in expected]
+    assert list(iter(backlog.take_snapshot, None)) == [(REPORT, each, 7.0) for each in expected]
     assert len(backlog) == 0
 
 
