@@ -3,6 +3,8 @@
 from oslo_config import cfg
 
 RABBIT_LOGGER = "oslo.messaging._drivers.impl_rabbit"
+REPLIES_LOGGER = "oslo_messaging._drivers.amqpdriver"
+"""At INFO it has a line for each reply that comes after its call has timed out."""
 
 
 def add_parsed_file(conf: cfg.ConfigOpts, path: str, sections: dict[str, dict[str, list[str]]]) -> None:

@@ -15,6 +15,7 @@ from oslo_log import formatters, log
 
 from roost.common import config
 from roost.common.bus import Bus
+from roost.common.config.oslo_private import REPLIES_LOGGER
 from roost.common.daemon.systemd import Watchdog, notify
 from roost.common.daemon.threads import spawn
 from roost.common.errors import InvalidInput, RoostError, Unavailable
@@ -32,7 +33,7 @@ DRAIN_S = 25.0
 """How long work in progress may take after SIGTERM. Unfinished work is stored, and resumes at the next start."""
 
 _LINE = "%(asctime)s.%(msecs)03d %(levelname)s %(name)s %(message)s"
-_QUIET_LIBRARIES = ["alembic=WARN", "eventlet.wsgi=WARN", "amqp=ERROR"]
+_QUIET_LIBRARIES = ["alembic=WARN", "eventlet.wsgi=WARN", "amqp=ERROR", f"{REPLIES_LOGGER}=WARN"]
 
 
 class Service(Protocol):
