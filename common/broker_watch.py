@@ -11,14 +11,11 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from roost.common.config.oslo_private import RABBIT_LOGGER
 from roost.common.logs import Outage
 
-PROBE_S = 1.0
-IDLE_S = 30.0
-"""The least pause between an idle agent's probes. The most is half as long again, so that a fleet's are spread."""
-PATIENCE_S = 5.0
 MAX_PROBES = 4
 """A probe can hang on a connection to a broker that has vanished, while a new connection would reach another."""
 
@@ -34,12 +31,22 @@ _RETRY_LINES = (
 )
 
 
+class ProbeTimes(NamedTuple):
+    pause_s: float = 1.0
+    patience_s: float = 5.0
+    idle_s: float = 30.0
+    """The least pause for an idle agent. The most is half as long again, so that a fleet's probes are spread."""
+
+
 class BrokerWatch:
     """`probe` casts to the queue that it is given, or to none. It may block, and raises the cause of a failure."""
 
-    def __init__(self, outage: Outage, probe: Callable[[OwnQueue | None], None], *, enabled: bool) -> None:
+    def __init__(
+        self, outage: Outage, probe: Callable[[OwnQueue | None], None], times: ProbeTimes, *, enabled: bool = True
+    ) -> None:
         self._outage = outage
         self._probe = probe
+        self._times = times
         self._enabled = enabled
         self._lock = threading.Lock()
         self._started = self._serving = False
@@ -93,7 +100,7 @@ class BrokerWatch:
 
     def heard(self) -> None:
         """The broker has delivered a message to a server."""
-        self._has_heard = True
+        self._has_heard = self._outage.recovering = True
         self._check_proof()
 
     def suspect(self) -> None:
@@ -118,28 +125,29 @@ class BrokerWatch:
         while not self._stopped.is_set():
             self._doubt.clear()
             self._ask()
-            self._stopped.wait(PROBE_S)
+            self._stopped.wait(self._times.pause_s)
             asked_at = self._asked_at
             if asked_at is None:
                 self._rest()
-            elif time.monotonic() - asked_at >= PATIENCE_S:
-                what = "deliver" if self._has_sent else "take"
-                self._failed(asked_at, self._outage.cause or f"it did not {what} a message within {PATIENCE_S:g} s")
+            elif time.monotonic() - asked_at >= self._times.patience_s:
+                verb = "deliver" if self._has_sent else "take"
+                cause = f"it did not {verb} a message within {self._times.patience_s:g} s"
+                self._failed(asked_at, self._outage.cause or cause)
 
     def _rest(self) -> None:
         """Return when the next probe is due."""
         while not self._queues and not self._stopped.is_set():
-            due_in = self._proved_at + IDLE_S - time.monotonic()
+            due_in = self._proved_at + self._times.idle_s - time.monotonic()
             if self._serving and due_in <= 0:
                 return
-            if self._doubt.wait(due_in + random.uniform(0, IDLE_S / 2) if self._serving else None):
+            if self._doubt.wait(due_in + random.uniform(0, self._times.idle_s / 2) if self._serving else None):
                 return
 
     def _ask(self) -> None:
         began = time.monotonic()
         with self._lock:
             self._asked_at = self._asked_at or began
-            if len(self._probes) >= MAX_PROBES or (self._probes and began - self._probes[-1] < PATIENCE_S):
+            if len(self._probes) >= MAX_PROBES or (self._probes and began - self._probes[-1] < self._times.patience_s):
                 return
             self._probes.append(began)
             queue = next(iter(self._queues), None)

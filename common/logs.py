@@ -52,10 +52,13 @@ class Outage:
         """The start and end of the last outage that has ended."""
         self.confirmed_at: float | None = None
         """When the subject was last proved to work. None if nothing probes it."""
+        self.recovering = False
+        """Something has got through since the last failure, though not enough to end the outage."""
 
     def failed(self, cause: object) -> None:
         with self._lock:
             self._count += 1
+            self.recovering = False
             self.cause = without_passwords(cause)
             if self._count == 1:
                 self.since = self.confirmed_at or self._clock.time()

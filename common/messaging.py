@@ -15,7 +15,7 @@ import oslo_messaging
 from oslo_config import cfg
 
 from roost.common import config, errors, wire
-from roost.common.broker_watch import BrokerWatch, OwnQueue
+from roost.common.broker_watch import BrokerWatch, OwnQueue, ProbeTimes
 from roost.common.bus import AGENT, EXCHANGE, VERSION, Endpoint, Plain, Server, describe
 from roost.common.config.oslo_private import rabbit_options
 from roost.common.errors import Busy, InvalidInput, RoostError, Unavailable
@@ -77,7 +77,7 @@ class OsloBus:
         self.outage = Outage(LOG, "the broker")
         hosts = oslo_messaging.TransportURL.parse(conf, url).hosts
         self._probe_retries = len(hosts)
-        self._watch = BrokerWatch(self.outage, self._probe, enabled=bool(hosts))
+        self._watch = BrokerWatch(self.outage, self._probe, ProbeTimes(), enabled=bool(hosts))
 
     def serve(self, topic: str, server: str, endpoint: Endpoint) -> Server:
         """Returns once the server listens, however long the broker is down."""

@@ -6,6 +6,8 @@ scheduler that was cut off forgives only the part of its outage after the settle
 No moment is forgiven twice, and none at which another scheduler was still hearing.
 """
 
+import math
+
 import numpy as np
 from msgspec.structs import replace
 
@@ -22,11 +24,20 @@ MAX_SKEW_S = 60.0
 
 
 def states_not_up(cache: Cache, in_service: InService, now: float) -> dict[str, NodeState]:
-    """The state of every node that is not up, by node id. Nodes that are up cost only one comparison of columns."""
+    """The state of every node that is not up, by node id. Only nodes that have changed are looked at one by one."""
+
+    def state_if_heard(host: HostState) -> NodeState | None:
+        return in_service.state(host, -math.inf)[0] if host.node else None
+
     hosts = cache.hosts
+    ids = hosts.column("id", lambda host: host.id, object)
+    states = hosts.column("state if heard", state_if_heard, object, Follows.HEARTBEAT)
     is_node = hosts.where("is a node", lambda host: host.node is not None)
-    rows = np.flatnonzero(is_node & (in_service.serves_until(hosts) <= now))
-    return {host.id: in_service.state(host, now)[0] for host in map(hosts.at, rows.tolist())}
+    fenced = hosts.where("is fenced", lambda host: bool(host.node and host.node.fenced))
+    not_up = is_node & (in_service.serves_until(hosts) <= now)
+    found = dict(zip(ids[not_up].tolist(), states[not_up].tolist(), strict=True))
+    silent = not_up & ~fenced & (in_service.silent_at(hosts) <= now)
+    return found | dict.fromkeys(ids[silent].tolist(), NodeState.DOWN)
 
 
 def discount_outage(cache: Cache, since: float, until: float) -> None:

@@ -20,7 +20,7 @@ from roost.sched.loop.deafness import Deafness
 from roost.sched.loop.jobs import LOG, Job
 from roost.sched.loop.metrics import Metrics
 from roost.sched.loop.node_watch import NodeWatch
-from roost.sched.loop.report_queue import Arrival, ReportQueue
+from roost.sched.loop.report_queue import QueuedSnapshot, ReportQueue
 
 USAGES_PER_BATCH = 1000
 JOBS_S = 0.05
@@ -67,7 +67,7 @@ class Batcher:
     def _write_batch(self) -> bool:
         done: list[Job] = []
         usages = self.reports.take_usages(USAGES_PER_BATCH)
-        snapshots: list[Arrival] = []
+        snapshots: list[QueuedSnapshot] = []
         outage: tuple[float, float] | None = None
 
         def work(cache: Cache) -> None:
@@ -99,7 +99,7 @@ class Batcher:
             job.log_claims(self._store.cache, self._metrics)
         return True
 
-    def _fill(self, cache: Cache, usages: Sequence[Usage], done: list[Job], snapshots: list[Arrival]) -> None:
+    def _fill(self, cache: Cache, usages: Sequence[Usage], done: list[Job], snapshots: list[QueuedSnapshot]) -> None:
         """Execute work for as long as each kind's share lasts, and add what was taken to `done` and `snapshots`."""
         monotonic = self._clock.monotonic
 
@@ -118,7 +118,7 @@ class Batcher:
             snapshots.append(taken)
             execute(Job(partial(self._apply_snapshot, arrival=taken), ""), now)
 
-    def _apply_snapshot(self, cache: Cache, arrival: Arrival) -> None:
+    def _apply_snapshot(self, cache: Cache, arrival: QueuedSnapshot) -> None:
         """It counts from its arrival: one that waited out an outage must not revive a node that has died since."""
         report, snapshot, at = arrival
         if known := cache.heartbeats.get(snapshot.spec.id):

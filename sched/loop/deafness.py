@@ -20,8 +20,8 @@ class Deafness:
     def to_forgive(self, reports_wait: bool) -> tuple[float, float] | None:
         """The start and end of the time to forgive, should the database answer now.
 
-        Reports can arrive before the probe finds the broker back. They move the settled time, so forgiveness cannot
-        wait for the probe.
+        Messages can arrive before the probe finds the broker back, and forgiveness must come first: a request would
+        find every node down, and a report would move the settled time.
         """
         lasting_since, last = self._broker.since, self._broker.last
         if last and last is not self._last_noted:
@@ -31,7 +31,9 @@ class Deafness:
             self._since = min(last[0], self._since or last[0])
         if lasting_since is None:
             return None if self._since is None else (self._since, self._until or self._clock.time())
-        return (min(lasting_since, self._since or lasting_since), self._clock.time()) if reports_wait else None
+        if reports_wait or self._broker.recovering:
+            return min(lasting_since, self._since or lasting_since), self._clock.time()
+        return None
 
     def forgiven(self) -> None:
         self._since = self._until = None

@@ -31,7 +31,7 @@ class _Waiting(NamedTuple):
     arrived_at: float
 
 
-class Arrival(NamedTuple):
+class QueuedSnapshot(NamedTuple):
     report: Report
     snapshot: Snapshot
     at: float
@@ -69,13 +69,13 @@ class ReportQueue:
         with self._lock:
             return [self._usages.popleft() for _ in range(min(len(self._usages), limit))]
 
-    def take_snapshot(self) -> Arrival | None:
+    def take_snapshot(self) -> QueuedSnapshot | None:
         """The snapshot of the node that has waited longest."""
         with self._lock:
             if not self._snapshots:
                 return None
             _, (_, report, kept, at) = self._snapshots.popitem(last=False)
-        return Arrival(report, _decode(zlib.decompress(kept)) if isinstance(kept, bytes) else kept, at)
+        return QueuedSnapshot(report, _decode(zlib.decompress(kept)) if isinstance(kept, bytes) else kept, at)
 
     def clear(self) -> None:
         with self._lock:

@@ -26,6 +26,7 @@ def test_every_node_that_is_not_up_is_listed_with_its_state():
         cache.remove(host("unheard").heartbeat)
         cache.put(replace(host("disabled").node, disabled=""))
         cache.put(replace(host("fenced").node, fenced=True))
+        cache.put(replace(host("fenced").heartbeat, heard_at=ledger.now - 1e6))
         assert listed() == {"silent": "down", "unheard": "down", "disabled": "disabled", "fenced": "fenced"}
     assert listed() == {}
 

@@ -130,6 +130,12 @@ def test_a_report_that_comes_before_the_probe_does_not_cost_the_others_their_for
     assert (cloud.down(), cloud.silence()) == (set(), 1)
 
 
+def test_a_request_that_comes_before_the_probe_finds_the_nodes_up(cloud):
+    play(cloud, [("a", "broker", 1, None), ("b", "broker", 1, None)], 20)
+    cloud.a.broker.recovering = True
+    assert cloud.down() == set()
+
+
 def test_a_report_that_waited_out_one_schedulers_outage_does_not_revive_a_node(cloud):
     cloud.a.store.away = True
     cloud.a.offer_report(report_of("dead"))
