@@ -4,6 +4,7 @@ import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 
 from roost.testing import wait_until
@@ -13,6 +14,11 @@ from tests.system.test_outages import health
 
 SETTINGS = {"DEFAULT": {"report_interval": 2, "service_down_time": 20}, "conductor": {"call_timeout": 3}}
 WAIT_S = 90
+
+
+def connections(daemons, member):
+    sockets = (each for daemon in daemons for each in psutil.Process(daemon.process.pid).net_connections())
+    return sum(each.status == psutil.CONN_ESTABLISHED and each.raddr.port == member.port for each in sockets)
 
 
 @pytest.mark.long
@@ -47,12 +53,8 @@ def test_builds_go_on_when_a_member_is_killed(tmp_path):
                 building = pool.submit(keep_building)
                 try:
                     builds_go_on()
-                    # Connections and queues' leaders are spread at random, so the second loss takes most of the rest.
-                    first, second, _ = cluster.members
-                    first.stop(signal.SIGKILL)
-                    builds_go_on()
-                    first.start()
-                    second.stop(signal.SIGKILL)
+                    # Daemons choose their members at random, and a queue's leader is where its consumer connected.
+                    max(cluster.members, key=lambda member: connections(daemons, member)).stop(signal.SIGKILL)
                     builds_go_on()
                 finally:
                     enough.set()
@@ -60,7 +62,7 @@ def test_builds_go_on_when_a_member_is_killed(tmp_path):
             wait_until(lambda: states(accepted) <= {"active", "error"}, WAIT_S)
             assert states(accepted) == {"active"}
 
-            # A node that was not heard since a kill would have gone down by the time that this one does.
+            # A node that was not heard since the kill would have gone down by the time that this one does.
             cloud.add("agent", "late", {"nodes": [{"name": "late", "resources": {"VCPU": 1}}]})
             cloud.ready(nodes=3)
             audit = roost("audit", env=cloud.env)

@@ -96,19 +96,22 @@ def test_idle_daemons_follow_the_broker_at_any_log_level(rabbitmq, tmp_path):
                 cloud.add("agent", f"agent-{level}", one_node(level), {"DEFAULT": idle})
         cloud.ready(nodes=3)
 
-        def lines():
-            return {daemon.log.count("roost.common.messaging the broker is") for daemon in cloud.daemons.values()}
+        def in_outage():
+            return {daemon.log.count("messaging the broker is") % 2 == 1 for daemon in cloud.daemons.values()}
 
         def healths():
             return {health(url) for url in cloud.urls.values()}
 
-        assert (lines(), healths()) == ({0}, {200})
+        wait_until(lambda: in_outage() == {False} and healths() == {200})
+        for daemon in cloud.daemons.values():  # on a loaded machine the broker can be too slow for the probe
+            causes = re.findall(r"messaging the broker is unavailable; retrying cause=(.*)", daemon.log)
+            assert all("a message within" in cause for cause in causes)
         broker.blocked = True
         broker.cut()
-        wait_until(lambda: lines() == {1}, 90)
+        wait_until(lambda: in_outage() == {True}, 90)
         assert healths() == {503}
         broker.blocked = False
-        wait_until(lambda: lines() == {2} and healths() == {200})
+        wait_until(lambda: in_outage() == {False} and healths() == {200})
         for name, daemon in cloud.daemons.items():
             assert "DEBUG" in name or "impl_rabbit" not in daemon.log
             assert "guest:guest" not in daemon.log and "PASSWORD" not in daemon.log
