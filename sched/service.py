@@ -41,7 +41,8 @@ class SchedulerService:
         self._database = database or Database(conf.database.connection)
         catch_up = CatchUp()
         self._store = LedgerStore(self._database, lambda restored: catch_up.begin(time.time(), restored=restored))
-        self.core = Scheduler(Loop(self._store), policy.load_policy(conf), catch_up=catch_up)
+        loop = Loop(self._store, via.outage, in_service=lambda: self.core.policy.in_service)
+        self.core: Scheduler = Scheduler(loop, policy.load_policy(conf), catch_up=catch_up)
         self._roll_call = RollCall(self.core, via)
         self.http = HttpServer(conf.scheduler.bind, "[scheduler] bind", tls_of(conf))
         self._access = access_for(conf, Tokens(self._database), self.http)
@@ -53,7 +54,7 @@ class SchedulerService:
         when_available(lambda: schema.check(self._database))
         when_available(self._store.refresh)
         self.core.loop.start()
-        self.http.start(with_monitoring(create_app(self.core, self._access), self.core, self._bus))
+        self.http.start(with_monitoring(create_app(self.core, self._access), self.core, self._bus, self._database))
         endpoint = bus.Endpoint(
             SchedulerClient.methods, *(methods(self.core) for methods in classes_of(rpc, rpc.Methods))
         )

@@ -50,6 +50,8 @@ class Node(Value, frozen=True):
     """NUMA cell usage on a node that picks its guests' cells itself (nova-compute), so that claims do not show it."""
     corrected_at: int = 0
     """The sequence number of the last report that showed the ledger to be wrong about the node's claims."""
+    found_down_at: float = 0
+    """When a scheduler logged that the node is down, until one logs that it is back. It decides nothing else."""
 
 
 class Heartbeat(Value, frozen=True):
@@ -61,6 +63,8 @@ class Heartbeat(Value, frozen=True):
     heard_at: float
     """On the scheduler's wall clock. It decides only whether the node gets new work, and never frees a claim."""
     metrics: dict[str, float] = {}
+    settled_at: float = 0
+    """Up to this time, the fleet's silence has been counted or forgiven: see `fleet.liveness`."""
 
 
 class ClaimRecord(Value, frozen=True):
