@@ -29,8 +29,11 @@ def versions(database: Database) -> tuple[str | None, str]:
     """The database's schema version, and the version that this code needs. Raises `Conflict` for an unknown one."""
     known = sorted(path.name[1:5] for path in _MIGRATIONS.glob("versions/v*.py"))
     with database.reading() as connection:
-        stamped = sa.inspect(connection).has_table("alembic_version")
+        tables = sa.inspect(connection)
+        stamped = tables.has_table("alembic_version")
         found = connection.scalar(sa.text("SELECT version_num FROM alembic_version")) if stamped else None
+        if found is not None and not tables.has_table("ledger_head"):
+            raise Conflict("the database is not Roost's, but another program's: check [database] connection")
     if found is not None and found not in known:
         raise Conflict(f"the database has schema {found}, from a later release: upgrade Roost on this machine")
     return found, known[-1]
