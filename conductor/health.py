@@ -25,10 +25,14 @@ def with_monitoring(app: Application, database: Database, via: Bus, engine: Engi
         for event in some:
             events.labels(event.what).inc()
 
+    def check_database() -> None:
+        database.check()
+        database.check_writes()
+
     history.listeners.append(count)
     scheduler = SchedulerClient(via, PROBE_S)
     checks = {
-        "database": database.check,
+        "database": check_database,
         "broker": via.check,
         "scheduler": lambda: scheduler.locate_nodes(Context(), []),
     }

@@ -10,6 +10,7 @@ from prometheus_client.registry import Collector
 from roost.common.bus import Bus
 from roost.common.chunks import chunks
 from roost.common.context import Context
+from roost.common.db.engine import Database
 from roost.common.errors import RoostError
 from roost.common.http.health import Application, monitored
 from roost.common.views import NodeState
@@ -19,10 +20,17 @@ from roost.sched.loop.scheduler import Scheduler
 PROBE = Context(timeout_s=5)
 
 
-def with_monitoring(application: Application, scheduler: Scheduler, via: Bus) -> Application:
+def with_monitoring(
+    application: Application, scheduler: Scheduler, via: Bus, database: Database | None = None
+) -> Application:
+    def check_ledger() -> None:
+        scheduler.loop.read(PROBE, bool)
+        if database:
+            database.check_writes()
+
     registry = scheduler.loop.metrics.registry
     registry.register(_Gauges(scheduler))
-    return monitored(application, registry, {"ledger": lambda: scheduler.loop.read(PROBE, bool), "broker": via.check})
+    return monitored(application, registry, {"ledger": check_ledger, "broker": via.check})
 
 
 class _Gauges(Collector):

@@ -1,28 +1,28 @@
 """The shared SQL database: short transactions that behave alike on SQLite, PostgreSQL and MariaDB."""
 
 import contextlib
-import logging
+import random
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import mysql, postgresql, sqlite
 
-from roost.common.errors import InvalidInput, Unavailable
-from roost.common.logs import Outage, without_passwords
-
-LOG = logging.getLogger("roost.common.database")  # the name that operators filter on: see docs/operations.md
+from roost.common.db import failures, probe
+from roost.common.db.availability import Availability
+from roost.common.db.connecting import create_engine
+from roost.common.db.sessions import LOCK_WAIT_S
+from roost.common.errors import Unavailable
+from roost.common.logs import without_passwords
 
 T = TypeVar("T")
 
-IDLE_TRANSACTION_S = 10
-"""The server ends a transaction that a frozen process leaves open for this long."""
-LOCK_WAIT_S = 20
-CONNECT_S = 5
-SILENCE_S = 60
-"""The timeout for a server that has vanished without closing its connections, as in a failover."""
-ATTEMPTS = 5
+ATTEMPTS = 30
+"""On Galera, each write of the same row through another node can cost one."""
+_FIRST_PAUSE_S = 0.002
+_LONGEST_PAUSE_S = 0.2
 
 
 class _MariaDocument(sa.TypeDecorator[str]):
@@ -39,48 +39,34 @@ DOCUMENT = sa.Text().with_variant(_MariaDocument(), "mysql")
 """A column of JSON text."""
 TABLE_OPTIONS: dict[str, Any] = {"mysql_charset": "utf8mb4", "mysql_collate": "utf8mb4_nopad_bin"}
 
-_DRIVERS = {"postgresql": "postgresql+psycopg2", "mysql": "mysql+pymysql", "mariadb": "mysql+pymysql"}
-_EXTRAS = {"postgresql": "postgresql", "mysql": "mariadb"}
-_SESSION = {
-    "sqlite": ("PRAGMA journal_mode=WAL", "PRAGMA synchronous=FULL", "PRAGMA foreign_keys=ON"),
-    "postgresql": (
-        f"SET idle_in_transaction_session_timeout='{IDLE_TRANSACTION_S}s'",
-        f"SET lock_timeout='{LOCK_WAIT_S}s'",
-    ),
-    "mysql": (f"SET SESSION idle_transaction_timeout={IDLE_TRANSACTION_S}, innodb_lock_wait_timeout={LOCK_WAIT_S}",),
-}
-_TIMEOUTS = {
-    "postgresql": {
-        "connect_timeout": CONNECT_S,
-        "keepalives_idle": 10,
-        "keepalives_interval": 10,
-        "tcp_user_timeout": 1000 * SILENCE_S,
-    },
-    "mysql": {"connect_timeout": CONNECT_S, "read_timeout": SILENCE_S, "write_timeout": SILENCE_S},
-}
-_CONTENTION = {"40001", "40P01", 1205, 1213}
-
 
 class Database:
-    """A lost connection or a commit of unknown outcome is raised as `Unavailable`."""
+    """A lost connection, a server that takes no writes or a commit of unknown outcome is raised as `Unavailable`."""
 
     def __init__(self, url: str | None) -> None:
-        self.engine = _create_engine(url)
-        self.outage = Outage(LOG, "the database")
+        self.engine = create_engine(url)
+        self._availability = Availability(self._probe)
+        self.outage = self._availability.outage
         self._sqlite = self.engine.dialect.name == "sqlite"
         self._writer = threading.Lock() if self._sqlite else contextlib.nullcontext()
+        self._did_not_fit: tuple[str, Any] | None = None
 
     def write(self, work: Callable[[sa.Connection], T]) -> T:
         """Run `work` in a transaction, and retry if the server aborted it for a deadlock or lock contention."""
-        for _ in range(ATTEMPTS - 1):
-            with contextlib.suppress(_Contention), self.transaction() as connection:
+        give_up_at = time.monotonic() + 2 * LOCK_WAIT_S
+        for attempt in range(ATTEMPTS - 1):
+            with contextlib.suppress(failures.Contention), self.transaction() as connection:
                 return work(connection)
+            if time.monotonic() > give_up_at:
+                break
+            # At random, so that the same two do not meet again.
+            time.sleep(random.uniform(0, min(_FIRST_PAUSE_S * 2**attempt, _LONGEST_PAUSE_S)))
         with self.transaction() as connection:
             return work(connection)
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[sa.Connection]:
-        with self._writer, self.reading() as connection:
+        with self._writer, self._connection(writing=True) as connection:
             if self._sqlite:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield connection
@@ -89,36 +75,56 @@ class Database:
     @contextlib.contextmanager
     def reading(self, *, snapshot: bool = False) -> Iterator[sa.Connection]:
         """A connection that takes no locks. With `snapshot`, all that it reads is from one moment."""
-        try:
-            with self.engine.connect() as connection:
-                if snapshot and self._sqlite:
-                    connection.exec_driver_sql("BEGIN")
-                elif snapshot:
-                    connection.execution_options(isolation_level="REPEATABLE READ")
-                yield connection
-        except sa.exc.DBAPIError as error:
-            code = getattr(error.orig, "pgcode", None) or next(iter(getattr(error.orig, "args", ())), None)
-            if code in _CONTENTION:
-                raise _Contention("the database is busy") from None
-            lost = isinstance(error, sa.exc.OperationalError | sa.exc.InterfaceError | sa.exc.InternalError)
-            if not (lost or error.connection_invalidated):
-                raise
-            self.outage.failed(error.orig)
-            raise Unavailable(f"the database is unavailable: {without_passwords(error.orig)}") from None
-        except sa.exc.TimeoutError:
-            raise Unavailable("the database has no free connection") from None
-        self.outage.ended()
+        with self._connection(writing=False) as connection:
+            if snapshot and self._sqlite:
+                connection.exec_driver_sql("BEGIN")
+            elif snapshot:
+                connection.execution_options(isolation_level="REPEATABLE READ")
+            yield connection
 
     def check(self) -> None:
+        """Raise `Unavailable` unless the server answers. This writes nothing, and needs no schema."""
         with self.reading() as connection:
             connection.execute(sa.select(1))
 
+    def check_writes(self) -> None:
+        """Raise `Unavailable` unless the server takes writes."""
+        self._availability.check_writes()
+
     def close(self) -> None:
+        self._availability.wait_for_probe()
         self.engine.dispose()
 
+    @contextlib.contextmanager
+    def _connection(self, *, writing: bool) -> Iterator[sa.Connection]:
+        connected = False
+        try:
+            with self.engine.connect() as connection:
+                connected = True
+                yield connection
+        except sa.exc.DBAPIError as error:
+            if busy := failures.contention(error):
+                raise busy from None
+            if not failures.is_outage(error):
+                raise
+            if failures.is_table_full(error) and error.statement and error.statement.startswith(("INSERT", "UPDATE")):
+                self._did_not_fit = error.statement, error.params
+            if writing:
+                self._availability.write_failed(error.orig, refused=connected and not error.connection_invalidated)
+            else:
+                self._availability.read_failed(error.orig)
+            raise Unavailable(f"the database is unavailable: {without_passwords(error.orig)}") from None
+        except sa.exc.TimeoutError:
+            raise Unavailable("the database has no free connection") from None
+        self._availability.answered()
 
-class _Contention(Unavailable):
-    """The server rolled the transaction back, so it may simply be run again."""
+    def _probe(self, writes_fail: bool) -> None:
+        if did_not_fit := self._did_not_fit:
+            self.write(lambda connection: probe.rehearse(connection, *did_not_fit))
+            if self._did_not_fit is did_not_fit:
+                self._did_not_fit = None
+        size = probe.RECOVERY_BYTES if writes_fail else probe.ROUTINE_BYTES
+        self.write(lambda connection: probe.write(connection, size))
 
 
 class Upsert:
@@ -140,56 +146,3 @@ class Upsert:
     def __call__(self, connection: sa.Connection, rows: Sequence[Mapping[str, Any]]) -> None:
         if rows:
             connection.execute(self._statements[connection.dialect.name], rows)
-
-
-def _create_engine(text: str | None) -> sa.Engine:
-    example = "such as postgresql://USER:PASSWORD@HOST/roost, mariadb://... or sqlite:////PATH"
-    try:
-        url = sa.make_url(text or "")
-    except (sa.exc.ArgumentError, ValueError):
-        raise InvalidInput(f"[database] connection must be a URL, {example}") from None
-    url = url.set(drivername=_DRIVERS.get(url.drivername) or url.drivername.replace("mariadb+", "mysql+"))
-    backend = url.get_backend_name()
-    if backend not in _SESSION or (backend == "sqlite" and url.database in (None, "", ":memory:")):
-        raise InvalidInput(f"[database] connection must name a database that Roost supports, {example}")
-    if url.password is not None and (text or "").partition("://")[2].partition(":")[2].count("@") > 1:
-        # The rest of the password would be taken for the host, and so be logged.
-        raise InvalidInput("[database] connection has an @ too many: write %40 for each @ in a password")
-    options: dict[str, Any] = {"pool_size": 10, "max_overflow": 20, "pool_timeout": LOCK_WAIT_S}
-    # Closing a connection already ends its transaction; the pool's own rollback would be one more round trip.
-    options["pool_reset_on_return"] = None
-    if backend == "sqlite":
-        options["connect_args"] = {"timeout": LOCK_WAIT_S, "isolation_level": None}
-    else:
-        timeouts = {key: value for key, value in _TIMEOUTS[backend].items() if key not in url.query}
-        options |= {"isolation_level": "READ COMMITTED", "connect_args": timeouts}
-    try:
-        engine = sa.create_engine(url, hide_parameters=True, pool_use_lifo=True, pool_recycle=3600, **options)
-    except (ImportError, sa.exc.NoSuchModuleError):
-        raise InvalidInput(f"no driver for {url.drivername}: install Roost's [{_EXTRAS.get(backend)}] extra") from None
-    except (sa.exc.ArgumentError, TypeError, ValueError) as error:
-        raise _invalid_url(error) from None
-
-    @sa.event.listens_for(engine, "do_connect")
-    def connect(dialect: sa.Dialect, _: object, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-        driver = dialect.loaded_dbapi
-        try:
-            return dialect.connect(*arguments, **keywords)
-        except OSError as error:  # the drivers raise errors of their own for the network
-            raise driver.OperationalError(f"cannot read a file that [database] connection names: {error}") from None
-        except (driver.ProgrammingError, AttributeError, TypeError, ValueError) as error:
-            raise _invalid_url(error) from None
-
-    @sa.event.listens_for(engine, "connect")
-    def set_up_session(connection: Any, _: object) -> None:
-        cursor = connection.cursor()
-        for statement in _SESSION[backend]:
-            cursor.execute(statement)
-        cursor.close()
-        connection.commit()
-
-    return engine
-
-
-def _invalid_url(error: Exception) -> InvalidInput:
-    return InvalidInput(f"[database] connection has a part that its driver refuses: {without_passwords(error)}")

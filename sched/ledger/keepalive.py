@@ -11,7 +11,7 @@ from contextlib import contextmanager
 
 import sqlalchemy as sa
 
-from roost.common.db.engine import IDLE_TRANSACTION_S
+from roost.common.db.sessions import IDLE_TRANSACTION_S
 
 EVERY_S = IDLE_TRANSACTION_S / 5
 LONGEST_S = 100.0

@@ -1,4 +1,4 @@
-"""A TCP relay on loopback, whose connections can be cut."""
+"""A TCP relay on loopback, whose connections can be cut, and which can be led to another server."""
 
 import contextlib
 import socket
@@ -7,7 +7,7 @@ import threading
 
 class Relay:
     def __init__(self, target_port):
-        self._target = ("127.0.0.1", target_port)
+        self.lead_to(target_port)
         self._listener = socket.create_server(("127.0.0.1", 0), backlog=512)
         self.port = self._listener.getsockname()[1]
         self._open = set()
@@ -24,6 +24,10 @@ class Relay:
     def before(self, url):
         """The URL of the target, changed to go through the relay."""
         return url.replace(f":{self._target[1]}/", f":{self.port}/")
+
+    def lead_to(self, port):
+        """Send new connections to another port. Open ones stay where they are, as behind a load balancer."""
+        self._target = ("127.0.0.1", port)
 
     def cut(self):
         for each in list(self._open):

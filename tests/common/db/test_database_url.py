@@ -6,7 +6,8 @@ import socket
 
 import pytest
 
-from roost.common.db.engine import SILENCE_S, Database
+from roost.common.db.connecting import SILENCE_S
+from roost.common.db.engine import Database
 from roost.common.errors import InvalidInput, Unavailable
 
 

@@ -6,7 +6,8 @@ import pytest
 
 from roost.common.context import Context
 from roost.common.db import schema
-from roost.common.db.engine import IDLE_TRANSACTION_S, Database
+from roost.common.db.engine import Database
+from roost.common.db.sessions import IDLE_TRANSACTION_S
 from roost.sched.ledger.records import Aggregate
 from roost.sched.ledger.store import LedgerStore
 from roost.sched.loop.loop import Loop
