@@ -4,13 +4,16 @@ Checking for conflicts at commit time would make schedulers race and retry. Inst
 scheduler that updates it decides on an up-to-date cache, and appends what changed to a log from which the others
 catch up. Each entry has a random mark and names the mark before it, so a ledger that was restored from a backup is
 never taken for the one that the cache came from.
+
+On Galera that lock holds only within one node. Across nodes the later commit fails, and its batch is run again.
 """
 
 import gc
 import logging
 import secrets
+import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import msgspec
@@ -18,11 +21,13 @@ import sqlalchemy as sa
 
 from roost.common.chunks import chunks
 from roost.common.db.engine import DOCUMENT, TABLE_OPTIONS, Database, Upsert
+from roost.common.db.failures import LostRace
 from roost.common.errors import Busy
 from roost.common.logs import event
 from roost.sched.ledger.cache import Cache, Change
 from roost.sched.ledger.keepalive import KeepAlive
 from roost.sched.ledger.records import TABLE_NAMES, ClaimRecord, Record
+from roost.sched.ledger.turns import OutOfTurn, Turns
 
 LOG = logging.getLogger(__name__)
 
@@ -30,6 +35,8 @@ LOG_ENTRIES = 5000
 """How far a scheduler may lag before it has to reload."""
 MAX_ENTRY_BYTES = 7 * 1024 * 1024
 """A larger batch is logged with no body, so other schedulers reload. Hex-encoded, this size fits MariaDB's packet."""
+ATTEMPTS = 20
+"""A batch whose turn has come can still lose, once to each batch that had started before."""
 _TRIM_EVERY = 100
 _PAGE = 500
 
@@ -95,6 +102,7 @@ class LedgerStore:
         self._database = database
         self._on_doubt = on_doubt
         self.keep_alive = KeepAlive()
+        self._turns = Turns(database, CHANGE_LOG)
         self.cache = Cache()
         self._position = -1
         self._mark = "not loaded"
@@ -112,7 +120,23 @@ class LedgerStore:
         """Run `work` on an up-to-date cache, and commit its changes. If this raises, the changes are rolled back.
 
         If a commit raised but went through after all, the next catch-up reads it from the change log.
+
+        If the commit loses to another, the changes are rolled back and `work` is called again, on a newer cache.
+        Only what its last call did counts.
         """
+        needed_s = 0.0
+        try:
+            for _ in range(ATTEMPTS):
+                start = time.monotonic()
+                with suppress(LostRace, OutOfTurn):
+                    return self._attempt(work)
+                needed_s = max(needed_s, time.monotonic() - start)
+                self._turns.wait(needed_s)
+            raise Busy("the database is busy")
+        finally:
+            self._turns.leave()
+
+    def _attempt(self, work: Callable[[Cache], None]) -> None:
         try:
             try:
                 self._transact(work)
@@ -127,6 +151,7 @@ class LedgerStore:
     def _transact(self, work: Callable[[Cache], None]) -> None:
         fresh = secrets.token_hex(8)
         with self._database.transaction() as connection:
+            self._turns.check(connection)
             if not connection.execute(_ADVANCE, {"known": self._mark, "fresh": fresh}).rowcount:
                 self._catch_up(connection, *connection.execute(_READ_HEAD.with_for_update()).one())
                 connection.execute(_ADVANCE, {"known": self._mark, "fresh": fresh})
@@ -136,6 +161,8 @@ class LedgerStore:
                 connection.rollback()
                 return
             self._write(connection, self.cache.changes, fresh)
+            self._turns.use(connection)
+        self._turns.used()
         self.cache.changes.clear()
         self._position, self._mark = self._position + 1, fresh
 
@@ -155,7 +182,7 @@ class LedgerStore:
         body = text.decode() if len(text) <= MAX_ENTRY_BYTES else None
         connection.execute(_APPEND, {"position": position, "previous": self._mark, "mark": mark, "body": body})
         if position % _TRIM_EVERY == 0:
-            connection.execute(CHANGE_LOG.delete().where(CHANGE_LOG.c.position <= position - LOG_ENTRIES))
+            connection.execute(CHANGE_LOG.delete().where(CHANGE_LOG.c.position.between(0, position - LOG_ENTRIES)))
 
     def _catch_up(self, connection: sa.Connection, position: int, mark: str) -> None:
         while self._mark != mark:

@@ -41,6 +41,13 @@ class GaleraNode(MariaDB):
             for path in (self.folder, *self.folder.rglob("*")):
                 shutil.chown(path, self.user)
 
+    def run(self, command):
+        """The only command installs the system tables, which a node that joins gets with its copy."""
+        if self._joins:
+            (self.folder / "data").mkdir()
+        else:
+            super().run(command)
+
     def command(self):
         options = {
             "gmcast.listen_addr": f"tcp://127.0.0.1:{self.group_port}",
@@ -53,6 +60,7 @@ class GaleraNode(MariaDB):
             "--binlog-format=ROW",
             "--innodb-autoinc-lock-mode=2",
             "--innodb-log-file-size=16M",
+            "--innodb-flush-log-at-trx-commit=0",
             "--wsrep-on=ON",
             f"--wsrep-provider={GALERA_LIBRARY}",
             f"--wsrep-provider-options={';'.join(f'{key}={value}' for key, value in options.items())}",
