@@ -11,7 +11,6 @@ from roost.common.context import Context
 from roost.common.errors import Unavailable
 from roost.testing import wait_until
 from roost.testing.cloud import Cloud
-from tests.rig.servers import MariaDB
 from tests.rig.small_disk import SmallDisk, SmallMariaDB, SmallPostgreSQL
 
 pytestmark = [pytest.mark.long, pytest.mark.servers]
@@ -35,6 +34,15 @@ def full_mariadb(_):
         yield server.new_url(), server.disk.full
 
 
+class MariaDBWithPlainUser(SmallMariaDB):
+    """read_only does not bind the rig's own user, who has every privilege."""
+
+    def prepare(self):
+        super().prepare()
+        with open(self.folder / "init.sql", "a") as script:
+            script.write("GRANT ALL ON roost0.* TO plain@'127.0.0.1' IDENTIFIED BY 'secret';\n")
+
+
 @contextlib.contextmanager
 def read_only_mariadb(_):
     @contextlib.contextmanager
@@ -43,14 +51,8 @@ def read_only_mariadb(_):
         yield
         server.execute("SET GLOBAL read_only = OFF")
 
-    with MariaDB() as server:
-        url = server.new_url()
-        # read_only does not bind the rig's own user, who has every privilege.
-        server.stop()
-        with open(server.folder / "init.sql", "a") as script:
-            script.write("GRANT ALL ON roost0.* TO plain@'127.0.0.1' IDENTIFIED BY 'secret';\n")
-        server.start()
-        yield url.replace("//roost:", "//plain:"), fault
+    with MariaDBWithPlainUser() as server:
+        yield server.new_url().replace("//roost:", "//plain:"), fault
 
 
 def health(cloud):
