@@ -21,6 +21,8 @@ _MAKE_A_FILE = (
     "CREATE TEMPORARY TABLE roost_probe ON COMMIT DROP AS SELECT generate_series(1, %(rows)s)"
 )
 _BYTES_PER_ROW = 36
+_BODY_BYTES = 4000
+"""MariaDB stores a longer value outside its page, and on a full disk that can stop the server."""
 
 
 def write(connection: sa.Connection, size: int) -> None:
@@ -29,10 +31,11 @@ def write(connection: sa.Connection, size: int) -> None:
         # A row would reuse what vacuuming has freed in its own table, which says nothing about the other tables.
         connection.exec_driver_sql(_MAKE_A_FILE, {"rows": size // _BYTES_PER_ROW})
         size = 0
-    # Random, so that two probes do not conflict and the body does not compress.
-    position, body = _BEYOND_ANY_ENTRY + secrets.randbits(60), secrets.token_hex(size // 2)
-    connection.execute(_LOG.insert(), {"position": position, "previous": "", "mark": "", "body": body})
-    connection.execute(_LOG.delete().where(_LOG.c.position == position))
+    # Random, so that two probes do not conflict and a body does not compress.
+    first, body = _BEYOND_ANY_ENTRY + secrets.randbits(60), secrets.token_hex(min(size, _BODY_BYTES) // 2)
+    positions = range(first, first + max(size // _BODY_BYTES, 1))
+    connection.execute(_LOG.insert(), [{"position": at, "previous": "", "mark": "", "body": body} for at in positions])
+    connection.execute(_LOG.delete().where(_LOG.c.position.between(first, positions[-1])))
 
 
 def rehearse(connection: sa.Connection, statement: str, parameters: Any) -> None:

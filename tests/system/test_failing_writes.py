@@ -3,12 +3,18 @@
 import contextlib
 import itertools
 import secrets
+import time
 
 import pytest
 import requests
 
 from roost.common.context import Context
+from roost.common.db import schema
+from roost.common.db.availability import QUIET_S
+from roost.common.db.engine import Database
 from roost.common.errors import Unavailable
+from roost.conductor.state.flavors import FLAVORS
+from roost.sched.ledger.store import CHANGE_LOG
 from roost.testing import wait_until
 from roost.testing.cloud import Cloud
 from tests.rig.small_disk import SmallDisk, SmallMariaDB, SmallPostgreSQL
@@ -97,6 +103,8 @@ def check_outage(folder, url, fault, caplog):
                 assert cloud.conductor.get_instances(Context()) == []
                 for write in writes:
                     write()
+            time.sleep(QUIET_S)  # so that probes decide
+            assert health(cloud) == [503, 503]
         wait_until(lambda: health(cloud) == [200, 200])
         assert all(write() for write in writes)
     # One line from each daemon.
@@ -110,9 +118,34 @@ def test_failing_writes_are_one_outage(place, tmp_path, caplog):
         check_outage(tmp_path / "cloud", url, fault, caplog)
 
 
-@pytest.mark.parametrize("place", [full_sqlite, full_postgresql])
+@pytest.mark.parametrize("place", [full_sqlite, full_postgresql, full_mariadb])
 def test_a_full_disk_shows_before_anybody_writes(place, tmp_path):
     with place(tmp_path) as (url, fault), Cloud(tmp_path / "cloud", transport="local", database=url) as cloud:
         with fault():
             wait_until(lambda: health(cloud) == [503, 503])
         wait_until(lambda: health(cloud) == [200, 200])
+
+
+def test_room_in_another_mariadb_table_does_not_end_the_outage():
+    def add_flavor(db):
+        db.execute(FLAVORS.insert(), {"name": secrets.token_hex(8), "body": "x" * 4000})
+
+    def takes_writes():
+        with contextlib.suppress(Unavailable):
+            database.check_writes()
+            return True
+
+    with SmallMariaDB() as server, contextlib.closing(Database(server.new_url())) as database:
+        schema.sync(database)
+        with database.transaction() as db:
+            db.execute(CHANGE_LOG.insert(), {"position": 1, "previous": "", "mark": "", "body": "x" * 5_000_000})
+            db.rollback()
+        with server.disk.full():
+            with pytest.raises(Unavailable, match="'flavors' is full"):
+                for _ in range(1000):
+                    database.write(add_flavor)
+            time.sleep(QUIET_S)
+            assert not takes_writes()
+        wait_until(takes_writes)
+        with database.reading() as db:
+            assert db.execute(CHANGE_LOG.select()).all() == []

@@ -46,6 +46,7 @@ def test_the_limits_hold_in_every_kind_of_transaction(database, neighbour):
 
 def test_other_clients_get_none_of_the_settings(database, neighbour):
     LedgerStore(database).transact(lambda cache: cache.put(Aggregate("a", "a")))
+    database.check_writes()
     with neighbour.connect() as one, neighbour.connect() as two:
         for session in (one, two):
             assert session.execute(LIMITS).one() == ("0", "0")
