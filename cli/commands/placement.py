@@ -3,11 +3,15 @@
 import contextlib
 import os
 from argparse import Namespace
+from typing import TYPE_CHECKING
 
 from roost.cli.client.endpoint import ApiEndpoint
 from roost.cli.output import as_json, warn
 from roost.cli.parsing.command import FORMAT, Commands, arg
-from roost.common.errors import InvalidInput
+from roost.common.errors import Conflict, InvalidInput
+
+if TYPE_CHECKING:
+    from roost.cli.placement.copy import CopyPlan
 
 COMMANDS = Commands()
 
@@ -15,6 +19,8 @@ MAX_PROBLEMS_SHOWN = 20
 ARGUMENTS = (
     arg("url", metavar="URL", help="of the Placement; its token is OS_TOKEN, or admin if that is not set"),
     arg("--view-url", metavar="URL", help="of Roost's Resource View API (default: ROOST_VIEW_URL)"),
+    arg("--dry-run", action="store_true", help="list the consumers that would be added, changed or removed"),
+    arg("--force", action="store_true", help="go on even if the target has been in use since the last copy"),
     FORMAT,
 )
 
@@ -24,6 +30,7 @@ def import_(args: Namespace) -> int:
     """Copy a running Placement into Roost, and verify that every usage is equal.
 
     It can be run again. On Placement's providers, it removes the consumers that Placement does not have.
+    It stops if Roost's consumers have changed since the last copy, as they do once Roost has taken over.
     """
     return _copy(args, into_roost=True)
 
@@ -33,6 +40,7 @@ def export(args: Namespace) -> int:
     """Copy Roost's ledger into a running Placement, and verify that every usage is equal.
 
     It can be run again. On Roost's providers, it removes the consumers that Roost does not have.
+    It stops if Placement's consumers have changed since the last copy, as they do while Placement is in use.
     """
     return _copy(args, into_roost=False)
 
@@ -51,7 +59,15 @@ def _copy(args: Namespace, *, into_roost: bool) -> int:
         ApiEndpoint(view_url, "the Resource View's URL", environ.get("ROOST_TOKEN", ""), "ROOST_TOKEN")
     )
     with contextlib.closing(placement), contextlib.closing(roost):
-        outcome = (PlacementCopy(placement, roost) if into_roost else PlacementCopy(roost, placement)).run()
+        copy = PlacementCopy(placement, roost, roost) if into_roost else PlacementCopy(roost, placement, roost)
+        plan = copy.plan()
+        if args.dry_run:
+            print(as_json(plain(plan)) if args.format == "json" else _listed(plan))
+        if plan.target_in_use and not args.force:
+            raise Conflict(_why_it_stops(plan, "Roost" if into_roost else "Placement"))
+        if args.dry_run:
+            return 0
+        outcome = copy.run()
     for problem in outcome.problems[:MAX_PROBLEMS_SHOWN]:
         warn(problem)
     verdict = "every usage is equal"
@@ -63,3 +79,17 @@ def _copy(args: Namespace, *, into_roost: bool) -> int:
     )
     print(as_json(plain(outcome)) if args.format == "json" else summary)
     return 1 if outcome.problems else 0
+
+
+def _listed(plan: "CopyPlan") -> str:
+    changes = {"add": plan.to_add, "change": plan.to_change, "remove": plan.to_remove}
+    lines = [f"would {verb} consumer {key}" for verb, keys in changes.items() for key in keys]
+    return "\n".join([*lines, f"providers: {plan.providers}; consumers: {plan.consumers}; nothing was written"])
+
+
+def _why_it_stops(plan: "CopyPlan", target: str) -> str:
+    return (
+        f"{target} seems to be in use: its consumers are not as an import or export left them. This would remove "
+        f"{len(plan.to_remove)}, change {len(plan.to_change)} and add {len(plan.to_add)} of them, so nothing was "
+        "written. --dry-run lists them, and --force goes on"
+    )

@@ -2,6 +2,7 @@
 
 Only what differs is written, so a second run resumes where the first stopped, and copies later changes.
 The target's other providers are left alone. A refused write is recorded as a problem, and the copy continues.
+A copy is first planned, which writes nothing, so that the caller can stop if the target is in use.
 """
 
 import contextlib
@@ -14,6 +15,7 @@ from msgspec.structs import replace
 
 from roost.cli.output import as_text
 from roost.cli.placement.client import PlacementClient
+from roost.cli.placement.marks import CopyMarks, holdings, on_providers
 from roost.cli.placement.progress import stage
 from roost.cli.placement.read import (
     Content,
@@ -41,28 +43,67 @@ class CopyResult(Struct):
     problems: list[str] = []
 
 
+class CopyPlan(Struct):
+    """The consumers are given by id."""
+
+    providers: int
+    consumers: int
+    to_add: list[str]
+    to_change: list[str]
+    to_remove: list[str]
+    target_in_use: bool
+    """Its consumers are not as a copy left them, and this one would undo the difference."""
+
+
 class _Generation(Struct):
     generation: int
 
 
 class PlacementCopy:
-    def __init__(self, source: PlacementClient, target: PlacementClient) -> None:
+    def __init__(self, source: PlacementClient, target: PlacementClient, roost: PlacementClient) -> None:
+        """Reads both sides. `roost` is one of them."""
         self._source, self._target = source, target
-        self._result = CopyResult()
+        source.negotiate()
+        target.negotiate()
+        self._wanted = wanted = read_content(source)
+        whole = read_content(target)
+        self._present = Content(
+            whole.custom,
+            {key: provider for key, provider in whole.providers.items() if key in wanted.providers},
+            on_providers(whole.consumers, wanted.providers),
+        )
+        self._on_target = dict(whole.consumers)
+        """All the target's consumers, as they were read or have since been written."""
+        self._marks = CopyMarks(roost)
+        self._as_left = self._marks.match(whole.consumers, wanted.providers)
+        self._result = CopyResult(len(wanted.providers), len(wanted.consumers))
+
+    def plan(self) -> CopyPlan:
+        wanted, present = self._wanted.consumers, self._on_target
+        add, remove = sorted(wanted.keys() - present.keys()), sorted(self._present.consumers.keys() - wanted.keys())
+        change = sorted(
+            key for key in wanted.keys() & present.keys() if holdings(wanted[key]) != holdings(present[key])
+        )
+        # After an earlier copy, a consumer that the target lacks may be one that was deleted there.
+        revives = bool(add and self._marks.exist and self._present.providers)
+        in_use = not self._as_left and bool(change or remove or revives)
+        return CopyPlan(len(self._wanted.providers), len(wanted), add, change, remove, in_use)
 
     def run(self) -> CopyResult:
-        self._source.negotiate()
-        self._target.negotiate()
-        wanted = read_content(self._source)
-        self._result.providers, self._result.consumers = len(wanted.providers), len(wanted.consumers)
-        present = read_content(self._target, like=wanted)
+        try:
+            self._write(self._wanted, self._present)
+        finally:  # also after an interruption, so that the next run can tell this one's work from anyone else's
+            with self._recording_problems("the mark of this copy"):
+                self._marks.renew(self._on_target, self._wanted.providers)
+        stage("comparing usages", self._verify, self._wanted.providers.values())
+        return self._result
+
+    def _write(self, wanted: Content, present: Content) -> None:
         stage("writing resource classes and traits", self._write_name, sorted(wanted.custom - present.custom))
         for depth, level in enumerate(_levels(wanted.providers), 1):
             title = f"matching providers of level {depth}"
             stage(title, lambda each: self._write_provider(each, present.providers.get(each.uuid)), level)
         self._write_usage(wanted, present)
-        stage("comparing usages", self._verify, wanted.providers.values())
-        return self._result
 
     @contextlib.contextmanager
     def _recording_problems(self, subject: str) -> Iterator[None]:
@@ -137,6 +178,7 @@ class PlacementCopy:
     def _remove_consumer(self, key: str) -> bool:
         with self._recording_problems(f"consumer {key}"):
             self._target.send("DELETE", f"/allocations/{key}")
+            del self._on_target[key]
             return True
         return False
 
@@ -159,6 +201,7 @@ class PlacementCopy:
         fields = [field for field in RemoteConsumer.__struct_fields__ if typed or field != "consumer_type"]
         body = {key: {field: getattr(each, field) for field in fields} for key, each in consumers.items()}
         self._target.send("POST", "/allocations", body, None if typed else min(self._target.version, 37))
+        self._on_target.update(consumers)
 
     def _verify(self, provider: RemoteProvider) -> None:
         at_source, at_target = read_usage(self._source, provider), read_usage(self._target, provider)

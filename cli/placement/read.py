@@ -12,6 +12,8 @@ from roost.cli.placement.progress import stage
 from roost.common.errors import NotFound
 from roost.common.resources import Amounts
 
+MARK = "CUSTOM_ROOST_COPIED_"
+"""How the names of the traits begin in which copies note what they left. Those are never copied themselves."""
 _InPath = Annotated[str, Meta(pattern=r"^[0-9A-Za-z_-]+\Z")]
 """An id or a name that goes into the paths of later requests."""
 
@@ -74,17 +76,20 @@ class _Answer(Struct):
     usages: Amounts = {}
 
 
-def read_content(client: PlacementClient, like: Content | None = None) -> Content:
-    """With `like`, read only the providers that are also in `like`, and their consumers."""
+def read_content(client: PlacementClient) -> Content:
     listed = client.get("/resource_providers", _Answer).resource_providers
-    wanted = [provider for provider in listed if like is None or provider.uuid in like.providers]
-    found = stage(f"reading providers at {client.url}", partial(_read_provider, client), wanted)
+    found = stage(f"reading providers at {client.url}", partial(_read_provider, client), listed)
     providers = {provider.uuid: provider for provider in found if provider}
     keys = sorted({key for provider in providers.values() for key in provider.consumers})
     classes = [each.name for each in client.get("/resource_classes", _Answer).resource_classes]
     custom = {f"/resource_classes/{name}" for name in classes if name.startswith("CUSTOM_")}
-    custom |= {f"/traits/{name}" for name in client.get("/traits?name=startswith:CUSTOM_", _Answer).traits}
+    traits = client.get("/traits?name=startswith:CUSTOM_", _Answer).traits
+    custom |= {f"/traits/{name}" for name in traits if not name.startswith(MARK)}
     return Content(custom, providers, _read_consumers(client, keys))
+
+
+def read_marks(client: PlacementClient) -> frozenset[str]:
+    return client.get(f"/traits?name=startswith:{MARK}", _Answer).traits
 
 
 def read_consumer(client: PlacementClient, key: str) -> RemoteConsumer:

@@ -22,8 +22,8 @@ def other(request, monkeypatch):
 
 @pytest.fixture
 def copy(cli):
-    def run(verb, cloud, url):
-        return cli(cloud, verb, "placement", url, "--view-url", View.of(cloud).url, "-f", "json")
+    def run(verb, cloud, url, *flags):
+        return cli(cloud, verb, "placement", url, "--view-url", View.of(cloud).url, "-f", "json", *flags)
 
     return run
 
@@ -85,6 +85,46 @@ def test_export_carries_agents_nodes_and_claims_too(other, local_cloud, copy):
     assert other.used(other.id_of("ceph")) == {"DISK_GB": 10}
     back = copy("import", cloud, other.url)
     assert (back.status, back.json["written"], back.json["removed"]) == (0, 0, 0)
+
+
+@pytest.mark.parametrize("verb", ["import", "export"])
+@pytest.mark.parametrize("work", ["to_remove", "to_change", "to_add"])
+def test_a_copy_stops_once_its_target_has_taken_over(view, local_cloud, copy, monkeypatch, verb, work):
+    monkeypatch.setenv("OS_TOKEN", view.token)
+    cloud = local_cloud()
+    source, target = (view, View.of(cloud)) if verb == "import" else (View.of(cloud), view)
+    host = source.provider("host", {"VCPU": 8})
+    key = source.allocate({host: {"VCPU": 1}})
+    assert copy(verb, cloud, view.url).status == 0
+    if work == "to_remove":
+        key = target.allocate({host: {"VCPU": 2}})
+    else:
+        target.allocate({host: {"VCPU": 2}} if work == "to_change" else {}, key, generation=1)
+    live = content(target)
+
+    ran, dry = copy(verb, cloud, view.url), copy(verb, cloud, view.url, "--dry-run")
+    assert ran.status == 1 and "seems to be in use" in ran.err and "--force" in ran.err
+    assert (dry.status, dry.json[work], dry.json["target_in_use"]) == (1, [key], True)
+    assert copy(verb, cloud, view.url, "--dry-run", "--force").status == 0
+    assert content(target) == live
+    assert copy(verb, cloud, view.url, "--force").status == 0
+    assert content(target) == content(source)
+
+
+def test_the_way_back_and_a_source_that_loses_a_provider_need_no_flag(view, local_cloud, copy, monkeypatch):
+    monkeypatch.setenv("OS_TOKEN", view.token)
+    cloud = local_cloud()
+    roost, (host, lost) = View.of(cloud), (view.provider(name, {"VCPU": 8}) for name in ("host", "lost"))
+    early, late, on_lost = (view.allocate({key: {"VCPU": 1}}) for key in (host, host, lost))
+    assert copy("import", cloud, view.url).status == 0
+    for path in (f"/allocations/{early}", f"/allocations/{on_lost}", f"/resource_providers/{lost}"):
+        view.do("DELETE", path)
+    assert copy("import", cloud, view.url).json["removed"] == 1
+
+    roost.do("DELETE", f"/allocations/{late}")
+    assert copy("export", cloud, view.url).json["removed"] == 1
+    marks = "/traits?name=startswith:CUSTOM_ROOST_COPIED_"
+    assert len(roost.get(marks)["traits"]) == 1 and view.get(marks)["traits"] == []
 
 
 def test_what_cannot_be_copied_is_named_and_the_rest_is_copied(view, local_cloud, copy, monkeypatch):
