@@ -23,6 +23,7 @@ from roost.common.claims import Claim, ClaimState, Power
 from roost.common.clients import ConductorClient, SchedulerClient
 from roost.common.context import Context, new_request_id
 from roost.common.errors import RoostError, Unavailable
+from roost.common.hardware.offer import Cause
 from roost.common.logs import Outage, event
 from roost.common.orders import Ack, Order, Outcome, Verb, blocked
 from roost.common.plugins import FAULTS
@@ -76,6 +77,8 @@ class Agent:
         self._metrics: Mapping[str, Mapping[str, float]] = {}
         self._failed_builds: dict[str, int] = {}
         """For each node, the number of builds that have failed since the last successful one."""
+        self._held_back: dict[str, tuple[Cause, ...]] = {}
+        """For each node that holds hardware back, the causes that have been logged."""
         self._driver_outage = Outage(LOG, "the driver, without which its nodes are stale,")
         self._metrics_outage = Outage(LOG, "the driver's measurement of its nodes")
         self._journal_outage = Outage(LOG, "the journal")
@@ -105,6 +108,8 @@ class Agent:
         except Unavailable as error:
             return blocked(error.message)
         self._log(f"{task.order.verb} {ack.outcome}", task.order, task.claim.instance, ack.reason)
+        if task.order.node in self._held_back:
+            self._log_held_back([task.order.node])
         return ack
 
     def journal_view(self, nodes: Sequence[str], instances: Sequence[str] = ()) -> JournalView:
@@ -253,7 +258,9 @@ class Agent:
         specs = self._validator.valid_nodes(specs, lambda spec: spec.id in served and served[spec.id].spec == spec)
         self._stop_serving(served.keys() - {spec.id for spec in specs})
         with self.lock:
-            self.unreported.update((s.id, None) for s in specs if s.id in served and self.tracker.describe(s))
+            changed = [spec.id for spec in specs if spec.id in served and self.tracker.describe(spec)]
+            self.unreported.update(dict.fromkeys(changed))
+        self._log_held_back(changed)
         return [spec for spec in specs if spec.id not in served]
 
     def _adopt(self, granted: Sequence[tuple[NodeSpec, Grant]]) -> None:
@@ -262,6 +269,7 @@ class Agent:
         with self._journalling():
             tasks = self.tracker.adopt(granted, guests)
         self.unreported.update((spec.id, None) for spec, _ in granted)
+        self._log_held_back(spec.id for spec, _ in granted)
         for task in tasks:
             self._start_task(task)
 
@@ -270,6 +278,7 @@ class Agent:
             for key in nodes:
                 self.tracker.stop_serving(key)
                 self.unreported.pop(key, None)
+                self._held_back.pop(key, None)
                 self._all_served = None
 
     def _count_build(self, node: str, *, failed: bool) -> None:
@@ -304,6 +313,21 @@ class Agent:
         except Unavailable as error:
             self._journal_outage.failed(error.message)
             raise
+
+    def _log_held_back(self, nodes: Iterable[str]) -> None:
+        """Log each cause when it arises, and one line when a node has none left."""
+        for key in nodes:
+            with self.lock:
+                node, causes = self.tracker.nodes.get(key), self.tracker.held_back_on(key)
+                logged = set(self._held_back.pop(key, ()))
+                if causes:
+                    self._held_back[key] = causes
+            name = node.spec.name if node else key
+            for cause in causes:
+                if cause not in logged:
+                    event(LOG, "holding hardware back", logging.WARNING, node=name, claim=cause.claim, cause=cause.text)
+            if logged and not causes:
+                event(LOG, "no longer holding hardware back", node=name)
 
     def _log(self, what: str, order: Order, instance: str, reason: str) -> None:
         node = self.tracker.nodes.get(order.node)

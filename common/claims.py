@@ -16,6 +16,8 @@ from roost.common.wire import Amount, Name, Scalar, Text, Uuid, Value
 
 Allocations = dict[str, Amounts]
 """Amounts by provider id."""
+CpuRanges = tuple[tuple[Amount, Amount], ...]
+"""CPUs as the first and the last of each run."""
 _ValidatedText = Annotated[str, Meta(max_length=255)]
 """Text that was validated in the request. Validating it again would double the cost of reading a claim."""
 
@@ -53,6 +55,33 @@ class CellClaim(Value, frozen=True):
     """The size of its huge pages, or 0 for ordinary memory."""
 
 
+class DeviceNote(Value, frozen=True):
+    key: _ValidatedText
+    """The device's address, or if it has none, its provider id."""
+    capacity: tuple[tuple[str, Amount], ...]
+    """By resource class."""
+    part_of: _ValidatedText = ""
+    """The address of its physical function, if it is a virtual one."""
+
+
+class HardwareNote(Value, frozen=True):
+    """What a claim's amounts stood for when it was made. Claims on like nodes have equal notes, and share one."""
+
+    shared_cpus: CpuRanges = ()
+    """The CPUs that the guest's unpinned CPUs may float on."""
+    whole_cores: bool = False
+    """No other guest may use a sibling of its pinned CPUs."""
+    devices: tuple[DeviceNote, ...] = ()
+
+
+class DomainRule(Value, frozen=True):
+    """The hard policy of a claim's group over a failure domain. It binds whether or not the group is stored."""
+
+    domain: _ValidatedText
+    most: Amount | None = None
+    """The most members in one place; or None for affinity, where all are in one."""
+
+
 class Claim(Value, frozen=True):
     """What one instance holds on one node. A claim never changes: a resize or a move makes a second one."""
 
@@ -80,6 +109,8 @@ class Claim(Value, frozen=True):
     """The request's image properties, for the weigher that packs or spreads instances with similar images."""
     instance_record: str = ""
     """What the conductor needs to adopt the instance, in its own format. Only orders and guests carry it."""
+    hardware: HardwareNote | None = None
+    domain_rule: DomainRule | None = None
 
     @property
     def pinned_cpus(self) -> list[int]:
@@ -102,7 +133,7 @@ class Claim(Value, frozen=True):
         return total
 
 
-LEDGER_FIELDS = ("project",)
+LEDGER_FIELDS = ("project", "hardware", "domain_rule")
 """The fields of a claim that the ledger owns. An agent omits fields that are newer than itself, so its report never
 changes these."""
 
@@ -111,7 +142,10 @@ def with_ledger_fields(reported: Claim, recorded: Claim) -> Claim:
     """An agent's copy of a claim, with the ledger's values of `LEDGER_FIELDS`."""
     if reported.instance != recorded.instance:  # a ledger restored from backup has reused the claim id
         return reported
-    return replace(reported, **{name: getattr(recorded, name) for name in LEDGER_FIELDS})
+    merged = replace(reported, **{name: getattr(recorded, name) for name in LEDGER_FIELDS})
+    if (reported.cells, reported.devices) != (recorded.cells, recorded.devices):  # or has reused it for this instance
+        return replace(merged, hardware=reported.hardware)
+    return merged
 
 
 def charge(claims: Collection[Claim]) -> Allocations:
@@ -119,15 +153,30 @@ def charge(claims: Collection[Claim]) -> Allocations:
     if len(claims) == 1:
         return next(iter(claims)).allocations
     total: Allocations = {}
-    present = {claim.id for claim in claims}
-    for claim in sorted(claims, key=lambda claim: claim.copy_of in present):
-        copies = claim.copy_of in present
+    for claim in claims:
         for provider, amounts in claim.allocations.items():
             held = total.setdefault(provider, {})
             for name, amount in amounts.items():
-                before = held.get(name, 0)
-                held[name] = before + amount if copies and name == DISK_GB else max(before, amount)
+                held[name] = max(held.get(name, 0), amount)
+    if any(claim.copy_of for claim in claims):
+        for provider, held in total.items():
+            if DISK_GB in held:
+                held[DISK_GB] = _disk_gb(claims, provider)
     return total
+
+
+def _disk_gb(claims: Collection[Claim], provider: str) -> int:
+    """A copy adds to its source's disk where both are on this provider. Any other claim shares a disk that is here."""
+    sizes = {claim.id: claim.allocations.get(provider, {}).get(DISK_GB, 0) for claim in claims}
+    largest = from_elsewhere = from_here = 0
+    for claim in claims:
+        if claim.copy_of is None or claim.copy_of not in sizes:
+            largest = max(largest, sizes[claim.id])
+        elif sizes[claim.copy_of]:
+            from_here += sizes[claim.id]
+        else:
+            from_elsewhere += sizes[claim.id]
+    return max(largest, from_elsewhere) + from_here
 
 
 def add_usage(used: Allocations, allocations: Allocations, sign: int) -> None:

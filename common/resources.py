@@ -114,6 +114,10 @@ class NodeFacts(Value, frozen=True):
     """Free-form facts for filters; a key such as `cpu_info:arch` has its levels joined by colons."""
     maintenance: Text = ""
     """Why the driver wants no new work on the node, if it does not."""
+    physical_functions: dict[Text, Text] | None = None
+    """By the address of a virtual function, that of its physical one, where either is offered. None if not known."""
+    narrows_shared_cpus: bool = False
+    """The driver keeps a guest to the shared CPUs that its claim notes, so the rest of a set can still be used."""
 
 
 class NodeSpec(Value, frozen=True):

@@ -1,12 +1,15 @@
 """The agent's own check of a claim. It verifies the scheduler's decision, and never makes another.
 
-The check makes a few passes over the node's claims, and skips CPUs and NUMA cells if the new claim has none.
+The check makes a few passes over the node's claims, and skips CPUs and NUMA cells if the node has none.
 """
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 
+from roost.agent.claims.withheld import cpu_objection, device_objection, memory_objection
 from roost.common.claims import Claim, charge
+from roost.common.hardware.offer import Hardware
+from roost.common.hardware.withheld import withheld_by
 from roost.common.names import MEMORY_MB, PCPU, VCPU
 from roost.common.numa import ORDINARY, SHARED_CPUS, cell_usage, memory_mb
 from roost.common.resources import Cell, NodeSpec
@@ -32,13 +35,30 @@ def objection(
     """
     own = [each for each in held if each.instance == claim.instance]
     others = [each for each in held if each.instance != claim.instance]
+    hardware = Hardware.of(spec)
     return (
         _over_capacity(dict.fromkeys(withdrawn, 0) | capacities(spec), others, own, claim)
         or _wrong_devices(spec, claim)
+        or device_objection(hardware, others, own, claim)
         or _wrong_cpus(spec, claim)
-        or _cpus_taken(others, claim)
-        or _cells_over_limit(spec, others, own, claim)
+        or cpu_objection(hardware, others, claim)
+        or _cells_over_limit(spec, spec.facts.cells, others, own, claim)
+        or _over_what_is_left(spec, others, own, claim)
     )
+
+
+def _over_what_is_left(spec: NodeSpec, others: list[Claim], own: list[Claim], claim: Claim) -> str | None:
+    """Count amounts again, without the CPUs and memory that the node holds back."""
+    hardware = Hardware.of(spec)._replace(devices=())
+    if not (withheld := withheld_by(hardware, others)):
+        return None
+    limits = {(spec.id, VCPU): spec.inventories[VCPU].capacity - withheld.vcpus} if withheld.vcpus else {}
+    reason = (
+        _over_capacity(limits, others, own, claim)
+        or _cells_over_limit(spec, withheld.cells, others, own, claim)
+        or memory_objection(hardware, withheld, others, own, claim)
+    )
+    return reason and f"{reason}: {withheld.why((VCPU, MEMORY_MB))}"
 
 
 def _over_capacity(limits: Capacities, others: list[Claim], own: list[Claim], claim: Claim) -> str | None:
@@ -89,18 +109,12 @@ def _wrong_cpus(spec: NodeSpec, claim: Claim) -> str | None:
     return None
 
 
-def _cpus_taken(others: list[Claim], claim: Claim) -> str | None:
-    wanted = claim.exclusive_cpus
-    for other in others if wanted else ():
-        if other.cells and (taken := wanted & other.exclusive_cpus):
-            return f"CPU {min(taken)} belongs to another instance"
-    return None
-
-
-def _cells_over_limit(spec: NodeSpec, others: list[Claim], own: list[Claim], claim: Claim) -> str | None:
+def _cells_over_limit(
+    spec: NodeSpec, offered: Sequence[Cell], others: list[Claim], own: list[Claim], claim: Claim
+) -> str | None:
     if not claim.cells:
         return None
-    cells = {cell.id: cell for cell in spec.facts.cells}
+    cells = {cell.id: cell for cell in offered}
     used, before = cell_usage(others), cell_usage(own)
     for (cell, what), amount in cell_usage([claim]).items():
         total, ratio, unit = _limit(spec, cells[cell], what, pinned=bool(claim.pinned_cpus))

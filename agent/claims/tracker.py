@@ -16,6 +16,9 @@ from roost.agent.claims import admission, lost_orders
 from roost.agent.claims.journal import Journal, JournalEntry
 from roost.agent.drivers.base import Guest
 from roost.common.claims import Claim, ClaimState, Power
+from roost.common.hardware.notes import noted_before_change
+from roost.common.hardware.offer import Cause, Hardware
+from roost.common.hardware.withheld import withheld_by
 from roost.common.orders import Ack, Order, Outcome, Verb, blocked, power_after
 from roost.common.reports import ClaimStatus, Grant, Snapshot, Usage
 from roost.common.resources import NodeSpec
@@ -37,6 +40,8 @@ class ServedNode(NamedTuple):
     epoch: int
     withdrawn: frozenset[tuple[str, str]] = frozenset()
     """The (provider, resource class) pairs that the node used to report and no longer does."""
+    noted: Mapping[str, Claim] = MappingProxyType({})
+    """By id, the claims that came without a note of their hardware, with the note that they got when it changed."""
 
 
 class ResourceTracker:
@@ -85,6 +90,12 @@ class ResourceTracker:
     def count_on(self, node: str) -> int:
         return len(self._on_node.get(node, ()))
 
+    def held_back_on(self, node: str) -> tuple[Cause, ...]:
+        """Why a node cannot give out some of the hardware that it offers."""
+        served = self._nodes.get(node)
+        withheld = withheld_by(Hardware.of(served.spec), self._claims_on(served)) if served else None
+        return withheld.causes if withheld else ()
+
     def detail_of(self, claim: str) -> ClaimDetail:
         entry = self._entries[claim]
         outcome = Outcome.PENDING if claim in self._busy else entry.ack.outcome if entry.ack else None
@@ -115,7 +126,10 @@ class ResourceTracker:
         if node.spec is spec or node.spec == spec:
             return False
         withdrawn = admission.capacities(node.spec).keys() - admission.capacities(spec).keys()
-        self._nodes[spec.id] = ServedNode(spec, node.epoch, node.withdrawn | withdrawn)
+        before, after = Hardware.of(node.spec), Hardware.of(spec)
+        claims = (noted_before_change(claim, before, after) for claim in self._claims_on(node))
+        noted = {claim.id: claim for claim in claims if claim is not self._entries[claim.id].held.claim}
+        self._nodes[spec.id] = ServedNode(spec, node.epoch, node.withdrawn | withdrawn, noted)
         return True
 
     def stop_serving(self, node: str) -> None:
@@ -263,9 +277,12 @@ class ResourceTracker:
             return f"the reservation is of epoch {order.epoch}, and the node is in epoch {node.epoch}"
         if self.stamp > order.deadline:
             return "the reservation is past its deadline"
-        held = [entry.held.claim for entry in self._on_node.get(order.node, {}).values()]
+        held = self._claims_on(node)
         reasons = (check(node.spec, held, claim) for check in self._checks)
         return admission.objection(node.spec, node.withdrawn, held, claim) or next(filter(None, reasons), None)
+
+    def _claims_on(self, node: ServedNode) -> list[Claim]:
+        return [node.noted.get(key, entry.held.claim) for key, entry in self._on_node.get(node.spec.id, {}).items()]
 
     def _refuse(self, order: Order, deadline: float) -> None:
         self._refused[order.claim] = max(deadline, order.deadline, self.stamp) + REMEMBER_S

@@ -47,9 +47,13 @@ def this_machine(conf: cfg.ConfigOpts, facts: NodeFacts) -> NodeSpec:
         MEMORY_MB: numa.memory_mb(conf),
         DISK_GB: disks.own_disk_gb(conf),
     }
+    cells = numa.find_cells(conf, found)
+    devices = pci.find_devices(conf, key, cells)
     facts = replace(
         facts,
-        cells=numa.find_cells(conf, found),
+        cells=cells,
+        physical_functions=devices.physical_functions,
+        narrows_shared_cpus=True,
         capabilities=processor.capabilities | _address(conf) | facts.capabilities,
     )
     return NodeSpec(
@@ -57,7 +61,7 @@ def this_machine(conf: cfg.ConfigOpts, facts: NodeFacts) -> NodeSpec:
         conf.host,
         {name: overcommit.host_inventory(conf, name, total) for name, total in totals.items() if total},
         traits=tuple(sorted(processor.traits | ({"HW_CPU_HYPERTHREADING"} if found.threaded else set()))),
-        devices=pci.find_devices(conf, key, facts.cells),
+        devices=devices.offered,
         pools=tuple(_pool(name, size) for name, size in disks.mounted_pools_gb(conf).items()),
         facts=facts,
     )

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Collection, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from oslo_config import cfg
 
@@ -16,13 +17,20 @@ _DEVICES = "sys/bus/pci/devices"
 _BRIDGE_CLASS = "0x06"
 
 
-def find_devices(conf: cfg.ConfigOpts, node: str, cells: Collection[Cell]) -> tuple[DeviceSpec, ...]:
+class FoundDevices(NamedTuple):
+    offered: tuple[DeviceSpec, ...]
+    physical_functions: dict[str, str]
+    """As in `NodeFacts`."""
+
+
+def find_devices(conf: cfg.ConfigOpts, node: str, cells: Collection[Cell]) -> FoundDevices:
     """Where the rules match both a physical function and its virtual ones, only the virtual ones are offered."""
     rules = device_rules(conf)
     folders = sorted((system_root(conf) / _DEVICES).glob("*:*")) if rules else []
-    devices, split = [], set()
+    devices, split, parents = [], set(), {}
     for folder in folders:
-        parent = _physical_function(folder)
+        if parent := _physical_function(folder):
+            parents[folder.name] = parent
         if match := _match(rules, folder, parent):
             rule, name = match
             cell = read_number(folder / "numa_node")
@@ -36,7 +44,9 @@ def find_devices(conf: cfg.ConfigOpts, node: str, cells: Collection[Cell]) -> tu
                 address=folder.name,
             )
             devices.append(device)
-    return tuple(device for device in devices if device.address not in split)
+    offered = {device.address: device for device in devices if device.address not in split}
+    related = {address: parent for address, parent in parents.items() if address in offered or parent in offered}
+    return FoundDevices(tuple(offered.values()), related)
 
 
 def overlap(conf: cfg.ConfigOpts, held: Collection[Claim], claim: Claim) -> str | None:

@@ -1,7 +1,7 @@
 """Requires enough NUMA cells with free capacity for the guest's cells. Fitting then picks cells, CPUs and pages."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -32,13 +32,18 @@ class NUMATopologyFilter(Filter):
     always_at = 70
 
     def rules(self, hosts: Hosts, ask: Ask, alive: Mask) -> Iterable[Rule]:
-        layout = ask.shape.numa
-        if layout:
-            yield _cells(hosts, ask, layout)
-        if hosts.memo("any huge pages", lambda: bool(hosts.where("has huge pages", _has_huge_pages).any())):
-            amount = ask.shape.totals.get(MEMORY_MB)
-            if amount and (layout is None or layout.pages in (None, Pages.SMALL)):
-                yield _ordinary_memory(hosts, ask, amount)
+        return memory_and_cell_rules(hosts, ask)
+
+
+def memory_and_cell_rules(hosts: Hosts, ask: Ask) -> Iterator[Rule]:
+    layout = ask.shape.numa
+    if layout:
+        yield _cells(hosts, ask, layout)
+    listed = hosts.memo("any huge pages", lambda: bool(hosts.where("has huge pages", _has_huge_pages).any()))
+    if listed or hosts.withholding.by_node():  # guests may hold pages that no node lists any more
+        amount = ask.shape.totals.get(MEMORY_MB)
+        if amount and (layout is None or layout.pages in (None, Pages.SMALL)):
+            yield _ordinary_memory(hosts, ask, amount)
 
 
 def cell_grid(hosts: Hosts, key: Hashable, compute: Callable[[HostState], Sequence[int]], follows: Follows) -> Grid:

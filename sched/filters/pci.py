@@ -55,7 +55,7 @@ class PciPassthroughFilter(Filter):
             names = {name for name, _ in part.amounts}
             in_pools = any(names <= pool.inventories.keys() for pool in hosts.cache.pools.values())
             if names <= on_devices and not in_pools:
-                yield _enough(hosts, part, count)
+                yield _enough(hosts, ask, part, count)
                 if ask.shape.numa and part.affinity is not Affinity.PREFERRED:
                     yield _near(hosts, ask, ask.shape.numa, part, count)
 
@@ -95,7 +95,7 @@ def _largest(name: str, traits: Need, empty: bool, host: HostState) -> int:
     return max((_usable(host, p, name, empty) for p in host.tree if not traits or traits.met_by(p.traits)), default=0)
 
 
-def _enough(hosts: Hosts, part: _Part, count: int) -> Rule:
+def _enough(hosts: Hosts, ask: Ask, part: _Part, count: int) -> Rule:
     def passes(empty: bool) -> Mask:
         follows = Follows.FACTS if empty else Follows.CLAIMS
         if count > 1 or len(part.amounts) > 1:
@@ -112,7 +112,8 @@ def _enough(hosts: Hosts, part: _Part, count: int) -> Rule:
             return f"has no one device with {part}: ask for each device in a request group of its own"
         return f"has no device with {part} free"
 
-    return Rule("PciPassthroughFilter", passes(False), why, partial(passes, True), room=unlimited)
+    now = or_current_nodes(hosts, ask, passes(False))
+    return Rule("PciPassthroughFilter", now, why, partial(passes, True), room=unlimited)
 
 
 def _times_by_cell(part: _Part, empty: bool, host: HostState) -> list[int]:

@@ -1,5 +1,6 @@
 """Checks min_unit, max_unit and step_size on all nodes at once. Fitting would check them too, but node by node."""
 
+import dataclasses
 import math
 from collections.abc import Iterable
 from functools import partial
@@ -7,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from roost.sched.filters.base import Filter, Rule
+from roost.sched.filters.numa import or_current_nodes
 from roost.sched.ledger.hosts import Hosts, HostState, Mask
 from roost.sched.request import Ask
 
@@ -16,7 +18,10 @@ class Units(Filter):
 
     def rules(self, hosts: Hosts, ask: Ask, alive: Mask) -> Iterable[Rule]:
         pieces = dict.fromkeys(piece for group in ask.shape.groups for piece in group.resources.items())
-        return filter(None, (hosts.memo(("units", *piece), partial(_rule, hosts, *piece)) for piece in pieces))
+        rules = filter(None, (hosts.memo(("units", *piece), partial(_rule, hosts, *piece)) for piece in pieces))
+        if not ask.held:
+            return rules
+        return (dataclasses.replace(rule, passes=or_current_nodes(hosts, ask, rule.passes)) for rule in rules)
 
 
 def _rule(hosts: Hosts, name: str, amount: int) -> Rule | None:

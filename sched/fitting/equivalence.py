@@ -18,6 +18,8 @@ def equivalence_key(host: HostState, providers: Collection[Provider], *, empty: 
     ]
     if empty:
         return msgspec.msgpack.encode((hardware, host.facts.cells))
+    if host.withheld:  # what it holds back follows from claims and addresses that this key leaves out
+        return host.id.encode()
     numa_claims: dict[str, list[object]] = {}
     for claim in (record.claim for record in host.claims if record.claim.cells):
         numa_claims.setdefault(claim.instance, []).append((claim.cells, claim.emulator_cpus))

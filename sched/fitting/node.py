@@ -5,7 +5,8 @@ from collections.abc import Collection
 from functools import partial
 from typing import NamedTuple
 
-from roost.common.claims import Allocations, CellClaim
+from roost.common.claims import Allocations, CellClaim, Claim
+from roost.common.hardware.cpus import lacks_shared_cpus
 from roost.common.names import DISK_GB, PCPU
 from roost.common.numa import ORDINARY
 from roost.common.shape import Affinity, Layout, Pages
@@ -13,6 +14,7 @@ from roost.sched.fitting.device_affinity import affinity_of, free_devices, is_de
 from roost.sched.fitting.numa import NumaPlacement, cell_combinations, place_in_cells, why_no_cells_fit
 from roost.sched.fitting.numa_free import FreeCell, cell_needs_of, free_cells_of, free_ordinary_mb
 from roost.sched.fitting.tree import STEPS, ProviderTree, Slot, TreeSearch, assign_to_root
+from roost.sched.fitting.usable import kept_by, why_held_back
 from roost.sched.ledger.hosts import HostState
 from roost.sched.ledger.records import Provider
 from roost.sched.request import Ask
@@ -28,8 +30,23 @@ class Fit(NamedTuple):
 
 def fit(host: HostState, ask: Ask) -> Fit | str:
     """The fit, or else the reason that there is none, worded to follow the node's name."""
-    found = _on_root_alone(host, ask) or _search(
-        TreeSearch(ProviderTree.of(host), ask.shape, partial(_arrange, host, ask), root_counts=True)
+    withheld = host.withheld
+    if withheld is None:
+        return _fit(host, ask, _on_root_alone(host, ask))
+    found, cause = _fit(host, ask, None), why_held_back(host, ask.shape)
+    if isinstance(found, str):
+        return f"{found} and {cause}" if cause else found
+    # An instance may keep its amounts past any limit, but its new guest still needs a CPU that nobody is pinned to.
+    if withheld.vcpus and lacks_shared_cpus(
+        Claim("", "", host.id, found.allocations, cells=found.cells), withheld.cells
+    ):
+        return cause or found
+    return found
+
+
+def _fit(host: HostState, ask: Ask, on_root: Fit | None) -> Fit | str:
+    found = on_root or _search(
+        TreeSearch(ProviderTree.of(host, ask), ask.shape, partial(_arrange, host, ask), root_counts=True)
     )
     if isinstance(found, str):
         return _why_disk_cannot_stay(host, ask) or found
@@ -64,11 +81,11 @@ def _in_cells(host: HostState, ask: Ask, layout: Layout, anywhere: Fit) -> Fit |
             found: Fit | str = anywhere
             if wants_devices:
                 arrange = partial(_arrange_near, host, ask, {free_cell.cell.id for free_cell in chosen}, strict)
-                search = TreeSearch(ProviderTree.of(host), ask.shape, arrange, root_counts=True, steps=steps)
+                search = TreeSearch(ProviderTree.of(host, ask), ask.shape, arrange, root_counts=True, steps=steps)
                 found, steps = _search(search), search.steps
             if isinstance(found, str):
                 obstacle = found if steps <= 0 else "has too few free devices near the NUMA cells that have room"
-            elif isinstance(placed := _with_numa(host, layout, found, place_in_cells(layout, chosen, held)), str):
+            elif isinstance(placed := _with_numa(host, ask, layout, found, place_in_cells(layout, chosen, held)), str):
                 obstacle = placed
             else:
                 return placed
@@ -102,13 +119,14 @@ def _ordered_cells(host: HostState, ask: Ask, layout: Layout, wants_devices: boo
     return sorted(free_cells_of(host, ask.held), key=order)
 
 
-def _with_numa(host: HostState, layout: Layout, found: Fit, placement: NumaPlacement) -> Fit | str:
+def _with_numa(host: HostState, ask: Ask, layout: Layout, found: Fit, placement: NumaPlacement) -> Fit | str:
     """Add the NUMA placement to a fit. Sibling threads kept idle are charged as PCPU: no other guest can use them."""
     allocations = found.allocations
     if idle := sum(len(cell.idle_cpus) for cell in placement.cells):
         provider = host.cache.providers[next(key for key, amounts in allocations.items() if PCPU in amounts)]
         amount = allocations[provider.id][PCPU] + idle
-        if amount > host.cache.free(provider, PCPU) or not provider.inventories[PCPU].allows(amount):
+        allowed = provider.inventories[PCPU].allows(amount) or amount <= kept_by(ask).get(provider.id, {}).get(PCPU, 0)
+        if amount > host.cache.free(provider, PCPU) or not allowed:
             return f"cannot give {amount} PCPU, which includes the threads that are kept empty"
         allocations = allocations | {provider.id: allocations[provider.id] | {PCPU: amount}}
     if layout.pages is Pages.ANY:

@@ -10,6 +10,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from roost.common.claims import Claim
+from roost.common.hardware.pages import huge_mb
 from roost.common.names import MEMORY_MB, VCPU
 from roost.common.numa import ORDINARY, SHARED_CPUS, cell_usage, memory_mb
 from roost.common.resources import Cell
@@ -125,9 +126,12 @@ def cell_needs_of(layout: Layout) -> tuple[CellNeed, ...]:
 
 
 def free_cells_of(host: HostState, held: Collection[Claim] = ()) -> tuple[FreeCell, ...]:
-    """What is free in each NUMA cell. The instance's `held` claims count as free, even in a cell past its limits."""
+    """What is free in each NUMA cell. The instance's `held` claims count as free, even in a cell past its limits.
+
+    But a cell with no shared CPU takes no unpinned one, since that would have nowhere to run.
+    """
     if own := [claim for claim in held if claim.node == host.id]:
-        return _free_cells(host, _claims_on(host), own)
+        return _free_cells(host, _cells_left(host), _claims_on(host), own)
     free_cells: tuple[FreeCell, ...] = host.cache.hosts.column("cell rooms", _free_now, object, Follows.CLAIMS)[
         host.row
     ]
@@ -135,11 +139,15 @@ def free_cells_of(host: HostState, held: Collection[Claim] = ()) -> tuple[FreeCe
 
 
 def empty_cells_of(host: HostState) -> tuple[FreeCell, ...]:
-    return _free_cells(host, (), ())
+    return _free_cells(host, host.facts.cells, (), ())
 
 
 def _free_now(host: HostState) -> tuple[FreeCell, ...]:
-    return _free_cells(host, _claims_on(host), ()) if host.facts.cells else ()
+    return _free_cells(host, _cells_left(host), _claims_on(host), ()) if host.facts.cells else ()
+
+
+def _cells_left(host: HostState) -> tuple[Cell, ...]:
+    return withheld.cells if (withheld := host.withheld) else host.facts.cells
 
 
 def _claims_on(host: HostState) -> list[Claim]:
@@ -149,7 +157,9 @@ def _claims_on(host: HostState) -> list[Claim]:
     )
 
 
-def _free_cells(host: HostState, claims: Collection[Claim], own: Collection[Claim]) -> tuple[FreeCell, ...]:
+def _free_cells(
+    host: HostState, cells: tuple[Cell, ...], claims: Collection[Claim], own: Collection[Claim]
+) -> tuple[FreeCell, ...]:
     used, kept = cell_usage(claims), cell_usage(own)
     taken = {cpu for claim in claims if claim.cells for cpu in claim.exclusive_cpus}
     inventories = host.provider.inventories
@@ -162,11 +172,11 @@ def _free_cells(host: HostState, claims: Collection[Claim], own: Collection[Clai
         FreeCell(
             cell,
             *_free_cores(cell, taken),
-            left(cell, SHARED_CPUS, len(cell.shared_cpus), cpu_ratio),
+            left(cell, SHARED_CPUS, len(cell.shared_cpus), cpu_ratio) if cell.shared_cpus else 0,
             left(cell, ORDINARY, memory_mb(cell, ORDINARY), ram_ratio),
             {size: left(cell, size, memory_mb(cell, size)) for size in (ORDINARY, *cell.huge_pages)},
         )
-        for cell in host.facts.cells
+        for cell in cells
     )
 
 
@@ -188,10 +198,11 @@ def _free_cores(cell: Cell, taken: set[int]) -> tuple[tuple[Core, ...], tuple[Co
 def free_ordinary_mb(host: HostState, *, empty: bool = False) -> float:
     """The MEMORY_MB that is free for guests without huge pages, which cannot use the node's free huge pages."""
     cells, inventory = host.facts.cells, host.provider.inventories.get(MEMORY_MB)
-    huge_mb = sum(memory_mb(cell, size) for cell in cells for size in cell.huge_pages)
-    if not huge_mb or not inventory:
+    withheld = None if empty else host.withheld
+    in_pages = huge_mb(cells) + (withheld.huge_mb if withheld else 0)
+    if not in_pages or not inventory:
         return float("inf")
-    total = inventory.capacity - int(huge_mb * inventory.allocation_ratio)
+    total = inventory.capacity - int(in_pages * inventory.allocation_ratio)
     if empty:
         return total
     return total - host.used(MEMORY_MB) + _charged_for_huge_pages(host)

@@ -6,13 +6,16 @@ rest.
 """
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
 from roost.common.claims import Allocations
 from roost.common.resources import Amounts
 from roost.common.shape import RequestGroup, Shape
+from roost.sched.fitting.usable import kept_by, usable_on
 from roost.sched.ledger.hosts import HostState
 from roost.sched.ledger.records import Provider
+from roost.sched.request import Ask
 
 STEPS = 20_000
 """How many providers one node's search may try."""
@@ -41,10 +44,21 @@ class ProviderTree(NamedTuple):
     by_id: Mapping[str, Provider]
     """At least these providers and their ancestors."""
     free: Callable[[Provider, str], int]
+    kept: Mapping[str, Amounts] = MappingProxyType({})
+    """What the instance has already, by provider. Up to these amounts it adds nothing, so no unit limit applies."""
 
     @classmethod
-    def of(cls, host: HostState) -> "ProviderTree":
-        return cls(host.provider, [*host.tree, *host.pools], host.cache.providers, host.cache.free)
+    def of(cls, host: HostState, ask: Ask | None = None) -> "ProviderTree":
+        providers, by_id = [*host.tree, *host.pools], host.cache.providers
+        if ask and ask.held:
+            return cls(host.provider, providers, by_id, usable_on(host, ask.held), kept_by(ask))
+        return cls(host.provider, providers, by_id, usable_on(host))
+
+    def keeps(self, provider: Provider, name: str) -> int:
+        return self.kept[provider.id].get(name, 0) if provider.id in self.kept else 0
+
+    def allows(self, provider: Provider, name: str, amount: int) -> bool:
+        return provider.inventories[name].allows(amount) or amount <= self.keeps(provider, name)
 
 
 Arrange = Callable[[Slot], list[Provider]]
@@ -66,7 +80,9 @@ def assign_to_root(tree: ProviderTree, shape: Shape) -> Assignment | None:
 def _suits(tree: ProviderTree, provider: Provider, group: RequestGroup, amounts: Amounts) -> bool:
     for name, amount in amounts.items():
         inventory = provider.inventories.get(name)
-        if not inventory or not inventory.allows(amount) or tree.free(provider, name) < amount:
+        if not inventory or not (inventory.allows(amount) or amount <= tree.keeps(provider, name)):
+            return False
+        if tree.free(provider, name) < amount:
             return False
     shared = provider.root != tree.root.id
     if group.in_tree:
@@ -99,6 +115,7 @@ class TreeSearch:
         root_counts: bool = False,
         steps: int = STEPS,
     ) -> None:
+        self._tree = tree
         self._free = tree.free
         self._by_id = tree.by_id
         self._shape = shape
@@ -159,9 +176,13 @@ class TreeSearch:
             return False
         taken = self._taken.get(provider.id)
         return not taken or all(
-            taken.get(name, 0) + amount <= min(self._free(provider, name), provider.inventories[name].max_unit)
+            taken.get(name, 0) + amount <= min(self._free(provider, name), self._most(provider, name))
             for name, amount in slot.amounts.items()
         )
+
+    def _most(self, provider: Provider, name: str) -> int:
+        most = provider.inventories[name].max_unit
+        return max(most, self._tree.keeps(provider, name)) if self._tree.kept else most
 
     def _serves_named_group(self, provider: Provider) -> bool:
         return any(p is provider and slot.group.suffix for p, slot in zip(self._chosen, self._slots, strict=False))
@@ -173,6 +194,7 @@ class TreeSearch:
                 tuple(any(p is provider for p in slot.choices) for slot in self._slots),
                 tuple((n, self._free(provider, n), i.max_unit) for n, i in provider.inventories.items()),
                 frozenset(provider.traits),
+                frozenset(self._tree.kept.get(provider.id, {}).items()),
             )
         taken = frozenset(self._taken.get(provider.id, {}).items())
         return self._equivalence_keys[provider.id], taken, self._serves_named_group(provider)
@@ -191,6 +213,10 @@ class TreeSearch:
             if not self._in_one_subtree([p for suffix in suffixes for p in serving[suffix].values()]):
                 return None
         allocations = {key: amounts for key, amounts in self._taken.items() if amounts}
+        # Parts that pass only because each adds nothing may together add something.
+        for key in allocations.keys() & self._tree.kept.keys() if self._tree.kept else ():
+            if not all(self._tree.allows(self._by_id[key], *each) for each in allocations[key].items()):
+                return None
         return Assignment(allocations, {suffix: list(providers) for suffix, providers in serving.items()})
 
     def _in_one_subtree(self, providers: Sequence[Provider]) -> bool:
@@ -207,7 +233,7 @@ class TreeSearch:
             having = [provider for provider in providers if name in provider.inventories]
             if not having:
                 return f"has no {name}"
-            allowing = [provider for provider in having if provider.inventories[name].allows(amount)]
+            allowing = [provider for provider in having if self._tree.allows(provider, name, amount)]
             if not allowing:
                 unit = having[0].inventories[name]
                 return (

@@ -7,13 +7,15 @@ over a failure domain must keep holding. Only new violations count, so an existi
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
+from roost.common.claims import DomainRule
 from roost.common.errors import Conflict
 from roost.common.names import DISK_GB
-from roost.common.requests import Group, GroupPolicy
+from roost.common.requests import GroupPolicy
 from roost.common.resources import Writer
 from roost.sched.decision.policy import Policy
 from roost.sched.filters.metadata import values_of
 from roost.sched.filters.zone import Zone
+from roost.sched.fleet.groups import domain_rule_of
 from roost.sched.ledger.cache import Cache
 from roost.sched.ledger.hosts import HostState
 
@@ -61,22 +63,29 @@ def _violations(cache: Cache, zones: Zone, hosts: list[HostState], writers: Coll
                     yield claim.instance, f"cut {host.name} off from the pool {name}, which it uses"
                 elif DISK_GB in amounts and claim.pool not in ("", name):
                     yield claim.instance, f"rename the pool {claim.pool}, by whose name agents find their disks"
-            if claim.group in cache.groups:
+            if claim.group:
                 groups.add(claim.group)
-    for group in map(cache.groups.__getitem__, groups):
-        for instance in _misplaced(cache, group):
-            yield instance, f"break the {group.policy} of the group {group.name} over {group.domain}"
+    for key in groups:
+        yield from _broken_policies(cache, key)
 
 
-def _misplaced(cache: Cache, group: Group) -> set[str]:
-    if not group.domain:
-        return set()
-    claims = [claim for claim in cache.in_group.members(group.id) if claim.node in cache.hosts.by_id]
+def _broken_policies(cache: Cache, key: str) -> Iterator[Violation]:
+    """A group that was deleted, lost in a restore or never stored is known by what its members' claims note."""
+    stored = cache.groups.get(key)
+    rules = {domain_rule_of(stored)} if stored else {claim.domain_rule for claim in cache.in_group.members(key)}
+    for rule in filter(None, rules):
+        policy = GroupPolicy.AFFINITY if rule.most is None else GroupPolicy.ANTI_AFFINITY
+        for instance in _misplaced(cache, key, rule):
+            yield instance, f"break the {policy} of the group {stored.name if stored else key} over {rule.domain}"
+
+
+def _misplaced(cache: Cache, group: str, rule: DomainRule) -> set[str]:
+    claims = [claim for claim in cache.in_group.members(group) if claim.node in cache.hosts.by_id]
     in_place: dict[str, set[str]] = {}
     for claim in claims:
-        for place in values_of(cache.hosts.by_id[claim.node], group.domain):
+        for place in values_of(cache.hosts.by_id[claim.node], rule.domain):
             in_place.setdefault(place, set()).add(claim.instance)
-    if group.policy is GroupPolicy.ANTI_AFFINITY:
-        return {each for crowd in in_place.values() if len(crowd) > group.max_server_per_host for each in crowd}
+    if rule.most is not None:
+        return {each for crowd in in_place.values() if len(crowd) > rule.most for each in crowd}
     members = {claim.instance for claim in claims}
-    return members if group.policy is GroupPolicy.AFFINITY and members not in in_place.values() else set()
+    return members if members not in in_place.values() else set()

@@ -4,6 +4,7 @@ import heapq
 
 from msgspec.structs import asdict
 
+from roost.common.claims import DomainRule
 from roost.common.context import Context
 from roost.common.errors import Conflict, InvalidInput, NotFound, did_you_mean, quoted
 from roost.common.groups import GroupDetail, GroupView, Member, NewGroup
@@ -44,6 +45,13 @@ def page_of_groups(cache: Cache, caller: Context, marker: str, limit: int) -> li
     scope = caller.scope
     keys = (key for key, group in cache.groups.items() if key > marker and scope in (None, group.project))
     return [cache.groups[key] for key in heapq.nsmallest(limit, keys)]
+
+
+def domain_rule_of(group: Group) -> DomainRule | None:
+    """None unless the group has a hard policy over a failure domain: no change of aggregates can break any other."""
+    if not group.domain or group.policy not in (GroupPolicy.AFFINITY, GroupPolicy.ANTI_AFFINITY):
+        return None
+    return DomainRule(group.domain, group.max_server_per_host if group.policy is GroupPolicy.ANTI_AFFINITY else None)
 
 
 def group_view(cache: Cache, group: Group) -> GroupView:

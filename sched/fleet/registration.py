@@ -89,13 +89,18 @@ def describe_node(cache: Cache, spec: NodeSpec, now: float) -> bool:
     mounted = [_report_pool(cache, pool, now) for pool in spec.pools]
     root = replace(root, name=spec.name, aggregates=_merged(root.aggregates, mounted))
     store_provider(cache, _described(cache, root, spec.inventories, spec.traits), now)
+    _free_names(cache, spec, now)
+    listed = {spec.id}
     for device in spec.devices:
         parent = cache.providers.get(device.parent or spec.id)
         child = cache.providers.get(device.id) or Provider(device.id, device.name, spec.id, spec.id)
         if not parent or parent.root != spec.id or child.root != spec.id or not child.parent:
             raise Conflict(f"the device {quoted(device.name)} is not within its node's tree")
         child = replace(child, name=device.name, cell=device.cell, address=device.address)
-        child = child if child.id in cache.providers else replace(child, parent=parent.id)
+        if child.id not in cache.providers or parent.id in listed:  # any other new parent could close a loop
+            child = replace(child, parent=parent.id)
+        if parent.id in listed:
+            listed.add(child.id)
         store_provider(cache, _described(cache, child, device.inventories, device.traits), now)
     return _retire_devices(cache, spec, now)
 
@@ -150,6 +155,14 @@ def _report_pool(cache: Cache, spec: PoolSpec, now: float) -> str:
     pool = replace(pool, aggregates=pool.aggregates | {mounts: Writer.AGENT})
     store_provider(cache, _described(cache, pool, spec.inventories, (SHARING_TRAIT, *spec.traits)), now)
     return mounts
+
+
+def _free_names(cache: Cache, spec: NodeSpec, now: float) -> None:
+    """Rename the node's devices whose names now belong to others of its devices, as when a device gets a new id."""
+    for device in spec.devices:
+        owner = cache.providers.get(cache.provider_ids.get(device.name, device.id))
+        if owner and owner.id != device.id and owner.parent and (owner.root, owner.writer) == (spec.id, Writer.AGENT):
+            store_provider(cache, replace(owner, name=f"{owner.name[:200]}_{owner.id}"), now)
 
 
 def _retire_devices(cache: Cache, spec: NodeSpec, now: float) -> bool:

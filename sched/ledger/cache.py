@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
-from roost.common.claims import Allocations, Claim, add_usage, charge
+from roost.common.claims import Allocations, Claim, ClaimState, add_usage, charge
 from roost.common.names import DISK_GB
 from roost.common.requests import Group
 from roost.common.resources import Writer
@@ -109,7 +109,12 @@ class Cache:
 
     def set_claim(self, key: str, record: ClaimRecord | None) -> None:
         """Only `claims.lifecycle` may call this. None removes the claim."""
-        self._change(ClaimRecord, key, record)
+        if record and record.state is ClaimState.RESERVED and key not in self.claims:
+            self.changes.append(Change(ClaimRecord, key, None, record))
+            self.claims[key] = record
+            self._index_claim(key, None, record, fitted=True)
+        else:
+            self._change(ClaimRecord, key, record)
 
     def roll_back(self, to: int = 0) -> None:
         """Undo every change after the first `to`."""
@@ -191,6 +196,7 @@ class Cache:
                 self.claims[claim.id] = record
                 self.on_node.add(claim.node, claim.id, record)
                 self.of_instance[claim.instance] = (claim,)
+                self.hosts.withholding.node_changed(claim.node)
                 add_usage(self.used, claim.allocations, +1)
 
     def _change(self, kind: type[Record], key: str, new: Record | None) -> None:
@@ -199,7 +205,8 @@ class Cache:
             self.changes.append(Change(kind, key, old, new))
             self.apply(kind, key, new)
 
-    def _index_claim(self, key: str, old: ClaimRecord | None, new: ClaimRecord | None) -> None:
+    def _index_claim(self, key: str, old: ClaimRecord | None, new: ClaimRecord | None, *, fitted: bool = False) -> None:
+        """`fitted` is for a reservation that was decided on this very cache."""
         if old and new and old.claim is new.claim and old.writer is new.writer:
             self.on_node.add(new.claim.node, key, new)
             self.hosts.touch(new.claim.node, Follows.CLAIMS)
@@ -207,10 +214,12 @@ class Cache:
         if old:
             self.on_node.discard(old.claim.node, key)
             self._count(old, -1)
+            self.hosts.withholding.claim_changed(old.claim.node, harmless=True)
         if new:
             intern_parts(new.claim)
             self.on_node.add(new.claim.node, key, new)
             self._count(new, +1)
+            self.hosts.withholding.claim_changed(new.claim.node, harmless=fitted)
 
     def _count(self, record: ClaimRecord, sign: int) -> None:
         claim = record.claim

@@ -12,8 +12,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from roost.common.hardware.withheld import Withheld
 from roost.common.resources import NodeFacts
 from roost.sched.ledger.records import Aggregate, ClaimRecord, Heartbeat, Node, Provider
+from roost.sched.ledger.withholding import Withholding
 
 if TYPE_CHECKING:
     from roost.sched.ledger.cache import Cache
@@ -87,6 +89,11 @@ class HostState:
     def claims(self) -> Collection[ClaimRecord]:
         return self.cache.on_node.members(self.id)
 
+    @property
+    def withheld(self) -> Withheld | None:
+        """What the node offers and must not give out, because claims hold it from before the node changed."""
+        return self.cache.hosts.withholding.by_node().get(self.id)
+
     # Older names that plug-ins may use.
     holdings = claims
     pulse = heartbeat
@@ -134,6 +141,7 @@ class Hosts:
         self.cache = cache
         self.states: list[HostState | None] = []
         self.by_id: dict[str, HostState] = {}
+        self.withholding = Withholding(cache)
         self._spare: list[int] = []
         self._columns: dict[Follows, dict[Hashable, _Column]] = {follows: {} for follows in Follows}
         self._touched: dict[Follows, set[int]] = {follows: set() for follows in Follows}
@@ -213,6 +221,7 @@ class Hosts:
         """Called by the cache: mark the node's row stale in the columns that depend on `what`."""
         if what is Follows.FACTS:
             self._memos.clear()
+            self.withholding.node_changed(root)
         if host := self.by_id.get(root):
             for touched in self._touched.values() if what is Follows.FACTS else (self._touched[what],):
                 touched.add(host.row)

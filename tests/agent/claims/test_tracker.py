@@ -9,7 +9,7 @@ from roost.agent.drivers.base import Guest
 from roost.common.claims import Claim
 from roost.common.orders import Ack, GuestSpec, Order, Outcome, Verb
 from roost.common.reports import Grant
-from roost.common.resources import Inventory, NodeSpec
+from roost.common.resources import DeviceSpec, Inventory, NodeSpec
 from tests.rig.ledger import new_id
 
 NODE = NodeSpec(new_id(), "A", {"VCPU": Inventory(4)})
@@ -62,6 +62,23 @@ def test_a_claim_past_capacity_is_refused_for_good(agent):
     agent.execute(replace(first, verb=Verb.DROP))
     assert agent.execute(second).outcome == "refused"
     assert agent.held == {}
+
+
+def test_a_claim_with_no_note_keeps_its_device_whole_through_later_changes(agent):
+    def offer(shares):
+        device = DeviceSpec("gpu", "gpu", {"PGPU": Inventory(shares)}, address="gpu0")
+        agent.tracker.describe(replace(NODE, devices=(device,)))
+
+    def build():
+        order = agent.build_order()
+        claim = replace(order.decision, allocations={"gpu": {"PGPU": 1}}, devices={"gpu": "gpu0"})
+        return agent.execute(replace(order, decision=claim))
+
+    offer(1)
+    assert build().outcome == "done"
+    for shares in (4, 2):
+        offer(shares)
+        assert build().reason == f"the device gpu0 was claimed when it had 1 PGPU, and is now offered as {shares}"
 
 
 def test_a_claim_that_is_held_is_answered_before_deadline_and_epoch(agent):

@@ -115,7 +115,8 @@ def test_a_port_is_not_given_out_while_its_function_is_claimed(server, local_clo
     assert cloud.build("function", {"VCPU": 1, "CUSTOM_PCI_8086_154C": 1}).state == "active"
     cloud.reload("agent", server.settings(pci=spec({"address": PORT, "product_id": "1572"})))
     wait_until(lambda: "CUSTOM_PCI_8086_1572" in cloud.scheduler.get_node(Context(), "agent").capacity)
-    assert f"{PORT} overlaps {FUNCTIONS[0]}" in cloud.build("port", {"VCPU": 1, "CUSTOM_PCI_8086_1572": 1}).reason
+    reason = cloud.build("port", {"VCPU": 1, "CUSTOM_PCI_8086_1572": 1}).reason
+    assert f"holds hardware back: the device {PORT} overlaps {FUNCTIONS[0]}" in reason
     cloud.delete("function")
     wait_until(lambda: not cloud.used("agent"))
     assert cloud.build("again", {"VCPU": 1, "CUSTOM_PCI_8086_1572": 1}).state == "active"

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from roost.agent.drivers.base import DriverError, Guest
-from roost.common.claims import CellClaim
+from roost.common.claims import CellClaim, HardwareNote
 from tests.agent.drivers import sites
 from tests.agent.drivers.sites import AWKWARD, guest, make_claim
 
@@ -49,6 +49,14 @@ def test_a_container_has_its_claims_limits_and_no_privileges(driver, podman, cpu
     assert privileged == "false"
     assert "NoNewPrivs:\t1" in Path(f"/proc/{pid}/status").read_text()
     assert "hunter2" not in environment
+
+
+def test_a_container_floats_only_over_the_cpus_that_its_claim_notes(podman, tmp_path, cpus):
+    sets = {"compute": {"cpu_shared_set": f"{cpus[0]},{cpus[1]}"}}
+    with closing(sites.make_driver(tmp_path, sites.podman_settings(), sets)) as driver:
+        claim = make_claim(driver, hardware=HardwareNote(shared_cpus=((cpus[1], cpus[1]),)))
+        driver.create(claim, guest("sleeper"))
+    assert limits_of(podman.run("inspect", "--format={{.State.Pid}}", f"roost-{claim.id}"))[0] == str(cpus[1])
 
 
 def test_an_unfit_image_is_refused_and_leaves_nothing(driver, podman):
