@@ -18,7 +18,10 @@ EXCHANGE = "roost"
 SCHEDULER = "roost-scheduler"
 CONDUCTOR = "roost-conductor"
 AGENT = "roost-agent"
-VERSION = "1.0"
+VERSION = "1.1"
+"""What servers offer."""
+SENT_VERSION = "1.0"
+"""What messages ask for, so that agents of every release take them. One that lacks a method says so."""
 
 Plain = Mapping[str, Any]
 

@@ -16,7 +16,7 @@ from oslo_config import cfg
 
 from roost.common import config, errors, wire
 from roost.common.broker_watch import BrokerWatch, OwnQueue, ProbeTimes
-from roost.common.bus import AGENT, EXCHANGE, VERSION, Endpoint, Plain, Server, describe
+from roost.common.bus import AGENT, EXCHANGE, SENT_VERSION, VERSION, Endpoint, Plain, Server, describe
 from roost.common.config.oslo_private import rabbit_options
 from roost.common.errors import Busy, InvalidInput, RoostError, Unavailable
 from roost.common.logs import Outage, without_passwords
@@ -69,7 +69,7 @@ class OsloBus:
         self._exchange = conf.control_exchange
         self._client = oslo_messaging.get_rpc_client(
             self._transport,
-            oslo_messaging.Target(exchange=self._exchange, version=VERSION),
+            oslo_messaging.Target(exchange=self._exchange, version=SENT_VERSION),
             version_cap=version_cap(conf),
             transport_options=oslo_messaging.TransportOptions(at_least_once=True),
         )

@@ -1,6 +1,5 @@
 """roost-conductor: joins the workflows to the database, the bus and HTTP."""
 
-import contextlib
 import logging
 import threading
 import time
@@ -9,6 +8,7 @@ from oslo_config import cfg
 
 from roost.common import bus
 from roost.common.clients import AgentClient, ConductorClient, SchedulerClient
+from roost.common.context import Context
 from roost.common.daemon.shell import when_available
 from roost.common.daemon.threads import spawn
 from roost.common.db import schema
@@ -132,13 +132,15 @@ class ConductorService:
         self._database.close()
 
     def _watch(self) -> None:
-        polls = 0
+        polls, node_states = 0, self.core.instances.node_states
         while not self._stopping.wait(self._watch_interval_s):
             try:
-                with contextlib.suppress(Unavailable):
-                    self._watcher.look()
-                    if polls % PUBLISH_FLAVORS_EVERY == 0:
-                        self.core.flavors.publish()
-                    polls += 1
+                node_states.not_up = self.core.scheduler.get_node_states(Context())
+                self._watcher.look()
+                if polls % PUBLISH_FLAVORS_EVERY == 0:
+                    self.core.flavors.publish()
+                polls += 1
+            except Unavailable:
+                node_states.not_up = None
             except Exception:
                 LOG.exception("cannot follow the ledger")

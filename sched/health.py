@@ -20,13 +20,10 @@ from roost.sched.loop.scheduler import Scheduler
 PROBE = Context(timeout_s=5)
 
 
-def with_monitoring(
-    application: Application, scheduler: Scheduler, via: Bus, database: Database | None = None
-) -> Application:
+def with_monitoring(application: Application, scheduler: Scheduler, via: Bus, database: Database) -> Application:
     def check_ledger() -> None:
         scheduler.loop.read(PROBE, bool)
-        if database:
-            database.check_writes()
+        database.check_writes()
 
     registry = scheduler.loop.metrics.registry
     registry.register(_Gauges(scheduler))

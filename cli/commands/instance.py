@@ -13,10 +13,11 @@ from roost.common.errors import NotFound
 COMMANDS = Commands()
 
 NAME = arg("name", metavar="NAME", help="a name or an id")
+_SILENT = ("down", "fenced")
 COLUMNS: Columns = {
     "NAME": "name",
     "STATE": "state",
-    "NODE": "node",
+    "NODE": lambda row: f"{row['node']} ({row['node_state']})" if row.get("node_state") in _SILENT else row["node"],
     "KIND": "kind",
     "RESOURCES": "resources",
     "PINNED CPUS": "pinned_cpus",

@@ -25,7 +25,7 @@ from roost.common.instances import Flavor, Names
 from roost.common.reports import MAX_NODES_PER_MESSAGE, Grant, Owner, Registration, Report, Usage
 from roost.common.requests import Group, Refusal, Request, RequestBatch, Selection
 from roost.common.resources import NodeSpec, Seeds
-from roost.common.views import ClaimView, Location, NodeBucket, NodeDetail, NodeView
+from roost.common.views import ClaimView, Location, NodeBucket, NodeDetail, NodeState, NodeView
 from roost.common.wire import Amount, Counter, Name, Text, Uuid
 
 Batches = Annotated[Sequence[RequestBatch], Meta(max_length=10_000)]
@@ -136,6 +136,10 @@ class SchedulerClient(Client):
     @rpc_call(Role.ADMIN)
     def get_node(self, context: Context, node: Name) -> NodeDetail:
         """One node, with its NUMA cells, devices and claims."""
+
+    @rpc_call(Role.ADMIN)
+    def get_node_states(self, context: Context) -> dict[str, NodeState]:
+        """The state of each node that is not up, by node id."""
 
     @rpc_call(Role.ADMIN)
     def locate_nodes(self, context: Context, nodes: IdList) -> dict[str, Location]:

@@ -14,6 +14,7 @@ from roost.common.instances import AuditResult, Difference
 from roost.common.resources import Writer
 from roost.common.views import ClaimView, JournalView, NodeState, NodeView
 from roost.conductor.actions.audit_advice import with_advice
+from roost.conductor.actions.audit_hardware import audit_hardware
 from roost.conductor.state.instance import Instance
 from roost.conductor.state.store import InstanceStore
 
@@ -79,6 +80,7 @@ class Auditor:
                     reachable = False
                     differences.append(Difference("agent-unreachable", None, nodes[keys[0]].name, error.message))
         differences += _with_instances(ledger, instances)
+        differences += audit_hardware(context, self._scheduler, ledger.values())
         advised = with_advice(differences, instances, guests)
         return AuditResult(sum(map(len, by_agent.values())), len(ledger), len(instances), advised)
 

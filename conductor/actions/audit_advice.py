@@ -19,6 +19,11 @@ _ADVICE = {
     "instance-without-claim": "leave it: it follows its guest once every agent has reported",
     "instance-behind": "leave it: it follows its guest once the agents of its claims answer",
     "claim-without-instance": "it stays counted and running; `roost instance adopt CLAIM` makes it an instance again",
+    "device-held-back": "undo the change to the host's devices, or migrate the holder; list each address once",
+    "cpu-held-back": "restore the host's CPU sets, or migrate the holder",
+    "pages-held-back": "restore the host's huge pages, or migrate the holder",
+    "device-given-twice": "stop one of the instances, and migrate it",
+    "cpu-given-twice": "migrate one of the instances",
 }
 _GONE = {
     "guest-missing": "no node has a guest of this instance: bring it back, or `roost instance delete`",

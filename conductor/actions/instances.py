@@ -16,7 +16,8 @@ from roost.common.requests import MAX_KEYS, Group
 from roost.common.shape import parse_shape
 from roost.common.wire import Uuid
 from roost.conductor.state.flavors import FlavorStore
-from roost.conductor.state.instance import BuildKey, Instance, view_of
+from roost.conductor.state.instance import BuildKey, Instance
+from roost.conductor.state.node_states import NodeStates
 from roost.conductor.state.store import InstanceStore
 from roost.conductor.workflows import delete
 from roost.conductor.workflows.attempts import with_attempt
@@ -40,6 +41,7 @@ class Instances:
         self._scheduler = scheduler
         self._push = push
         self.new_id = new_id
+        self.node_states = NodeStates()
 
     def build_instances(self, context: Context, request: Build) -> list[InstanceView]:
         placing, group = self.resolve(context, request)
@@ -72,14 +74,14 @@ class Instances:
             raise Conflict(f"the request id {request_id} was used for another build of {quoted(request.name)}")
         self._push(stored)
         order = {name: index for index, name in enumerate(names)}
-        return [view_of(instance) for instance in sorted(stored, key=lambda each: order[each.name])]
+        return [self.node_states.view_of(instance) for instance in sorted(stored, key=lambda each: order[each.name])]
 
     def get_instances(
         self, context: Context, instances: Sequence[str] | None = None, marker: str = "", limit: int = PAGE
     ) -> list[InstanceView]:
         if instances is None:
-            return [view_of(instance) for instance in self._store.page(context.scope, marker, limit)]
-        return [view_of(instance) for instance in self._matching(context, instances)]
+            return [self.node_states.view_of(instance) for instance in self._store.page(context.scope, marker, limit)]
+        return [self.node_states.view_of(instance) for instance in self._matching(context, instances)]
 
     def delete_instance(self, context: Context, instance: str) -> InstanceView:
         return self.change(context, instance, lambda found: delete.begin(found, context.request_id or ""))
@@ -113,11 +115,11 @@ class Instances:
         for _ in range(SWAP_ATTEMPTS):
             old = self.find(context, name_or_id)
             if (new := begin(old)) == old:
-                return view_of(old)
+                return self.node_states.view_of(old)
             for _, stored in self._store.swap([(old, new)]):
                 assert stored
                 self._push([stored])
-                return view_of(stored)
+                return self.node_states.view_of(stored)
         raise Busy(f"{quoted(name_or_id)} keeps changing; try again")
 
     def _matching(self, context: Context, names_or_ids: Sequence[str]) -> list[Instance]:

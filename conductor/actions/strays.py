@@ -15,7 +15,7 @@ from roost.conductor.state.guest_record import GuestRecord, placing_of
 from roost.conductor.state.instance import Instance, share_disks, view_of
 from roost.conductor.state.store import InstanceStore
 from roost.conductor.workflows import follow
-from roost.conductor.workflows.copies import Copy, Findings, same_claim
+from roost.conductor.workflows.copies import Copy, SurveyResult, same_claim
 
 LOG = logging.getLogger(__name__)
 
@@ -40,10 +40,10 @@ class Strays:
             if owner.request_id == stray.request_id:
                 return view_of(owner)
             raise _owned(owner)
-        findings = self._surveyor.survey(context, stray)
-        adopted = follow.adopted(stray, findings, lambda copy: self._record(context, copy), name)
+        survey = self._surveyor.survey(context, stray)
+        adopted = follow.adopted(stray, survey, lambda copy: self._record(context, copy), name)
         if adopted is None:
-            raise Conflict(f"cannot adopt the claim: {_why_not(where, findings)}")
+            raise Conflict(f"cannot adopt the claim: {_why_not(where, survey)}")
         if self._store.named([adopted.name], adopted.project):
             raise Conflict(f"its project has another instance named {quoted(adopted.name)}: give this one a new name")
         stored = self._store.add([adopted])
@@ -55,13 +55,11 @@ class Strays:
         where, stray = self._find(context, claim)
         for owner in self._store.get([stray.id]):
             raise _owned(owner)
-        findings = self._surveyor.survey(context, stray)
-        if where.node in findings.silent:
+        survey = self._surveyor.survey(context, stray)
+        if where.node in survey.silent:
             raise Conflict(f"cannot destroy it yet: the agent of {where.node_name} does not answer")
-        others = [
-            each for each in (*(c.where for c in findings.copies), *findings.others) if not same_claim(where, each)
-        ]
-        names = [copy.record.name for copy in findings.copies if copy.record]
+        others = [each for each in (*(c.where for c in survey.copies), *survey.others) if not same_claim(where, each)]
+        names = [copy.record.name for copy in survey.copies if copy.record]
         event(
             LOG, "destroying a stray", request=stray.request_id, claim=claim, node=where.node_name, by=context.user_id
         )
@@ -105,10 +103,10 @@ def _owned(owner: Instance) -> Conflict:
     return Conflict(f"the claim belongs to the instance {quoted(owner.name)}, which {what}")
 
 
-def _why_not(where: Selection, findings: Findings) -> str:
-    if findings.silent:
-        name = next(each.node_name for each in findings.others if each.node in findings.silent)
+def _why_not(where: Selection, survey: SurveyResult) -> str:
+    if survey.silent:
+        name = next(each.node_name for each in survey.others if each.node in survey.silent)
         return f"the agent of {name} does not answer"
-    if any(copy.is_busy for copy in findings.copies):
+    if any(copy.is_busy for copy in survey.copies):
         return "an agent is still at work on its guest; try again"
     return f"it has no guest with a disk on {where.node_name}; `roost audit --destroy` frees it"

@@ -6,7 +6,6 @@ from roost.common.http.routing import Routes
 from roost.common.instances import Build, InstanceView, Names, Sizing
 from roost.common.wire import Handle, Name, Text, Uuid, Value
 from roost.conductor.actions.conductor import Conductor
-from roost.conductor.state.instance import view_of
 
 ROUTES = Routes()
 
@@ -54,7 +53,7 @@ def adopt_instance(conductor: Conductor, context: Context, body: Adoption) -> In
 @ROUTES.on("GET", "/v1/instances/{instance}", Role.READER)
 def show_instance(conductor: Conductor, context: Context, instance: Name) -> InstanceView:
     """One instance, by name or id."""
-    return view_of(conductor.instances.find(context, instance))
+    return conductor.instances.node_states.view_of(conductor.instances.find(context, instance))
 
 
 @ROUTES.on("DELETE", "/v1/instances/{instance}", Role.MEMBER, 202)

@@ -10,7 +10,7 @@ from roost.common.errors import RoostError
 from roost.common.requests import Selection
 from roost.conductor.state.guest_record import read_record
 from roost.conductor.state.instance import Instance
-from roost.conductor.workflows.copies import Copy, Findings, same_claim
+from roost.conductor.workflows.copies import Copy, SurveyResult, same_claim
 
 
 class Surveyor:
@@ -18,10 +18,10 @@ class Surveyor:
         self._scheduler = scheduler
         self._agent = agent
 
-    def survey(self, context: Context, instance: Instance) -> Findings:
+    def survey(self, context: Context, instance: Instance) -> SurveyResult:
         """A guest that migrates live can slip between two agents' answers, so if none is found, look again."""
-        findings = self._survey(context, instance)
-        return findings if any(copy.is_whole for copy in findings.copies) else self._survey(context, instance)
+        first = self._survey(context, instance)
+        return first if any(copy.is_whole for copy in first.copies) else self._survey(context, instance)
 
     def copies(self, context: Context, agent: str, claims: Sequence[Selection]) -> list[Copy]:
         """All that one agent holds, on the nodes of these claims, of their instances."""
@@ -38,7 +38,7 @@ class Surveyor:
                 found.append(Copy(replace(where, agent=agent), held, view.guests.get(claim.id), detail, record))
         return found
 
-    def _survey(self, context: Context, instance: Instance) -> Findings:
+    def _survey(self, context: Context, instance: Instance) -> SurveyResult:
         in_ledger = self._scheduler.find_instance_claims(context, [instance.id], cautious=True).get(instance.id, [])
         claims = {(where.claim, where.node): where for where in (*in_ledger, *instance.selections)}
         places = self._scheduler.locate_nodes(context, sorted({node for _, node in claims}))
@@ -54,4 +54,6 @@ class Surveyor:
             except RoostError:
                 silent |= {where.node: places[where.node].fenced for where in own}
         unseen = (where for own in by_agent.values() for where in own)
-        return Findings(copies, [each for each in unseen if not any(same_claim(c.where, each) for c in copies)], silent)
+        return SurveyResult(
+            copies, [each for each in unseen if not any(same_claim(c.where, each) for c in copies)], silent
+        )

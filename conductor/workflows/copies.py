@@ -58,7 +58,7 @@ class Copy(NamedTuple):
         return self.detail.purpose.verb in (Verb.STOP, Verb.SEND) or self.detail.outcome is not Outcome.DONE
 
 
-class Findings(NamedTuple):
+class SurveyResult(NamedTuple):
     copies: Sequence[Copy]
     others: Sequence[Selection]
     """The claims that the instance or the ledger knows, and that no agent has shown."""
@@ -81,12 +81,12 @@ def is_retired(instance: Instance, copy: Copy) -> bool:
     return copy.is_superseded or (drop is not None and (drop.after is None or copy.last_order <= drop.after))
 
 
-def newest(instance: Instance, findings: Findings) -> Copy | None:
+def newest(instance: Instance, survey: SurveyResult) -> Copy | None:
     """The copy that the instance is to follow: one that runs, or else the one with the latest order.
 
     None if no agent has a whole copy, or if the home is silent and nothing shows that another copy is newer.
     """
-    whole = [copy for copy in findings.copies if copy.is_whole]
+    whole = [copy for copy in survey.copies if copy.is_whole]
     # If a build was done twice, the one that the database has lost came first, and has the owner's data.
     twins = all(copy.record and not copy.record.source for copy in whole)
 
@@ -96,20 +96,20 @@ def newest(instance: Instance, findings: Findings) -> Copy | None:
         return not is_retired(instance, copy), running, twins and lost, copy.serial, later
 
     best = max(whole, key=rank, default=None)
-    if best and instance.home and instance.home.node in findings.silent and best.guest is not Power.RUNNING:
+    if best and instance.home and instance.home.node in survey.silent and best.guest is not Power.RUNNING:
         known = instance.last_orders.get(instance.home.claim, instance.serial)
         newer = best.serial > known if best.serial >= 0 else not instance.knows(best.where.claim, best.where.node)
         return best if newer and not best.is_superseded else None
     return best
 
 
-def must_wait(instance: Instance, findings: Findings, best: Copy | None) -> bool:
+def must_wait(instance: Instance, survey: SurveyResult, best: Copy | None) -> bool:
     """Whether a driver is at work on the instance, or a node that may still be on could have a newer copy."""
-    if any(copy.is_busy for copy in findings.copies):
+    if any(copy.is_busy for copy in survey.copies):
         return True
     if best and best.guest is Power.RUNNING:
         return False
-    doubtful = (where for where in findings.others if findings.silent.get(where.node) is False)
+    doubtful = (where for where in survey.others if survey.silent.get(where.node) is False)
     return any(not drop_of(instance, where) and not (best and same_claim(instance.home, where)) for where in doubtful)
 
 

@@ -28,7 +28,7 @@ from roost.conductor.state.instance import (
     share_disks,
 )
 from roost.conductor.workflows import copies
-from roost.conductor.workflows.copies import Copy, Findings, drop_of, is_retired, same_claim
+from roost.conductor.workflows.copies import Copy, SurveyResult, drop_of, is_retired, same_claim
 from roost.conductor.workflows.drop import drop_step, needs_confirming, park
 from roost.conductor.workflows.instructions import Instruction, Send, Survey, order_for
 from roost.conductor.workflows.resume import at_rest, resume_operation
@@ -40,7 +40,7 @@ UNKNOWN_ORDERS = 1000
 
 def next_step(instance: Instance, step: Following, now: float, new_id: Callable[[], str]) -> Instruction:
     if step is Following.SURVEY:
-        return Survey(lambda findings: _surveyed(instance, findings, new_id))
+        return Survey(lambda survey: _surveyed(instance, survey, new_id))
     if step is Following.RESTART and (drop := next_drop(instance)):
         return drop_step(instance, drop, now)
     assert instance.home
@@ -57,47 +57,45 @@ def next_step(instance: Instance, step: Following, now: float, new_id: Callable[
 
 
 def adopted(
-    stray: Instance, findings: Findings, record_of: Callable[[Copy], GuestRecord], name: str | None
+    stray: Instance, survey: SurveyResult, record_of: Callable[[Copy], GuestRecord], name: str | None
 ) -> Instance | None:
     """An instance for the guest of one that the database lacks. None if no guest can be chosen now."""
-    best = copies.newest(stray, findings)
-    if best is None or copies.must_wait(stray, findings, best):
+    best = copies.newest(stray, survey)
+    if best is None or copies.must_wait(stray, survey, best):
         return None
     record = record_of(best)
     named = replace(stray, name=name or record.name, placing=record.placing, group=record.group)
-    return at_rest(_followed(named, findings, best))
+    return at_rest(_followed(named, survey, best))
 
 
-def _surveyed(old: Instance, findings: Findings, new_id: Callable[[], str]) -> Instance:
-    best = copies.newest(old, findings)
-    if copies.must_wait(old, findings, best):
+def _surveyed(old: Instance, survey: SurveyResult, new_id: Callable[[], str]) -> Instance:
+    best = copies.newest(old, survey)
+    if copies.must_wait(old, survey, best):
         return old
-    return resume_operation(old, _followed(old, findings, best), best, new_id)
+    return resume_operation(old, _followed(old, survey, best), best, new_id)
 
 
-def _followed(old: Instance, findings: Findings, best: Copy | None) -> Instance:
+def _followed(old: Instance, survey: SurveyResult, best: Copy | None) -> Instance:
     """The instance with its home in `best`, if there is one, and with a drop for each claim that it does not use."""
-    serials = [copy.serial if copy.detail else old.serial + UNKNOWN_ORDERS for copy in findings.copies]
+    serials = [copy.serial if copy.detail else old.serial + UNKNOWN_ORDERS for copy in survey.copies]
     new = replace(old, serial=max([old.serial, *serials]) + 1, attempt=None, batch=None, agents={})
-    new = _at(new, old, best, findings) if best else _with_no_guest(new, findings)
-    orders = {copy.where.claim: copy.last_order for copy in findings.copies if copy.where in new.in_use}
+    new = _at(new, old, best, survey) if best else _with_no_guest(new, survey)
+    orders = {copy.where.claim: copy.last_order for copy in survey.copies if copy.where in new.in_use}
     new = replace(new, last_orders=old.last_orders | orders)
-    held = {(copy.where.claim, copy.where.node): copy for copy in findings.copies}
-    claims = (*(copy.where for copy in findings.copies), *findings.others)
+    held = {(copy.where.claim, copy.where.node): copy for copy in survey.copies}
+    claims = (*(copy.where for copy in survey.copies), *survey.others)
     dropped = [where for where in claims if not any(same_claim(each, where) for each in new.in_use)]
-    drops = (
-        _drop(new, old, each, held.get((each.claim, each.node)), findings, has_guest=bool(best)) for each in dropped
-    )
+    drops = (_drop(new, old, each, held.get((each.claim, each.node)), survey, has_guest=bool(best)) for each in dropped)
     return replace(new, drops=tuple(drops))
 
 
-def _at(new: Instance, old: Instance, best: Copy, findings: Findings) -> Instance:
+def _at(new: Instance, old: Instance, best: Copy, survey: SurveyResult) -> Instance:
     """Make `best` the home. A resize awaits confirm or revert for as long as the claim before it has its guest."""
     assert best.guest
     record = _record(old, best.where, best)
     restart = best.guest is Power.STOPPED and _is_to_run(old, best)
     verifying = None
-    for former, copy in _usable(old, findings) if record.resized else ():
+    for former, copy in _usable(old, survey) if record.resized else ():
         if former.claim == record.source:
             placing, running = _record(old, former, copy).placing, restart or best.guest is Power.RUNNING
             verifying = MoveState(placing, placing.kind or Kind.VM, running, Phase.VERIFY, former=former)
@@ -121,24 +119,24 @@ def _is_to_run(old: Instance, best: Copy) -> bool:
     return old.move.running if old.move else old.operation is Operation.CREATE
 
 
-def _with_no_guest(new: Instance, findings: Findings) -> Instance:
+def _with_no_guest(new: Instance, survey: SurveyResult) -> Instance:
     """The home stays, with what its agent shows of its guest. So does the claim before a resize, if it is held."""
-    held = {(copy.where.claim, copy.where.node): copy for copy in findings.copies}
+    held = {(copy.where.claim, copy.where.node): copy for copy in survey.copies}
     power, verifying = new.power, None
-    if new.home and new.home.node not in findings.silent:
+    if new.home and new.home.node not in survey.silent:
         copy = held.get((new.home.claim, new.home.node))
         power = (copy and copy.guest) or Power.MISSING
     former = new.move.former if new.move else None
-    if new.move and former and (former.node in findings.silent or (former.claim, former.node) in held):
+    if new.move and former and (former.node in survey.silent or (former.claim, former.node) in held):
         verifying = replace(new.move, phase=Phase.VERIFY)
     return replace(new, power=power, move=verifying, following=None)
 
 
-def _usable(old: Instance, findings: Findings) -> list[tuple[Selection, Copy | None]]:
+def _usable(old: Instance, survey: SurveyResult) -> list[tuple[Selection, Copy | None]]:
     """The claims that have a guest, or may have one on a silent node, and that are not to be dropped."""
     return [
-        *((copy.where, copy) for copy in findings.copies if copy.is_whole and not is_retired(old, copy)),
-        *((where, None) for where in findings.others if where.node in findings.silent and not drop_of(old, where)),
+        *((copy.where, copy) for copy in survey.copies if copy.is_whole and not is_retired(old, copy)),
+        *((where, None) for where in survey.others if where.node in survey.silent and not drop_of(old, where)),
     ]
 
 
@@ -161,11 +159,11 @@ def _record(old: Instance, where: Selection, copy: Copy | None) -> GuestRecord:
 
 
 def _drop(
-    new: Instance, old: Instance, where: Selection, copy: Copy | None, findings: Findings, *, has_guest: bool
+    new: Instance, old: Instance, where: Selection, copy: Copy | None, survey: SurveyResult, *, has_guest: bool
 ) -> Drop:
     """The drop of a claim that is not in use. If it has had a guest and the home has none, it waits for the home."""
     before = drop_of(old, where)
-    if where.node in findings.silent:
+    if where.node in survey.silent:
         in_use = any(same_claim(each, where) for each in old.in_use)
         after = old.last_orders.get(where.claim, old.serial) if in_use else -1
         drop = before or Drop(where, after=after)
@@ -186,4 +184,4 @@ def _drop(
     drop = replace(drop, keep_disks=keep, serial=serial, parked=False, awaits_home=False, acknowledged=False)
     if not has_guest and needs_confirming(new, drop):
         return replace(park(new, drop), awaits_home=True)
-    return park(new, drop) if findings.silent.get(where.node) else drop
+    return park(new, drop) if survey.silent.get(where.node) else drop

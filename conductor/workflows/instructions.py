@@ -12,7 +12,7 @@ from roost.common.errors import RoostError
 from roost.common.orders import Ack, Order, Purpose, Verb
 from roost.common.requests import Request, Selection
 from roost.conductor.state.instance import Instance
-from roost.conductor.workflows.copies import Copy, Findings
+from roost.conductor.workflows.copies import Copy, SurveyResult
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Inspect:
 class Survey:
     """Ask the ledger where the instance has claims, and each of those agents what it has."""
 
-    then: Callable[[Findings], Instance]
+    then: Callable[[SurveyResult], Instance]
 
 
 @dataclass(frozen=True)

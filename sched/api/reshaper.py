@@ -38,7 +38,7 @@ def reshape(call: Call) -> Reply:
         for key, new in inventories.items():
             if new:
                 set_inventories(cache, cache.providers[key], cache.providers[key].inventories | new, call.now)
-        set_allocations(cache, wanted, call.now)
+        set_allocations(cache, wanted, call.now, reshaping=True)
         for key, new in inventories.items():
             set_inventories(cache, cache.providers[key], new, call.now)
 

@@ -14,6 +14,7 @@ from roost.common.names import derive_id
 from roost.common.reports import Applicant, ClaimStatus, Report, Snapshot, Usage
 from roost.common.resources import NodeSpec, Writer
 from roost.sched.claims.lifecycle import ClaimEvent, admit, advance
+from roost.sched.claims.notes import note_before_description
 from roost.sched.fleet import registration
 from roost.sched.ledger.cache import Cache
 from roost.sched.ledger.records import ClaimRecord, Heartbeat, Node, Tombstone
@@ -66,6 +67,7 @@ def _described(cache: Cache, node: Node, spec: NodeSpec, now: float) -> Node:
     if digest == node.digest and not registration.lacks_part_of(cache, spec):
         return node
     try:
+        note_before_description(cache, spec)
         return replace(node, facts=spec.facts, digest=digest if registration.describe_node(cache, spec, now) else "")
     except (Conflict, InvalidInput) as error:
         cache.roll_back(mark)

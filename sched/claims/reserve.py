@@ -14,6 +14,7 @@ from roost.common.names import DISK_GB, derive_id
 from roost.common.requests import Properties, Request, RequestBatch, Selection
 from roost.common.resources import Writer
 from roost.sched.claims.lifecycle import ClaimEvent, admit
+from roost.sched.claims.notes import with_notes
 from roost.sched.decision.policy import Policy
 from roost.sched.decision.rank import Decision
 from roost.sched.decision.refusal import no_valid_host
@@ -77,7 +78,7 @@ def make_claim(claim_id: str, host: HostState, fit: Fit, ask: Ask, request_id: s
             pool = provider.name
         elif provider.address:
             devices[key] = provider.address
-    return Claim(
+    claim = Claim(
         claim_id,
         ask.instance,
         host.id,
@@ -95,6 +96,7 @@ def make_claim(claim_id: str, host: HostState, fit: Fit, ask: Ask, request_id: s
         devices=devices,
         copy_of=request.move.copy_of if request.move else None,
     )
+    return with_notes(claim, host, ask)
 
 
 def selection_of(cache: Cache, record: ClaimRecord) -> Selection:

@@ -17,19 +17,20 @@ LONGEST_S = 10.0
 
 class CatchUp:
     def __init__(self) -> None:
-        self._since = self._restored_at = -math.inf
+        self._since = self._doubted_at = self._restored_at = -math.inf
         self.reports_wanted = threading.Event()
         """Whoever asks the agents to report clears this."""
 
     def begin(self, now: float, *, restored: bool) -> None:
         if restored:
             self._restored_at = now
-        if restored or not _is_recent(self._since, now):
+        if restored or not _is_recent(self._doubted_at, now):  # one roll call serves a whole outage
             self._since = now
             self.reports_wanted.set()
+        self._doubted_at = now
 
     def is_under_way(self, cache: Cache, now: float) -> bool:
-        if not _is_recent(self._since, now):
+        if not _is_recent(self._doubted_at, now):
             return False
         return bool((cache.hosts.column("last heard", _last_heard, follows=Follows.HEARTBEAT) < self._since).any())
 

@@ -1,5 +1,6 @@
 """Makes claims share their equal parts, which are about two fifths of a decoded claim's memory."""
 
+from collections.abc import Hashable
 from functools import lru_cache
 from typing import Any
 
@@ -20,6 +21,15 @@ def intern_parts(claim: Claim) -> None:
     force_setattr(claim, "user", _text(claim.user))
     force_setattr(claim, "devices", claim.devices or _EMPTY)
     force_setattr(claim, "image_properties", claim.image_properties or _EMPTY)
+    if claim.hardware:
+        force_setattr(claim, "hardware", _note(claim.hardware))
+    if claim.domain_rule:
+        force_setattr(claim, "domain_rule", _note(claim.domain_rule))
+
+
+@lru_cache(maxsize=4096)
+def _note(note: Hashable) -> Hashable:
+    return note
 
 
 @lru_cache(maxsize=2**17)

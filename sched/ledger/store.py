@@ -22,7 +22,7 @@ import sqlalchemy as sa
 from roost.common.chunks import chunks
 from roost.common.db.engine import DOCUMENT, TABLE_OPTIONS, Database, Upsert
 from roost.common.db.failures import LostRace
-from roost.common.errors import Busy
+from roost.common.errors import Busy, Unavailable
 from roost.common.logs import event
 from roost.sched.ledger.cache import Cache, Change
 from roost.sched.ledger.keepalive import KeepAlive
@@ -106,12 +106,12 @@ class LedgerStore:
         self.cache = Cache()
         self._position = -1
         self._mark = "not loaded"
-        self._went_back = False
+        self._went_back = self._failed = False
 
     def refresh(self) -> None:
         """Catch up with other schedulers, without taking the lock."""
         try:
-            with self._database.reading() as connection:
+            with self._doubting(), self._database.reading() as connection:
                 self._catch_up(connection, *connection.execute(_READ_HEAD).one())
         except _OutOfStep:
             self._reload()
@@ -150,7 +150,7 @@ class LedgerStore:
 
     def _transact(self, work: Callable[[Cache], None]) -> None:
         fresh = secrets.token_hex(8)
-        with self._database.transaction() as connection:
+        with self._doubting(), self._database.transaction() as connection:
             self._turns.check(connection)
             if not connection.execute(_ADVANCE, {"known": self._mark, "fresh": fresh}).rowcount:
                 self._catch_up(connection, *connection.execute(_READ_HEAD.with_for_update()).one())
@@ -165,6 +165,18 @@ class LedgerStore:
         self._turns.used()
         self.cache.changes.clear()
         self._position, self._mark = self._position + 1, fresh
+
+    @contextmanager
+    def _doubting(self) -> Iterator[None]:
+        """After a failure, the server that answers may be a replica that lagged."""
+        if self._failed:
+            self._on_doubt(False)
+        self._failed = False
+        try:
+            yield
+        except Unavailable as error:
+            self._failed = not isinstance(error, LostRace | Busy)
+            raise
 
     def _write(self, connection: sa.Connection, changes: Iterable[Change], mark: str) -> None:
         bodies: dict[type[Record], dict[str, bytes]] = {}

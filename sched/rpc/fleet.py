@@ -21,7 +21,9 @@ class FleetMethods(Methods):
 def _spec(host: HostState) -> NodeSpec:
     root = host.provider
     devices = tuple(
-        DeviceSpec(each.id, each.name, each.inventories, tuple(sorted(each.traits)), cell=each.cell)
+        DeviceSpec(
+            each.id, each.name, each.inventories, tuple(sorted(each.traits)), cell=each.cell, address=each.address
+        )
         for each in host.tree
         if each.parent
     )

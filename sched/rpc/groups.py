@@ -6,6 +6,7 @@ from roost.common.context import Context
 from roost.common.groups import GroupDetail, GroupView, NewGroup
 from roost.common.logs import event
 from roost.common.requests import Group
+from roost.sched.claims import notes
 from roost.sched.fleet import groups
 from roost.sched.ledger.cache import Cache
 from roost.sched.rpc import Methods
@@ -36,5 +37,7 @@ class GroupMethods(Methods):
         return self._scheduler.loop.read(context, page)
 
     def delete_group(self, context: Context, group: str) -> None:
-        self._scheduler.loop.write(context, lambda cache: cache.remove(groups.find_group(cache, context, group)))
+        self._scheduler.loop.write(
+            context, lambda cache: notes.delete_group(cache, groups.find_group(cache, context, group))
+        )
         event(LOG, "deleted a group", request=context.request_id, group=group, by=context.user_id)

@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 
 from roost.common.context import Context
 from roost.common.logs import event
-from roost.common.views import Location, NodeDetail, NodeView
+from roost.common.views import Location, NodeDetail, NodeState, NodeView
 from roost.sched.claims import node_removal
 from roost.sched.fleet import nodes as ledger
+from roost.sched.fleet.liveness import states_not_up
 from roost.sched.ledger.cache import Cache
 from roost.sched.ledger.hosts import HostState
 from roost.sched.rpc import Methods
@@ -27,6 +28,10 @@ class NodeMethods(Methods):
         return self._scheduler.loop.read(
             context, lambda cache: ledger.node_detail(ledger.find_node(cache, node), in_service, time.time())
         )
+
+    def get_node_states(self, context: Context) -> dict[str, NodeState]:
+        in_service = self._scheduler.policy.in_service
+        return self._scheduler.loop.read(context, lambda cache: states_not_up(cache, in_service, time.time()))
 
     def locate_nodes(self, context: Context, nodes: Sequence[str]) -> dict[str, Location]:
         return self._scheduler.loop.read(context, lambda cache: ledger.locate(cache, nodes))

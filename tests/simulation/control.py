@@ -49,7 +49,7 @@ class Scheduler(Loop):
         self.broker = Outage(logging.getLogger("roost"), "the broker", self)
         self.catch_up = catch_up = CatchUp()
         store = world.storage.ledger_store(lambda restored: catch_up.begin(self.time(), restored=restored))
-        super().__init__(store, self.broker, clock=self, metrics=metrics)
+        super().__init__(store, self.broker, clock=self, metrics=metrics, in_service=lambda: policy.in_service)
         core = Core(self, policy, world.chance, catch_up)
         self._endpoint = bus.Endpoint(SchedulerClient.methods, *(kind(core) for kind in methods))
 
