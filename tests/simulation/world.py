@@ -110,6 +110,8 @@ class World:
         log.propagate = False
         try:
             with mock.patch.object(time, "time", lambda: self.chance.wall_clock(self.scheduling)):
+                for scheduler in self.schedulers.values():
+                    scheduler.turn()
                 for machine in self.machines.values():
                     machine.boot()
                     machine.report()
