@@ -9,7 +9,7 @@ from roost.common.reports import ClaimStatus
 from roost.common.requests import Selection
 from roost.common.views import ClaimDetail
 from roost.conductor.state.guest_record import GuestRecord
-from roost.conductor.state.instance import Drop, Instance
+from roost.conductor.state.instance import Drop, DropCause, Instance
 
 
 class Copy(NamedTuple):
@@ -27,6 +27,10 @@ class Copy(NamedTuple):
     def is_whole(self) -> bool:
         has_disks = self.detail is None or self.detail.has_disks
         return self.held.state is ClaimState.CLAIMED and self.guest is not None and has_disks
+
+    @property
+    def is_running(self) -> bool:
+        return self.held.state is ClaimState.CLAIMED and self.guest is Power.RUNNING
 
     @property
     def is_busy(self) -> bool:
@@ -57,6 +61,11 @@ class Copy(NamedTuple):
             return False
         return self.detail.purpose.verb in (Verb.STOP, Verb.SEND) or self.detail.outcome is not Outcome.DONE
 
+    def has_left_for(self, other: Selection) -> bool:
+        """Whether its last order handed the guest over to that claim, which is then newer whatever its journal says."""
+        purpose = self.detail.purpose if self.detail else None
+        return purpose is not None and purpose.verb in (Verb.STOP, Verb.SEND) and purpose.key == other.claim
+
 
 class SurveyResult(NamedTuple):
     copies: Sequence[Copy]
@@ -84,22 +93,23 @@ def is_retired(instance: Instance, copy: Copy) -> bool:
 def newest(instance: Instance, survey: SurveyResult) -> Copy | None:
     """The copy that the instance is to follow: one that runs, or else the one with the latest order.
 
-    None if no agent has a whole copy, or if the home is silent and nothing shows that another copy is newer.
+    A guest that has lost its disk counts only while it runs, and only if no copy is whole. The result is None if there
+    is no such copy, or if the home is silent and nothing shows that another copy is newer.
     """
     whole = [copy for copy in survey.copies if copy.is_whole]
     # If a build was done twice, the one that the database has lost came first, and has the owner's data.
     twins = all(copy.record and not copy.record.source for copy in whole)
 
-    def rank(copy: Copy) -> tuple[bool, bool, bool, int, bool]:
+    def rank(copy: Copy) -> tuple[bool, ...]:
         lost = not instance.knows(copy.where.claim, copy.where.node)
-        running, later = copy.guest is Power.RUNNING, lost or _is_later(instance, copy)
-        return not is_retired(instance, copy), running, twins and lost, copy.serial, later
+        replaced = any(copy.has_left_for(other.where) for other in whole)
+        return not is_retired(instance, copy), copy.is_running, not replaced, twins and lost
 
-    best = max(whole, key=rank, default=None)
-    if best and instance.home and instance.home.node in survey.silent and best.guest is not Power.RUNNING:
-        known = instance.last_orders.get(instance.home.claim, instance.serial)
-        newer = best.serial > known if best.serial >= 0 else not instance.knows(best.where.claim, best.where.node)
-        return best if newer and not best.is_superseded else None
+    candidates = whole or [copy for copy in survey.copies if copy.is_running]
+    best = max(candidates, key=lambda copy: (rank(copy), copy.serial, _is_later(instance, copy)), default=None)
+    home = instance.home
+    if best and home and home.node in survey.silent and not best.is_running:
+        return best if _is_newer_than_home(instance, best, home) else None
     return best
 
 
@@ -107,14 +117,22 @@ def must_wait(instance: Instance, survey: SurveyResult, best: Copy | None) -> bo
     """Whether a driver is at work on the instance, or a node that may still be on could have a newer copy."""
     if any(copy.is_busy for copy in survey.copies):
         return True
-    if best and best.guest is Power.RUNNING:
+    if best and best.is_running:
         return False
     doubtful = (where for where in survey.others if survey.silent.get(where.node) is False)
     return any(not drop_of(instance, where) and not (best and same_claim(instance.home, where)) for where in doubtful)
 
 
+def _is_newer_than_home(instance: Instance, copy: Copy, home: Selection) -> bool:
+    drop = drop_of(instance, copy.where)
+    if copy.has_left_for(home) or (is_retired(instance, copy) and not (drop and drop.cause is DropCause.FAILED)):
+        return False
+    if copy.serial < 0:
+        return not instance.knows(copy.where.claim, copy.where.node)
+    return copy.serial > instance.last_orders.get(home.claim, instance.serial)
+
+
 def _is_later(instance: Instance, copy: Copy) -> bool:
-    """For copies with no serial: whether it is the destination of the instance's move, or else its home."""
-    if instance.attempt and instance.attempt.selection:
-        return same_claim(instance.attempt.selection, copy.where)
-    return same_claim(instance.home, copy.where)
+    """For copies with no serial: whether the database has lost it, or else has it as the last place of the guest."""
+    last = (instance.attempt and instance.attempt.selection) or instance.home
+    return same_claim(last, copy.where) or not instance.knows(copy.where.claim, copy.where.node)

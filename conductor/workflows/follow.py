@@ -85,7 +85,10 @@ def _followed(old: Instance, survey: SurveyResult, best: Copy | None) -> Instanc
     held = {(copy.where.claim, copy.where.node): copy for copy in survey.copies}
     claims = (*(copy.where for copy in survey.copies), *survey.others)
     dropped = [where for where in claims if not any(same_claim(each, where) for each in new.in_use)]
-    drops = (_drop(new, old, each, held.get((each.claim, each.node)), survey, has_guest=bool(best)) for each in dropped)
+    drops = (
+        _drop(new, old, each, held.get((each.claim, each.node)), survey, confirmable=bool(best and best.is_whole))
+        for each in dropped
+    )
     return replace(new, drops=tuple(drops))
 
 
@@ -159,7 +162,7 @@ def _record(old: Instance, where: Selection, copy: Copy | None) -> GuestRecord:
 
 
 def _drop(
-    new: Instance, old: Instance, where: Selection, copy: Copy | None, survey: SurveyResult, *, has_guest: bool
+    new: Instance, old: Instance, where: Selection, copy: Copy | None, survey: SurveyResult, *, confirmable: bool
 ) -> Drop:
     """The drop of a claim that is not in use. If it has had a guest and the home has none, it waits for the home."""
     before = drop_of(old, where)
@@ -177,11 +180,12 @@ def _drop(
             drop = replace(drop, cause=DropCause.UNUSED)
         elif before:
             drop = replace(drop, successor=before.successor, confirmed=copy.held.state is not ClaimState.CLAIMED)
-    if new.home is None and old.operation is Operation.CREATE and old.state is not InstanceState.ERROR:
+    is_first_build = new.home is None and old.operation is Operation.CREATE and old.state is not InstanceState.ERROR
+    if is_first_build or (copy and copy.is_running and not confirmable):
         drop = replace(drop, cause=DropCause.ABANDONED)
     keep = any(share_disks(where, other) for other in new.in_use)
     serial = before.serial + 1 if before else 0
     drop = replace(drop, keep_disks=keep, serial=serial, parked=False, awaits_home=False, acknowledged=False)
-    if not has_guest and needs_confirming(new, drop):
+    if not confirmable and needs_confirming(new, drop):
         return replace(park(new, drop), awaits_home=True)
     return park(new, drop) if survey.silent.get(where.node) else drop

@@ -71,7 +71,7 @@ def _has_arrived(old: Instance, new: Instance) -> bool:
 def _obstacle(old: Instance, new: Instance, best: Copy | None) -> str | None:
     """Why the operation cannot begin again."""
     assert new.home
-    if best is None and old.operation is not Operation.EVACUATE:
+    if not (best and best.is_whole) and old.operation is not Operation.EVACUATE:
         return f"{new.home.node_name} does not show its guest with its disk"
     if old.operation is Operation.REVERT:
         return None if new.move else "the guest from before the resize is gone"

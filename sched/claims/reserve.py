@@ -19,8 +19,9 @@ from roost.sched.decision.policy import Policy
 from roost.sched.decision.rank import Decision
 from roost.sched.decision.refusal import no_valid_host
 from roost.sched.fitting.node import Fit
+from roost.sched.fleet.nodes import served_by_agents
 from roost.sched.ledger.cache import Cache
-from roost.sched.ledger.hosts import Hosts, HostState, Mask
+from roost.sched.ledger.hosts import HostState, Mask
 from roost.sched.ledger.records import ClaimRecord
 from roost.sched.request import Ask
 
@@ -50,10 +51,6 @@ def select_destinations(
         cache.roll_back(mark)
         raise
     return answers
-
-
-def served_by_agents(hosts: Hosts) -> Mask:
-    return hosts.where("has agent", lambda host: host.node is not None and bool(host.node.agent))
 
 
 def choose(

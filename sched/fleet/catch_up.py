@@ -8,6 +8,7 @@ import math
 import threading
 
 from roost.common.errors import Busy
+from roost.sched.fleet.nodes import served_by_agents
 from roost.sched.ledger.cache import Cache
 from roost.sched.ledger.hosts import Follows, HostState
 
@@ -32,7 +33,8 @@ class CatchUp:
     def is_under_way(self, cache: Cache, now: float) -> bool:
         if not _is_recent(self._doubted_at, now):
             return False
-        return bool((cache.hosts.column("last heard", _last_heard, follows=Follows.HEARTBEAT) < self._since).any())
+        heard_at = cache.hosts.column("heard at", _heard_at, follows=Follows.HEARTBEAT)
+        return bool((served_by_agents(cache.hosts) & (heard_at < self._since)).any())
 
     def check(self, cache: Cache, now: float, *, cautious: bool) -> None:
         """Raise `Busy` if the work must wait. Work that is not `cautious` waits only after a certain restore."""
@@ -44,7 +46,5 @@ def _is_recent(then: float, now: float) -> bool:
     return 0 <= now - then < LONGEST_S
 
 
-def _last_heard(host: HostState) -> float:
-    if host.node is None or not host.node.agent:
-        return math.inf
+def _heard_at(host: HostState) -> float:
     return host.heartbeat.heard_at if host.heartbeat else 0

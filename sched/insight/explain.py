@@ -9,13 +9,12 @@ from msgspec.structs import replace
 from roost.common.insight import Candidate, Forecast, Standing
 from roost.common.names import derive_id
 from roost.common.requests import Request
-from roost.sched.claims.reserve import served_by_agents
 from roost.sched.decision import refusal
 from roost.sched.decision.ignored_hints import ignored_hints
 from roost.sched.decision.policy import Policy
 from roost.sched.decision.rank import Decision
 from roost.sched.fitting.node import Fit, fit
-from roost.sched.fleet.nodes import find_node
+from roost.sched.fleet.nodes import find_node, served_by_agents
 from roost.sched.ledger.cache import Cache
 from roost.sched.ledger.hosts import HostState
 from roost.sched.request import Ask

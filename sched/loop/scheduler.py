@@ -45,6 +45,7 @@ class Scheduler:
         count = sum(len(request.instances) for request in requests)
 
         def timed(cache: Cache) -> T:
+            self.catch_up.check(cache, time.time(), cautious=any(request.cautious for request in requests))
             start = time.perf_counter()
             try:
                 return select(cache)

@@ -33,9 +33,7 @@ class ClaimMethods(Methods):
             event(LOG, remark, logging.WARNING, request=request_id, flavor=request.flavor)
 
         def select(cache: Cache) -> list[list[Selection]]:
-            now = time.time()
-            scheduler.catch_up.check(cache, now, cautious=request.cautious)
-            return reserve.select_destinations(cache, scheduler.policy, request, request_id, now, scheduler.rng)
+            return reserve.select_destinations(cache, scheduler.policy, request, request_id, time.time(), scheduler.rng)
 
         return scheduler.decide(context, [request], select)
 
@@ -72,9 +70,7 @@ class ClaimMethods(Methods):
         scheduler, request_id = self._scheduler, context.request_id or ""
 
         def select(cache: Cache) -> list[Selection]:
-            now = time.time()
-            scheduler.catch_up.check(cache, now, cautious=any(each.cautious for each in requests))
-            return reserve.select_together(cache, scheduler.policy, requests, request_id, now, scheduler.rng)
+            return reserve.select_together(cache, scheduler.policy, requests, request_id, time.time(), scheduler.rng)
 
         return scheduler.decide(context, requests, select)
 

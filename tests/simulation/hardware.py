@@ -4,6 +4,7 @@ import itertools
 
 from msgspec.structs import replace
 
+from roost.agent.drivers import cpus
 from roost.agent.drivers.base import Driver, DriverError, Guest
 from tests.simulation.chance import Crash
 
@@ -31,6 +32,8 @@ class Hardware:
         """The claims that are ready to be sent to."""
         self.disks = {}
         """The set of writes that each disk holds. A guest makes one whenever it starts, or arrives running."""
+        self.cpus = {}
+        """The host CPUs that each guest was confined to when it was defined."""
         self.trash = []
         self.writes = itertools.count()
 
@@ -68,6 +71,7 @@ class FrailDriver(Driver):
             self._existing(claim)
         elif keep_disks and disk_of(claim) not in self._real.disks:
             raise DriverError("the disk is missing")
+        self._confine(claim)
         if not keep_disks and key_of(claim) not in self._real.guests:
             if not claim.pool:
                 self._to_trash(claim)
@@ -111,12 +115,20 @@ class FrailDriver(Driver):
             raise DriverError("the guest is not in a state to be sent")
         if key_of(arriving) not in real.expected:
             raise DriverError("nothing awaits it there")
+        if live:
+            self._confine(arriving)
         if real.disks.get(disk_of(arriving)) != real.disks[disk_of(claim)]:
             self._to_trash(arriving)
         real.disks[disk_of(arriving)] = real.disks[disk_of(claim)]
         if live:
             del real.guests[key_of(claim)]
         self._end(Guest(arriving, running=True) if live else None)
+
+    def _confine(self, claim):
+        if key_of(claim) not in self._real.guests:
+            specs = (spec for machine in self._world.machines.values() for spec in machine.driver.specs)
+            cells = next(spec.facts.cells for spec in specs if spec.id == claim.node)
+            self._real.cpus[key_of(claim)] = cpus.all_cpus(claim, cpus.shared_cpus(cells))
 
     def _remove(self, claim, keep_disks):
         self._begin("destroy", claim)

@@ -5,6 +5,7 @@ from contextlib import suppress
 from roost.common.context import Context
 from roost.common.errors import Conflict, NotFound, Unavailable
 from roost.common.instances import Build, InstanceState, Sizing
+from tests.simulation.fleet import DEVICE_CLASSES
 
 MAX_INSTANCES = 5
 
@@ -41,10 +42,11 @@ def use(world, conductor):
 
 def _build(world, conductor):
     chance = world.chance
+    device = {chance.choice(DEVICE_CLASSES): 1} if chance.random() < 0.25 else {}
     request = Build(
         name=f"v{chance.new_id()[:3]}",
         count=chance.choice((1, 1, 2)),
-        resources={"VCPU": chance.randint(1, 2), "MEMORY_MB": 512, "DISK_GB": chance.choice((10, 25))},
+        resources={"VCPU": chance.randint(1, 2), "MEMORY_MB": 512, "DISK_GB": chance.choice((10, 25))} | device,
         extra_specs={"hw:cpu_policy": "dedicated"} if chance.random() < 0.25 else {},
         group=chance.choice((None, None, "together", "apart")),
     )

@@ -3,6 +3,7 @@
 They are worked out here afresh, without the code that they check.
 """
 
+import itertools
 from collections import Counter
 
 from msgspec.structs import replace
@@ -12,6 +13,7 @@ from roost.common.instances import InstanceState
 from roost.common.requests import GroupPolicy
 from roost.conductor.state.instance import Phase
 from tests.simulation.chance import require
+from tests.simulation.control import DOWN_S
 from tests.simulation.hardware import bare, disk_of, key_of
 
 
@@ -23,6 +25,7 @@ class Promises:
         self._decided = {}
         self.dropped = set()
         self._stopped = set()
+        self._heard = {}
         self.excused = set()
         """Instances that met one of the stated limits, and so may leave a disk behind."""
 
@@ -33,6 +36,7 @@ class Promises:
 
     def ledger_changed(self, cache):
         self._world.committed()
+        self._note_reports(cache)
         before, self._counted = self._counted, _claims_in(cache)
         if before == self._counted:
             return
@@ -84,6 +88,9 @@ class Promises:
         require(counted, "a guest exists that the ledger does not count:", claim.id)
         neighbours = [each.claim for each in self._real.guests.values() if each.claim.node == claim.node]
         _check_exclusive(claim, neighbours)
+        for one, other in itertools.permutations(neighbours, 2):
+            shared = one.instance != other.instance and self._real.cpus[key_of(one)] & set(other.pinned_cpus)
+            require(not shared, "a guest runs on another's pinned CPU:", one.id, other.id)
 
     def destroying(self, claim, keep_disks):
         require(claim.id in self.dropped, "a guest is destroyed without a recorded order:", claim.id)
@@ -141,9 +148,25 @@ class Promises:
         reserved = [record.claim for record in cache.claims.values() if record.state == "reserved"]
         known = [each for each in claims if each in before or each in reserved]
         _check_exclusive(claim, [each for each in known if each.node == claim.node])
+        self._check_liveness(claim)
         self._check_capacity(cache, claim, known)
         self._check_anti_affinity(cache, claim, known)
         self._check_affinity(cache, claim, before, known)
+
+    def _note_reports(self, cache):
+        for key, heartbeat in cache.heartbeats.items():
+            if self._heard.get(key, (None,))[0] != (mark := (cache.nodes[key].epoch, heartbeat.seq)):
+                self._heard[key] = mark, self._hearing_s
+
+    def _check_liveness(self, claim):
+        """An outage is forgiven once, by however many schedulers. Only a clock that has jumped may forgive more."""
+        silent_s = self._hearing_s - self._heard[claim.node][1]
+        trusted = not (self._world.chance.skew or self._world.restores)
+        require(not trusted or silent_s <= DOWN_S + 1, "a node that is down gets work:", claim.id, silent_s)
+
+    @property
+    def _hearing_s(self):
+        return self._world.chance.elapsed - self._world.deaf_s
 
     def _check_capacity(self, cache, new, claims):
         for provider, amounts in new.allocations.items():

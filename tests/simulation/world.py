@@ -1,6 +1,5 @@
 """A whole cluster in one thread: two schedulers, two conductors and three machines, run from a seed."""
 
-import functools
 import logging
 import math
 import time
@@ -9,14 +8,10 @@ from contextlib import contextmanager, suppress
 from unittest import mock
 
 from roost.agent.drivers.base import Guest
-from roost.agent.drivers.simulated.driver import FACTS
-from roost.agent.fleet_file import parse_fleet
 from roost.common import bus
 from roost.common.errors import RoostError, Unavailable
-from roost.common.names import derive_id
 from tests.rig.cache_check import differences
-from tests.rig.ledger import configured
-from tests.simulation import people
+from tests.simulation import fleet, people
 from tests.simulation.broken_rules import Rules
 from tests.simulation.chance import Chance, Crash, Violation
 from tests.simulation.control import Conductor, Scheduler
@@ -31,15 +26,6 @@ STEPS = 160
 SQL_EVERY = 20
 SETTLE_ROUNDS = 40
 
-_PINNING = {"resources": {"VCPU": 4, "PCPU": 4, "MEMORY_MB": 8192, "DISK_GB": 30}, "numa": {"cells": 2}}
-FLEET = {
-    "nodes": [
-        *({"name": name, "aggregates": ["rack"], **_PINNING} for name in "ABC"),
-        {"name": "D", "resources": {"VCPU": 6, "MEMORY_MB": 8192, "DISK_GB": 60}},
-    ],
-    "pools": [{"name": "pool", "resources": {"DISK_GB": 80}, "aggregates": ["rack"]}],
-}
-MACHINES = {"a": "A", "b": "B", "cd": "CD"}
 
 FAULTS = {
     "message lost": 0.06,
@@ -68,15 +54,10 @@ FAULTS = {
     "guest died": 0.01,
     "guest vanished": 0.005,
     "disk lost": 0.005,
+    "host changed": 0.03,
     "clock jumped": 0.01,
 }
 """The highest rate of each. A seed leaves some out altogether, so that the rest get further."""
-
-
-@functools.cache
-def _fleet():
-    fleet = parse_fleet(FLEET)
-    return fleet.nodes({name: derive_id(name) for name in fleet.names}, FACTS, configured()), fleet.seeds
 
 
 class World:
@@ -88,15 +69,17 @@ class World:
         self.hardware = Hardware()
         self.vanished = set()
         self.backups, self.restores, self.broker_back_at = [], 0, 0
+        self.deaf_s = 0
+        """For how long, in all, some scheduler has been without its broker or database."""
         self.promises, self.data = Promises(self), Data(self)
         self.storage = (SqlStorage if sql else MemoryStorage)(chance, self.promises)
         self.network = Network(chance, self._route, self.meanwhile, self.rules.rewrite)
         self.schedulers = {name: Scheduler(name, self) for name in ("s1", "s2")}
         self.conductors = {name: Conductor(name, chance, self.storage, self.network) for name in ("c1", "c2")}
-        specs, seeds = _fleet()
+        specs, seeds = fleet.nodes_and_seeds()
         self.machines = {
             name: Machine(name, self, [spec for spec in specs if spec.name in nodes], seeds)
-            for name, nodes in MACHINES.items()
+            for name, nodes in fleet.MACHINES.items()
         }
         self.scheduling = "s1"
         self._depth = 0
@@ -127,7 +110,10 @@ class World:
 
     def step(self):
         chance = self.chance
-        chance.elapsed += 0.2 if chance.random() < 0.99 else 20
+        step_s = 0.2 if chance.random() < 0.99 else 20
+        chance.elapsed += step_s
+        if any(each.broker.since or each.failing for each in self.schedulers.values()):
+            self.deaf_s += step_s
         self._misfortune()
         self._tend_schedulers()
         conductor = chance.choice(list(self.conductors.values()))
@@ -258,6 +244,8 @@ class World:
             machine.lose_journal()
         if chance.strikes("power cut", machine.name):
             machine.lose_power()
+        if chance.strikes("host changed", machine.name):
+            machine.driver.specs = [fleet.changed(spec, chance) for spec in machine.driver.specs]
         if chance.strikes("clock jumped"):
             chance.skew[chance.choice([*self.schedulers, *self.conductors])] = chance.uniform(-86400, 86400)
         if guests and chance.strikes("guest died"):

@@ -14,11 +14,11 @@ import numpy as np
 
 from roost.common.insight import Bottleneck, Headroom
 from roost.common.requests import Explanation, Request
-from roost.sched.claims.reserve import served_by_agents
 from roost.sched.decision import refusal
 from roost.sched.decision.policy import Policy
 from roost.sched.decision.rank import Decision
 from roost.sched.fitting.equivalence import equivalence_key, names_trees_or_aggregates
+from roost.sched.fleet.nodes import served_by_agents
 from roost.sched.insight.capacity import per_node
 from roost.sched.insight.capacity.per_node import Count
 from roost.sched.insight.capacity.pools import PoolTotals, with_pools

@@ -8,9 +8,9 @@ from roost.common.context import Context
 from roost.common.errors import NoValidHost
 from roost.common.instances import Flavor
 from roost.common.requests import Request
-from roost.sched.claims.reserve import served_by_agents
 from roost.sched.decision.policy import load_policy
 from roost.sched.decision.rank import Decision
+from roost.sched.fleet.nodes import served_by_agents
 from roost.sched.ledger.hosts import Follows
 from roost.sched.ledger.records import FlavorCatalog
 from roost.sched.request import Ask
