@@ -9,7 +9,7 @@ from tests.rig.servers import MariaDB, PostgreSQL, RabbitMQ
 from tests.system.storm import Storm
 
 DATABASES = {"postgresql": PostgreSQL, "mariadb": MariaDB}
-SLOW = ("freeze_with_the_head_row", "restart_broker")
+SLOW = ("freeze_with_the_head_row", "restart_broker", "evacuate", "restore")
 """Each takes many times as long as the others, so they are drawn less often."""
 
 
@@ -27,15 +27,19 @@ def main():
         Storm(folder, broker, database, args.seed) as storm,
     ):
         weights = [1 if fault in SLOW else 4 for fault in Storm.FAULTS]
-        for number, fault in enumerate(storm.chance.choices(Storm.FAULTS, weights, k=args.faults), 1):
+        faults = storm.chance.sample(Storm.FAULTS, len(Storm.FAULTS))  # each once, before any comes again
+        faults += storm.chance.choices(Storm.FAULTS, weights, k=args.faults)
+        for number, fault in enumerate(faults[: args.faults], 1):
             print(f"{time.strftime('%T')} {number} {fault}", file=sys.stderr, flush=True)
             storm.strike(fault)
         problems = storm.verdict()
     print(f"{storm.done.total()} faults in {time.monotonic() - start:.0f} s: {dict(storm.done)}")
     print(f"acknowledged: {len(storm.load.alive) + len(storm.load.deleted)} builds, {len(storm.load.deleted)} deletes")
-    for label, spans in storm.resumed_s.items():
+    print(f"succeeded: {dict(sorted(storm.succeeded.items()))}")
+    print(f"restores that were run again after a deadlock: {storm.operator.deadlocks}")
+    for label, spans in storm.faults.resumed_s.items():
         print(f"{label}: a new build was active within {max(spans):.1f} s, in {len(spans)} trials")
-    print("\n".join(problems) or "every request ended active or with a reason, and the audit is clean")
+    print("\n".join(problems) or "every instance has one guest and its own disk, or was refused; the audit is clean")
     return 1 if problems else 0
 
 

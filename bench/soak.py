@@ -15,7 +15,8 @@ import sqlalchemy as sa
 
 from roost.common.db.engine import Database
 from tests.rig.servers import PostgreSQL, RabbitMQ
-from tests.system.storm import AGENTS, Storm
+from tests.system.storm import Storm
+from tests.system.storm_faults import AGENTS
 
 SAMPLE_S = 10
 TOLERANCE = {"MB": (1.02, 0), "rows": (1.1, 20)}
