@@ -6,9 +6,12 @@ from pathlib import Path
 
 import pytest
 
+from roost.testing import wait_until
+from tests.rig.backups import Backup
 from tests.rig.checkout import borrowing_venv
 from tests.rig.deployment import Deployment, roost
 from tests.rig.needs import ROOT, need
+from tests.system.machines import Machines
 
 RELEASES = sorted(path.stem for path in Path(__file__).parent.glob("*.txt"))
 
@@ -63,5 +66,49 @@ def test_a_released_agent_builds_moves_and_deletes(commit, rabbitmq, tmp_path):
         assert instance("delete", "web") == []
 
         assert [node["used"]["VCPU"] for node in cloud.api.get("nodes")] == [0, 0, 0]
+        assert cloud.api.get("audit")["differences"] == []
+        assert [name for name, daemon in cloud.daemons.items() if "Traceback" in daemon.log] == []
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("commit", RELEASES)
+def test_after_a_restore_instances_follow_their_guests_on_released_agents(commit, rabbitmq, tmp_path):
+    programs, url = install(commit, tmp_path), f"sqlite:///{tmp_path}/roost.sqlite"
+    backup, machines = Backup(url, tmp_path / "dump"), Machines(tmp_path)
+    with Deployment(tmp_path, rabbitmq.new_url(), url, {"DEFAULT": {"report_interval": 1}}) as cloud:
+
+        def instance(*words):
+            done = roost("instance", *words, "--wait", "-f", "json", env=cloud.env)
+            assert done.returncode == 0, done.stderr
+            return json.loads(done.stdout)
+
+        def places():
+            return {row["name"]: (row["state"], row["node"], row["claim"]) for row in cloud.api.get("instances")}
+
+        cloud.add("scheduler")
+        cloud.add("conductor")
+        cloud.add("agent", "old-1", fleet("A"), programs=programs)
+        cloud.add("agent", "old-2", fleet("B"), programs=programs)
+        cloud.ready(nodes=2)
+        shape = ("--vcpus", 2, "--disk", 10, "--force-node", "A")
+        first = {name: instance("create", name, *shape)["claim"] for name in ("restarted", "moved")}
+        backup.take()
+        instance("stop", "restarted")
+        instance("start", "restarted")
+        moved = instance("migrate", "moved", "--node", "B")
+        backup.restore()
+
+        expected = {"restarted": ("active", "A", first["restarted"]), "moved": ("active", "B", moved["claim"])}
+        wait_until(lambda: places() == expected and not cloud.api.get("audit")["differences"])
+        for row in cloud.api.get("instances"):
+            assert machines.problems(row, first[row["name"]]) == []
+
+        # The agents have seen later orders than the restored records know, and must still take new ones.
+        for name, disk in first.items():
+            for operation, state in (("stop", "stopped"), ("start", "active")):
+                row = instance(operation, name)
+                assert (row["state"], machines.problems(row, disk)) == (state, [])
+        assert places() == expected
+        assert [node["used"]["VCPU"] for node in cloud.api.get("nodes")] == [2, 2]
         assert cloud.api.get("audit")["differences"] == []
         assert [name for name, daemon in cloud.daemons.items() if "Traceback" in daemon.log] == []
