@@ -9,6 +9,7 @@ from roost.common.errors import Unavailable
 from roost.testing import wait_until
 from tests.rig.database_clusters import Failover
 from tests.rig.deployment import Deployment
+from tests.system.machines import Machines
 from tests.system.test_outages import health
 
 pytestmark = [pytest.mark.long, pytest.mark.servers]
@@ -39,6 +40,10 @@ def build(cloud, name, vcpus):
     return built
 
 
+def place(row):
+    return row["state"], row["node"], row["claim"]
+
+
 def used(cloud):
     return sum(node["used"].get("VCPU", 0) for node in cloud.api.get("nodes"))
 
@@ -58,23 +63,40 @@ def forgotten(pair, cloud):
         with contextlib.suppress(Unavailable):
             return cloud.api.get("nodes")
 
+    def is_refused_by_the_standby():
+        """The conductor may first meet a connection that led to the primary."""
+        with pytest.raises(Unavailable) as refusal:
+            build(cloud, "refused", 1)
+        return "read-only" in refusal.value.message
+
     wait_until(reads_from_the_standby)
-    with pytest.raises(Unavailable, match="read-only"):
-        build(cloud, "refused", 1)
+    wait_until(is_refused_by_the_standby)
     await_health(cloud, 503)
     pair.promote()
     await_health(cloud, 200)
 
 
-def test_the_ledger_catches_up_with_the_agents_and_builds_go_on(pair, cloud):
-    build(cloud, "kept", 1)
+def test_the_ledger_and_the_instances_catch_up_with_the_agents_and_builds_go_on(pair, cloud):
+    kept = build(cloud, "kept", 1)
     with forgotten(pair, cloud):
         lost = build(cloud, "lost", 2)
+        cloud.api.post("instances", "kept", "migrate", body={})
+        [moved] = cloud.api.await_instances([kept["id"]])
+        assert moved["node"] != kept["node"]
+    wait_until(lambda: place(cloud.api.get("instances", "kept")) == place(moved))
     wait_until(lambda: used(cloud) == 1 + 2)
     build(cloud, "new", 4)
     assert used(cloud) == 1 + 2 + 4
     differences = cloud.api.get("audit")["differences"]
     assert [(each["kind"], each["claim"]) for each in differences] == [("claim-without-instance", lost["claim"])]
+
+    cloud.api.post("adoptions", body={"claim": lost["claim"]})
+    [followed, adopted] = cloud.api.await_instances([kept["id"], lost["id"]])
+    assert (adopted["name"], adopted["resources"], place(adopted)) == ("lost", lost["resources"], place(lost))
+    machines = Machines(cloud.folder)
+    assert machines.problems(followed, kept["claim"]) == machines.problems(adopted, lost["claim"]) == []
+    assert used(cloud) == 1 + 2 + 4
+    assert cloud.api.get("audit")["differences"] == []
 
 
 def test_connections_leave_a_standby_once_the_address_leads_to_the_primary(pair):
