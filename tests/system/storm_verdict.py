@@ -1,6 +1,7 @@
 """Judges a fault run, by comparing what users were told with what Roost shows and with what the machines hold."""
 
 import collections
+import itertools
 
 from tests.system.storm_load import GROUPS
 
@@ -32,8 +33,14 @@ def damage(daemons, discarded, machines):
     return [
         *(f"the old disk of {name} is not in the trash" for disk, name in discarded.items() if disk not in trash),
         *(f"{name} exited" for name, daemon in daemons.items() if daemon.process.poll() is not None),
-        *(f"{name} logged a traceback" for name, daemon in daemons.items() if "Traceback" in daemon.log),
+        *(f"{name} logged a traceback: {line}" for name, daemon in daemons.items() for line in _traced(daemon.log)),
     ]
+
+
+def _traced(log):
+    """The line before each traceback."""
+    lines = ["", *filter(None, log.splitlines())]
+    return [before for before, line in itertools.pairwise(lines) if "Traceback" in line]
 
 
 def _of_instance(row, load, machines, guests):
