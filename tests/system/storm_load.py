@@ -184,7 +184,9 @@ class Load:
         elif operation.endswith("migrate"):
             route, body = "migrate", {"live": operation == "live-migrate"}
         try:
-            self._asked[row["id"]] = api.post("instances", row["id"], route, body=body)["request_id"], row
+            begun = api.post("instances", row["id"], route, body=body)
+            if not is_settled(begun):  # a confirm that comes second is accepted, and does nothing
+                self._asked[row["id"]] = begun["request_id"], row
         except Conflict:  # another user or the operator was first, or its node is fenced
             pass
         except NotFound:
