@@ -17,7 +17,7 @@ from oslo_config import cfg
 from roost.common import config, errors, wire
 from roost.common.broker_watch import BrokerWatch, OwnQueue, ProbeTimes
 from roost.common.bus import AGENT, EXCHANGE, SENT_VERSION, VERSION, Endpoint, Plain, Server, describe
-from roost.common.config.oslo_private import rabbit_options
+from roost.common.config.oslo_private import REPLIES_LOGGER, SERVER_LOGGER, rabbit_options
 from roost.common.errors import Busy, InvalidInput, RoostError, Unavailable
 from roost.common.logs import Outage, without_passwords
 from roost.common.options import SHARED
@@ -43,6 +43,14 @@ def set_library_defaults() -> None:
     cfg.set_defaults(rabbit_options(), rpc_conn_pool_size=MAX_SENDS, rabbit_qos_prefetch_count=PREFETCH)
     cfg.set_defaults(rabbit_options(), rabbit_interval_max=RECONNECT_MAX_S)
     oslo_messaging.set_transport_defaults(EXCHANGE)
+
+
+def _without_traceback(record: logging.LogRecord) -> bool:
+    """The library logs one for a lost reply, a repeated message and an unknown method. None is a fault in the code."""
+    if record.exc_info and (error := record.exc_info[1]):
+        record.msg, record.args = "%s: %s", (record.getMessage(), without_passwords(error))
+        record.exc_info = record.exc_text = None
+    return True
 
 
 def version_cap(conf: cfg.ConfigOpts) -> str:
@@ -82,6 +90,8 @@ class OsloBus:
     def serve(self, topic: str, server: str, endpoint: Endpoint) -> Server:
         """Returns once the server listens, however long the broker is down."""
         target = oslo_messaging.Target(exchange=self._exchange, topic=topic, server=server)
+        for name in (REPLIES_LOGGER, SERVER_LOGGER):
+            logging.getLogger(name).addFilter(_without_traceback)
         listener = oslo_messaging.get_rpc_server(self._transport, target, [_Adapter(endpoint, self._watch.heard)])
         self._transport.conf.set_default("executor_thread_pool_size", HANDLER_THREADS)  # the server has registered it
         # Agents are too many to probe often, and are not permitted to send to their own queues.

@@ -4,6 +4,7 @@ from oslo_config import cfg
 
 RABBIT_LOGGER = "oslo.messaging._drivers.impl_rabbit"
 REPLIES_LOGGER = "oslo_messaging._drivers.amqpdriver"
+SERVER_LOGGER = "oslo_messaging.rpc.server"
 """At INFO it has a line for each reply that comes after its call has timed out."""
 
 

@@ -9,6 +9,8 @@ _LOCK_WAIT_OVER = 1205
 _GALERA_NODE_CUT_OFF = 1047
 _READ_ONLY = {"25006", 1290, 1792, 1836, _GALERA_NODE_CUT_OFF, "SQLITE_READONLY"}
 _NO_PRIVILEGE = "42501"
+_NO_TABLE = {"42P01", 1146}
+"""A restore drops each table, and makes it again."""
 _TABLE_FULL = 1114
 
 
@@ -30,7 +32,7 @@ def is_outage(error: sa.exc.DBAPIError) -> bool:
     """Whether the cause is the state of the server or the network, and not the statement."""
     # psycopg2 raises InternalError on a standby, and ProgrammingError for a privilege that was taken away.
     kinds = sa.exc.OperationalError | sa.exc.InterfaceError | sa.exc.InternalError
-    return isinstance(error, kinds) or error.connection_invalidated or _code(error.orig) == _NO_PRIVILEGE
+    return isinstance(error, kinds) or error.connection_invalidated or _code(error.orig) in {_NO_PRIVILEGE, *_NO_TABLE}
 
 
 def is_read_only(error: BaseException) -> bool:

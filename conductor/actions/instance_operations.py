@@ -64,7 +64,8 @@ class Operations:
         """Confirming a move that is already confirmed, or needs no confirmation, succeeds and does nothing."""
 
         def begin(found: Instance) -> Instance:
-            if found.operation in _CONFIRMED and not found.state.busy and not found.failed:
+            settled = not (found.state.busy or found.failed or found.state is InstanceState.VERIFY)
+            if found.operation in _CONFIRMED and settled:
                 return found
             return move.confirm(_verifying(found, Operation.CONFIRM), context.request_id or "")
 

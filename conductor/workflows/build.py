@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from roost.common.claims import Power
 from roost.common.errors import RoostError
 from roost.common.instances import InstanceState
 from roost.common.orders import Ack, Outcome, Verb
@@ -58,6 +59,8 @@ def _build(instance: Instance, where: Selection) -> Send:
     def answered(ack: Ack) -> Instance:
         if ack.outcome is Outcome.DONE:
             return end_operation(apply_ack(replace(instance, home=where, attempt=None), ack))
+        if ack.power in (Power.RUNNING, Power.STOPPED):  # a repeated order failed, on a guest that an earlier one made
+            return instance.with_survey()
         return lost(ack.reason, stale=ack.stale)
 
     def lost(reason: str, *, stale: bool = False, parked: bool = False) -> Instance:

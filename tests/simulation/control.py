@@ -67,17 +67,22 @@ class Scheduler(Loop):
 
     def turn(self):
         self._world.scheduling = self.name
-        self.failing = not super().turn()
+        failures = self._failed_commits()
+        succeeded = super().turn()
+        self.failing = self._failed_commits() > failures
         if self.catch_up.reports_wanted.is_set():
             self.catch_up.reports_wanted.clear()
             self._world.roll_call()
-        return not self.failing
+        return succeeded
 
     def write(self, context, work, instances=0):
         return self._await(self.submit_write(context, work, instances))
 
     def read(self, context, work):
         return self._await(self.submit_read(context, work))
+
+    def _failed_commits(self):
+        return self._chance.seen["commit failed"] + self._chance.seen["commit of unknown outcome"]
 
     def _await(self, reply):
         self._world.meanwhile()

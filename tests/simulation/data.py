@@ -3,6 +3,7 @@
 import msgspec
 
 from roost.common.instances import InstanceState, Operation
+from roost.conductor.state.instance import DropCause
 from tests.simulation.chance import require
 from tests.simulation.hardware import disk_of, key_of
 
@@ -29,14 +30,16 @@ class Data:
             self.deleted.add(new.id)
         if new.operation is Operation.REVERT and new.move and new.move.former and new.id in self._written:
             self._written[new.id] &= self._real.disks.get(disk_of(new.move.former.decision), frozenset())
-        parked = (drop.selection.decision for drop in new.drops if drop.parked and drop.unbuilt)
+        parked = (drop.selection.decision for drop in new.drops if drop.parked and _is_blind(drop))
         if self._world.restores and any(key_of(claim) in self._real.guests for claim in parked):
             self._fork(new.id)
         if new.home is None or (old and old.home and key_of(old.home.decision) == key_of(new.home.decision)):
             return
         found = self._real.disks.get(disk_of(new.home.decision), frozenset())
-        require(self._holds_all(new.id, found), "an instance arrived without its data:", new.name)
-        self._written[new.id] = found
+        if self._holds_all(new.id, found):
+            self._written[new.id] = found
+        else:  # a restored operation may pass through a former home again; `is_whole` judges where it ends
+            require(self._world.restores, "an instance arrived without its data:", new.name)
 
     def reserved(self, claim, in_ledger):
         """A build or an evacuation asks no agent of another copy, so only the ledger can stop it."""
@@ -84,3 +87,8 @@ class Data:
             return True
         written = self._written.get(key, found)
         return bool(found) and (written <= found or bool((found - written) & self._afresh))
+
+
+def _is_blind(drop):
+    """Whether the claim was given up because its node is fenced, with no word from its agent."""
+    return drop.unbuilt or drop.cause is DropCause.ABANDONED or drop.after == -1

@@ -15,6 +15,7 @@ from tests.simulation.world import FAULTS, run
 SEEDS = 200
 
 
+@pytest.mark.long
 def test_the_promises_hold_through_every_fault_and_outcome():
     seen = Counter()
     for seed in range(SEEDS):
@@ -23,14 +24,28 @@ def test_the_promises_hold_through_every_fault_and_outcome():
         except (Violation, Exception) as error:
             pytest.fail(f"{error!r}; replay it with: python -m tests.simulation {seed}")
     moves = ("create", "stop", "start", "resize", "revert", "migrate", "live-migrate", "evacuate")
-    wanted = [*FAULTS, "drain", "fence", "confirm done", *(f"{op} {end}" for op in moves for end in ("done", "failed"))]
+    wanted = [
+        *FAULTS,
+        "drain",
+        "fence",
+        "guest followed",
+        "guest adopted",
+        "disk trashed",
+        "confirm done",
+        *(f"{op} {end}" for op in moves for end in ("done", "failed")),
+    ]
     assert [what for what in wanted if not seen[what]] == []
 
 
+def test_the_promises_hold_on_the_first_seeds():
+    assert sum((run(seed) for seed in range(40)), Counter())["database restored"]
+
+
+@pytest.mark.long
 @pytest.mark.parametrize("rule", BROKEN)
 def test_a_broken_claim_rule_is_caught(rule):
     with pytest.raises(Violation):
-        for seed in range(1, SEEDS):
+        for seed in range(1, 1000):
             run(seed, BROKEN[rule])
 
 

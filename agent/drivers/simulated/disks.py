@@ -46,7 +46,9 @@ class Disks:
         if not (keep or claim.pool) and path.exists() and path.read_text() != claim.id:
             self._put_in_trash(claim, TrashLabel(name, IN_THE_WAY_OF_A_BUILD))
         if not path.exists():
-            path.write_text(claim.id)
+            draft = path.with_name(f"{claim.id}-draft")  # a full disk must not leave an empty one in its place
+            draft.write_text(claim.id)
+            draft.rename(path)
         shutil.rmtree(self._sent(claim).parent, ignore_errors=True)
 
     def discard(self, claim: Claim, label: TrashLabel) -> None:

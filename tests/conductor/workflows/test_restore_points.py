@@ -1,0 +1,51 @@
+"""The database goes back to each step of each workflow, from that workflow's end or from a later one's."""
+
+import pytest
+
+from roost.common.claims import Power
+from tests.conductor.workflows.test_crashes import WORKFLOWS, after_each_step, operation, outcome
+from tests.simulation.hardware import disk_of
+
+KEPT = [name for name, (_, expected) in WORKFLOWS.items() if expected]
+
+
+def restore(world, backup):
+    world.restore(backup)
+    world.chance.elapsed += 2
+    world.restart_conductor("c1")
+    world.restart_conductor("c2")
+
+
+def the_guest(world):
+    """The instance's home as it really is: its claim, whether it runs, and what its disk holds."""
+    [instance] = world.storage.instances.values()
+    guest = world.hardware.guests[instance.home.claim, instance.home.node]
+    assert guest.running is (instance.power is Power.RUNNING)
+    return instance.home.claim, guest.running, world.hardware.disks[disk_of(guest.claim)]
+
+
+@pytest.mark.parametrize("name", KEPT)
+def test_an_operation_that_had_ended_ends_the_same_way(name):
+    actions, expected = WORKFLOWS[name]
+    for world in after_each_step(actions, sql=False):
+        backup = world.storage.back_up()
+        world.settle()
+        guest, trash = the_guest(world), list(world.hardware.trash)
+        restore(world, backup)
+        assert outcome(world) == expected
+        assert (the_guest(world), world.hardware.trash) == (guest, trash)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", [name for name in KEPT if WORKFLOWS[name][1][0] != "verify"])
+def test_the_instance_follows_a_guest_that_has_moved_on_since(name):
+    for world in after_each_step(WORKFLOWS[name][0], sql=False):
+        backup = world.storage.back_up()
+        world.settle()
+        operation("migrate_instance")(world)
+        world.settle()
+        guest = the_guest(world)
+        restore(world, backup)
+        world.settle()
+        assert the_guest(world) == guest
+        assert len(world.hardware.guests) == 1
