@@ -35,7 +35,7 @@ def resume_operation(old: Instance, new: Instance, best: Copy | None, new_id: Ca
             f"the guest on {old.home.node_name} is gone, so the one before it stays" if went_back and old.home else None
         )
         return _ended(new, lost or old.move.failure)
-    if old.operation is Operation.CREATE or _has_arrived(old, new):
+    if old.operation is Operation.CREATE or _has_arrived(old, new, best):
         return _ended(new, None)
     if obstacle := _obstacle(old, new, best):
         return _ended(new, obstacle)
@@ -55,7 +55,7 @@ def _ended(instance: Instance, failure: str | None) -> Instance:
     return at_rest(replace(instance, failures=(), failed=bool(reason), reason=reason))
 
 
-def _has_arrived(old: Instance, new: Instance) -> bool:
+def _has_arrived(old: Instance, new: Instance, best: Copy | None) -> bool:
     """Whether the guest is where the move was to take it."""
     assert new.home and new.home.decision
     if old.move is None or same_claim(old.home, new.home):
@@ -64,8 +64,10 @@ def _has_arrived(old: Instance, new: Instance) -> bool:
         return same_claim(old.move.former, new.home)
     if old.operation is Operation.RESIZE:
         return _shape(new) == (old.move.placing.resources, old.move.placing.extra_specs)
-    asked = new.home.node in old.move.placing.force or new.home.decision.request_id == old.request_id
-    return asked or old.operation is Operation.EVACUATE
+    by_this_move = new.home.decision.request_id == old.request_id or (
+        best is not None and best.begun_at == old.begun_at
+    )
+    return by_this_move or new.home.node in old.move.placing.force or old.operation is Operation.EVACUATE
 
 
 def _obstacle(old: Instance, new: Instance, best: Copy | None) -> str | None:

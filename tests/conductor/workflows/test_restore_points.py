@@ -3,7 +3,7 @@
 import pytest
 
 from roost.common.claims import Power
-from tests.conductor.workflows.test_crashes import WORKFLOWS, after_each_step, operation, outcome
+from tests.conductor.workflows.test_crashes import WORKFLOWS, after_each_step, operation, outcome, take_step
 from tests.simulation.hardware import disk_of
 
 KEPT = [name for name, (_, expected) in WORKFLOWS.items() if expected]
@@ -29,6 +29,7 @@ def test_an_operation_that_had_ended_ends_the_same_way(name):
     actions, expected = WORKFLOWS[name]
     for world in after_each_step(actions, sql=False):
         backup = world.storage.back_up()
+        take_step(world, store=False)
         world.settle()
         guest, trash = the_guest(world), list(world.hardware.trash)
         restore(world, backup)
@@ -41,7 +42,9 @@ def test_an_operation_that_had_ended_ends_the_same_way(name):
 def test_the_instance_follows_a_guest_that_has_moved_on_since(name):
     for world in after_each_step(WORKFLOWS[name][0], sql=False):
         backup = world.storage.back_up()
+        take_step(world, store=False)
         world.settle()
+        world.chance.elapsed += 1
         operation("migrate_instance")(world)
         world.settle()
         guest = the_guest(world)
