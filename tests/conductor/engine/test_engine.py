@@ -2,6 +2,7 @@
 
 import queue
 import threading
+import time
 from types import SimpleNamespace
 from typing import NamedTuple
 
@@ -41,6 +42,9 @@ class Table:
         if item.todo == "raise":
             raise ValueError("no such workflow")
         return Step(item, item.todo) if item.todo else None
+
+    def clock(self):
+        return time.time()
 
     def run(self, lane):
         swaps = [(item, Item(item.id, None, item.version + 1)) for item, _ in lane]
