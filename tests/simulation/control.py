@@ -34,9 +34,8 @@ DOWN_S = 30
 def _shared():
     """They are slow to make, and keep nothing that bears on a run."""
     conf = configured()
-    policy = load_policy(conf)
-    policy.in_service.down_time_s = DOWN_S
-    return policy, Metrics(), classes_of(rpc, rpc.Methods)
+    conf.set_override("service_down_time", DOWN_S)
+    return load_policy(conf), Metrics(), classes_of(rpc, rpc.Methods)
 
 
 class Scheduler(Loop):

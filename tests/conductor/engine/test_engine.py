@@ -35,16 +35,17 @@ class Table:
     def __init__(self):
         self.rows, self.done, self.may_return = {}, queue.Queue(), threading.Event()
         self.store = SimpleNamespace(
-            due=lambda *_: [], postpone=lambda *_: None, with_batches=list, get=lambda ids: [self.rows[k] for k in ids]
+            clock=time.time,
+            due=lambda *_: [],
+            postpone=lambda *_: None,
+            with_batches=list,
+            get=lambda ids: [self.rows[k] for k in ids],
         )
 
     def plan(self, item):
         if item.todo == "raise":
             raise ValueError("no such workflow")
         return Step(item, item.todo) if item.todo else None
-
-    def clock(self):
-        return time.time()
 
     def run(self, lane):
         swaps = [(item, Item(item.id, None, item.version + 1)) for item, _ in lane]

@@ -1,6 +1,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from msgspec.structs import replace
 
 from roost.common.context import Context
 from roost.common.errors import NoValidHost
@@ -34,7 +35,7 @@ def test_stale_numa_view(local_cloud):
 
     assert [instance.state for instance in (*running, refused)] == ["active", "active", "error"]
     assert sorted(instance.pinned_cpus for instance in running) == [[0, 1, 2, 3], [4, 5, 6, 7]]
-    guests = {guest.claim.id: guest.claim for guest in driver.guests() if guest.running}
+    guests = {guest.claim.id: replace(guest.claim, instance_record="") for guest in driver.guests() if guest.running}
     assert {claim.cells[0].cell for claim in guests.values()} == {0, 1}
     loop = cloud.services["scheduler"].core.loop
     assert guests == loop.read(Context(), lambda cache: {key: each.claim for key, each in cache.claims.items()})
