@@ -33,8 +33,7 @@ DOWN_S = 30
 @functools.cache
 def _shared():
     """They are slow to make, and keep nothing that bears on a run."""
-    conf = configured()
-    conf.set_override("service_down_time", DOWN_S)
+    conf = configured({"DEFAULT": {"service_down_time": DOWN_S}})
     return load_policy(conf), Metrics(), classes_of(rpc, rpc.Methods)
 
 
