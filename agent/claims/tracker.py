@@ -246,9 +246,10 @@ class ResourceTracker:
         return self._start(self._drop_order(order, entry), entry, started)
 
     def _drop_order(self, order: Order, entry: JournalEntry) -> Order:
-        """Disks that another claim on the node uses are kept, even if the conductor does not know of that claim."""
+        """Disks that another claim on the node uses stay out of the trash, even if the conductor has lost that claim."""
         claim = entry.held.claim
-        shared = any(e.claim.pool == claim.pool and e.state is ClaimState.CLAIMED for e in self._neighbours(claim))
+        others = self._neighbours(claim) if entry.trash else ()
+        shared = any(each.claim.pool == claim.pool and each.state is ClaimState.CLAIMED for each in others)
         return replace(order, keep_disks=entry.keep_disks or shared, trash=entry.trash)
 
     def _neighbours(self, claim: Claim) -> list[ClaimStatus]:
