@@ -246,7 +246,7 @@ class ResourceTracker:
         return self._start(self._drop_order(order, entry), entry, started)
 
     def _drop_order(self, order: Order, entry: JournalEntry) -> Order:
-        """Disks that another claim on the node uses stay out of the trash, even if the conductor has lost that claim."""
+        """Disks that another claim on the node uses stay out of the trash, even if the database lacks that claim."""
         claim = entry.held.claim
         others = self._neighbours(claim) if entry.trash else ()
         shared = any(each.claim.pool == claim.pool and each.state is ClaimState.CLAIMED for each in others)

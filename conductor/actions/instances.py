@@ -17,7 +17,7 @@ from roost.common.shape import parse_shape
 from roost.common.wire import Uuid
 from roost.conductor.state.flavors import FlavorStore
 from roost.conductor.state.instance import BuildKey, Instance
-from roost.conductor.state.node_states import NodeStates
+from roost.conductor.state.node_states import NodeStateCache
 from roost.conductor.state.store import InstanceStore
 from roost.conductor.workflows import delete
 from roost.conductor.workflows.attempts import with_attempt
@@ -41,7 +41,7 @@ class Instances:
         self._scheduler = scheduler
         self._push = push
         self.new_id = new_id
-        self.node_states = NodeStates()
+        self.node_states = NodeStateCache()
 
     def build_instances(self, context: Context, request: Build) -> list[InstanceView]:
         placing, group = self.resolve(context, request)

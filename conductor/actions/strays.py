@@ -54,6 +54,8 @@ class Strays:
         """The operator is not the guest's owner, so its disks go to the trash."""
         where, stray = self._find(context, claim)
         for owner in self._store.get([stray.id]):
+            if owner.knows(where.claim, where.node):
+                raise Conflict(f"the claim belongs to the instance {quoted(owner.name)}: delete that instead")
             raise _owned(owner)
         survey = self._surveyor.survey(context, stray)
         if where.node in survey.silent:

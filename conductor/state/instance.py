@@ -144,6 +144,8 @@ class Instance(Value, frozen=True):
     changed_at: float = 0
     serial: int = 0
     """Rises with each new order and attempt."""
+    seed: str = ""
+    """Stored by the first release, which derived claim ids from it."""
     last_orders: dict[str, int] = {}
     """The serial of the last order that has ended, for each claim in use."""
     begun_at: float = 0

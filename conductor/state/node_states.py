@@ -9,7 +9,7 @@ from roost.common.views import NodeState
 from roost.conductor.state.instance import Instance, view_of
 
 
-class NodeStates:
+class NodeStateCache:
     def __init__(self) -> None:
         self.not_up: Mapping[str, NodeState] | None = None
         """By node id. None while no scheduler answers."""

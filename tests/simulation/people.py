@@ -99,3 +99,11 @@ def adopt_strays(world, conductor):
                 if "audit --destroy" in error.message:
                     world.promises.dropped.add(record.reported_id or record.id)
                     conductor.strays.destroy_stray(_context(world), record.id)
+
+
+def restart_if_ignored(world, machine):
+    """A stated limit of a restore: the ledger can come to have a later epoch than the agent, and ignore its reports."""
+    nodes, served = world.storage.cache.nodes, machine.agent.tracker.nodes if machine.agent else {}
+    if world.restores and any(key in nodes and nodes[key].epoch > node.epoch for key, node in served.items()):
+        world.chance.note("ignored agent restarted", machine.name)
+        machine.crash()

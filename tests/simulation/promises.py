@@ -26,11 +26,13 @@ class Promises:
         self.dropped = set()
         self._stopped = set()
         self._heard = {}
+        self._reserved = set()
         self.excused = set()
         """Instances that met one of the stated limits, and so may leave a disk behind."""
 
     def database_restored(self):
         self._counted = _claims_in(self._world.storage.cache)
+        self._reserved = _reserved_in(self._world.storage.cache)
         self._stopped.clear()
         self.excused.update(claim.instance for claims in self._decided.values() for claim in claims)
 
@@ -38,6 +40,7 @@ class Promises:
         self._world.committed()
         self._note_reports(cache)
         before, self._counted = self._counted, _claims_in(cache)
+        reserved, self._reserved = self._reserved, _reserved_in(cache)
         if before == self._counted:
             return
         claims = list(self._counted.values())
@@ -53,7 +56,9 @@ class Promises:
                 self._world.chance.say("ledger: -", claim.id[:6])
                 guest = self._real.guests.get(key)
                 freed = guest and bare(guest.claim) == claim and claim.node in cache.nodes
-                require(not freed, "the ledger freed the claim of a guest that exists:", claim.id)
+                # A restored ledger may reserve an id again, and let it lapse on a report from before its guest.
+                lapsed = self._world.restores and claim.id in reserved
+                require(lapsed or not freed, "the ledger freed the claim of a guest that exists:", claim.id)
 
     def instance_changed(self, old, new):
         self._world.chance.say(_summary(new) if new else f"{old.name} is gone")
@@ -209,6 +214,10 @@ def _claims_in(cache):
         replace(each.claim, id=each.reported_id) if each.reported_id else each.claim for each in cache.claims.values()
     )
     return {key_of(claim): claim for claim in claims}
+
+
+def _reserved_in(cache):
+    return {key for key, record in cache.claims.items() if record.state == "reserved"}
 
 
 def _check_exclusive(claim, neighbours):

@@ -182,6 +182,7 @@ class World:
         conductor = self.conductors["c1"]
         self._tend_schedulers()
         for machine in self.machines.values():
+            people.restart_if_ignored(self, machine)
             machine.boot()
             machine.report()
             while machine.tasks:

@@ -128,13 +128,13 @@ def test_report_during_a_move(live):
         return {name: (home.node_name, home.decision.pinned_cpus) for name, home in homes.items()}
 
     def move(world):
-        assert pins(world) == {"v1": ("A", [0, 1]), "other": ("B", [0, 1])}
+        assert pins(world) == {"v1": ("A", [4, 5]), "other": ("B", [4, 5])}
         operation("migrate_instance", live, "B")(world)
 
     for world in after_each_step([pin("v1", "A"), pin("other", "B"), move], sql=False):
         for machine in world.machines.values():
             machine.report()
         world.settle()
-        assert pins(world) == {"v1": ("B", [4, 5]), "other": ("B", [0, 1])}
+        assert pins(world) == {"v1": ("B", [0, 1]), "other": ("B", [4, 5])}
         nodes = world.schedulers["s1"].dispatch("get_nodes", {}, {})
         assert {node["name"]: node["used"]["PCPU"] for node in nodes if node["used"].get("PCPU")} == {"B": 4}

@@ -7,7 +7,7 @@ import pytest
 from roost.cli.client.conductor import Api
 from roost.common.context import Context
 from roost.testing.cloud import wait_until
-from tests.conductor.workflows.clouds import SMALL, Gate, failing, nodes, on_pool, running
+from tests.conductor.workflows.clouds import QUICK, SMALL, Gate, failing, nodes, on_pool, running
 
 
 def test_a_drain_moves_what_fits_and_its_dry_run_changes_nothing(start, cli):
@@ -177,3 +177,15 @@ def test_a_failing_drop_is_no_longer_shown_once_its_node_is_fenced(start):
     cloud.conductor.fence_node(Context(), "A")
     moved = cloud.settled("web")
     assert (moved.state, moved.node, moved.reason) == ("active", "B", None)
+
+
+@pytest.mark.long
+def test_an_instance_shows_that_its_node_is_down_and_then_back(local_cloud):
+    settings = QUICK | {"DEFAULT": {"report_interval": 0.2, "service_down_time": 3}}
+    cloud = local_cloud(nodes(A=8), settings)
+    wait_until(lambda: cloud.scheduler.get_node(Context(), "A").state == "up")
+    cloud.build("web", SMALL)
+    cloud.stop("agent")
+    assert wait_until(lambda: (found := cloud.instance("web")).node_state == "down" and found).state == "active"
+    cloud.start_agent(nodes(A=8))
+    wait_until(lambda: cloud.instance("web").node_state == "up")

@@ -11,10 +11,7 @@ from roost.common.errors import Conflict
 from roost.common.instances import Build, Sizing
 from roost.testing import wait_until
 from tests.conductor.workflows.clouds import SMALL, Gate, driver, nodes
-from tests.conductor.workflows.conftest import disks, start  # noqa: F401
 from tests.rig.backups import Backup
-
-# ruff: noqa: F811
 
 
 @pytest.fixture
@@ -33,6 +30,8 @@ def do(cloud, method, *arguments, **options):
 
 
 def follows(cloud, claim, state="active"):
+    """Wait until the instance is in that claim, and the audit agrees."""
+
     def there():
         found = cloud.instance("db")
         return found if (found.claim, found.state) == (claim, state) and not cloud.audit() else None
@@ -49,6 +48,7 @@ def back_up_at(cloud, backup, operation, begin):
     return cloud.settled("db")
 
 
+@pytest.mark.long
 def test_a_backup_from_during_the_build(cloud, backup, disks):
     request = Build(name="db", resources=SMALL, force=("A",))
     built = back_up_at(cloud, backup, "create", lambda: cloud.conductor.build_instances(Context(), request))
@@ -59,6 +59,7 @@ def test_a_backup_from_during_the_build(cloud, backup, disks):
     assert disks() == [built.claim]
 
 
+@pytest.mark.long
 def test_a_backup_from_during_a_migration(cloud, backup, disks):
     first = cloud.build("db", SMALL, force=["A"]).claim
     moved = back_up_at(cloud, backup, "stop", lambda: cloud.conductor.migrate_instance(Context(), "db"))
@@ -69,7 +70,7 @@ def test_a_backup_from_during_a_migration(cloud, backup, disks):
 def test_a_migration_after_one_that_was_lost(start, disks):
     cloud = start(a=nodes(A=8), b=nodes(B=8), c=nodes(C=8))
     backup = Backup(cloud.conf.database.connection, cloud.folder / "backup")
-    first = cloud.build("db", SMALL, force=["A"]).claim
+    first = follows(cloud, cloud.build("db", SMALL, force=["A"]).claim).claim
     backup.take()
     lost = do(cloud, "migrate_instance", node="B")
     cloud.stop("conductor")
@@ -81,7 +82,7 @@ def test_a_migration_after_one_that_was_lost(start, disks):
 
 
 def test_no_advice_destroys_a_guest_that_has_moved_and_no_drain_overlooks_it(cloud, backup, cli, disks):
-    first = cloud.build("db", SMALL, force=["A"]).claim
+    first = follows(cloud, cloud.build("db", SMALL, force=["A"]).claim).claim
     backup.take()
     moved = do(cloud, "migrate_instance")
     cloud.stop("conductor")
@@ -103,7 +104,7 @@ def test_no_advice_destroys_a_guest_that_has_moved_and_no_drain_overlooks_it(clo
 
 def test_a_lost_resize_still_awaits_its_owner(cloud, backup):
     cloud.build("db", SMALL)
-    do(cloud, "migrate_instance")
+    follows(cloud, do(cloud, "migrate_instance").claim)
     backup.take()
     resized = do(cloud, "resize_instance", Sizing(resources={"VCPU": 6}, extra_specs={"note": "larger"}))
     backup.restore()
@@ -133,7 +134,7 @@ def test_a_guest_that_the_database_never_knew_is_adopted(cloud, backup, cli):
 
 
 def test_an_instance_whose_delete_was_lost_is_shown_without_a_guest(cloud, backup, cli):
-    cloud.build("db", SMALL)
+    follows(cloud, cloud.build("db", SMALL).claim)
     backup.take()
     cloud.delete("db")
     backup.restore()
@@ -161,8 +162,8 @@ def test_fencing_and_evacuating_say_what_they_cost(cloud, cli):
     assert [row["fresh_disk"] for row in cli(cloud, "node", "evacuate", "A", "-f", "json").json] == [True]
     assert "starts afresh" in cli(cloud, "instance", "events", "db").out
     cli(cloud, "node", "enable", "A")
-    listed = wait_until(lambda: "the instance was evacuated" in cli(cloud, "trash", "list").out)
-    assert listed
+    wait_until(lambda: not cloud.used("A"))
+    assert "the instance was evacuated" in cli(cloud, "trash", "list").out
 
 
 @pytest.mark.parametrize(("answer", "state"), [("\n", "up"), ("", "up"), ("yes\n", "fenced")])
