@@ -74,6 +74,7 @@ def started(driver, claim):
 
 
 @pytest.mark.parametrize("pool", ["", "shared"])
+@pytest.mark.long
 def test_a_guest_migrates_live_and_gets_its_new_pins(a, b, libvirtd, other_libvirtd, cpus, pool):
     old = started(a, pinned(a, cpus[0], pool=pool))
     new = pinned(b, cpus[1], old, pool=pool, copy_of=None if pool else old.id)
@@ -167,6 +168,7 @@ def test_nothing_is_sent_to_a_claim_that_was_dropped(a, b, live):
 
 
 @pytest.mark.parametrize("confirm", [True, False])
+@pytest.mark.long
 def test_a_resize_in_place_ends_with_one_guest_of_its_claims_size(a, libvirtd, cpus, confirm):
     old = started(a, pinned(a, cpus[0]))
     new = pinned(a, cpus[1], old, disk_gb=2)
