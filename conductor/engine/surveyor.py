@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from roost.common.clients import AgentClient, SchedulerClient
 from roost.common.context import Context
-from roost.common.errors import RoostError
+from roost.common.errors import RoostError, Unavailable
 from roost.common.requests import Selection
 from roost.conductor.state.guest_record import read_record
 from roost.conductor.state.instance import Instance
@@ -28,6 +28,8 @@ class Surveyor:
         nodes = {where.node: where for where in claims}
         instances = {where.decision.instance for where in claims if where.decision}
         view = self._agent(agent).get_holdings(context, sorted(nodes), sorted(instances))
+        if view.guests.keys() - {held.claim.id for held in view.held}:
+            raise Unavailable(f"the agent {agent} has yet to rebuild its journal from its guests")
         found = []
         for held in view.held:
             claim, detail = held.claim, view.details.get(held.claim.id)

@@ -5,6 +5,7 @@ import pytest
 from roost.common.claims import Power
 from tests.conductor.workflows.test_crashes import WORKFLOWS, after_each_step, operation, outcome, take_step
 from tests.simulation.hardware import disk_of
+from tests.simulation.world import World
 
 KEPT = [name for name, (_, expected) in WORKFLOWS.items() if expected]
 
@@ -52,3 +53,18 @@ def test_the_instance_follows_a_guest_that_has_moved_on_since(name):
         world.settle()
         assert the_guest(world) == guest
         assert len(world.hardware.guests) == 1
+
+
+def test_an_agent_that_has_yet_to_rebuild_its_journal_is_not_taken_to_have_lost_the_guest():
+    actions, expected = WORKFLOWS["confirm"]
+    with World(0, sql=False).running() as world:
+        for action in actions[:-1]:
+            action(world)
+            world.settle()
+        guest, [instance] = the_guest(world), world.storage.instances.values()
+        machine = world.machines[instance.home.agent]
+        machine.lose_journal()
+        machine.boot()
+        actions[-1](world)
+        assert all(take_step(world) for _ in range(5))
+        assert (outcome(world), the_guest(world)) == (expected, guest)
