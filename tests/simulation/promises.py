@@ -26,13 +26,14 @@ class Promises:
         self.dropped = set()
         self._stopped = set()
         self._heard = {}
-        self._reserved = set()
+        self._starts, self._lost_starts = set(), set()
+        """The instances that their owners have started; and those whose order may outlive a restore."""
         self.excused = set()
         """Instances that met one of the stated limits, and so may leave a disk behind."""
 
     def database_restored(self):
         self._counted = _claims_in(self._world.storage.cache)
-        self._reserved = _reserved_in(self._world.storage.cache)
+        self._lost_starts |= self._starts
         self._stopped.clear()
         self.excused.update(claim.instance for claims in self._decided.values() for claim in claims)
 
@@ -40,7 +41,6 @@ class Promises:
         self._world.committed()
         self._note_reports(cache)
         before, self._counted = self._counted, _claims_in(cache)
-        reserved, self._reserved = self._reserved, _reserved_in(cache)
         if before == self._counted:
             return
         claims = list(self._counted.values())
@@ -56,9 +56,10 @@ class Promises:
                 self._world.chance.say("ledger: -", claim.id[:6])
                 guest = self._real.guests.get(key)
                 freed = guest and bare(guest.claim) == claim and claim.node in cache.nodes
-                # A restored ledger may reserve an id again, and let it lapse on a report from before its guest.
-                lapsed = self._world.restores and claim.id in reserved
-                require(lapsed or not freed, "the ledger freed the claim of a guest that exists:", claim.id)
+                # A restored ledger has forgotten which reports are old, so it is judged only at rest.
+                require(
+                    self._world.restores or not freed, "the ledger freed the claim of a guest that exists:", claim.id
+                )
 
     def instance_changed(self, old, new):
         self._world.chance.say(_summary(new) if new else f"{old.name} is gone")
@@ -74,6 +75,7 @@ class Promises:
             self._stopped.add(new.id)
         elif new.state is InstanceState.STARTING:
             self._stopped.discard(new.id)
+            self._starts.add(new.id)
         parked = {drop.selection.claim for drop in old.drops if drop.parked} if old else ()
         if new.state.busy and any(d.keep_disks and not d.parked and d.selection.claim in parked for d in new.drops):
             self.excused.add(new.id)
@@ -83,7 +85,7 @@ class Promises:
         claim, world = guest.claim, self._world
         copies = [g.claim.id for g in self._real.guests.values() if g.running and g.claim.instance == claim.instance]
         require(len(copies) == 1 or claim.instance in world.data.forked, "two copies of an instance run:", *copies)
-        require(claim.instance not in self._stopped, "a stopped instance was started:", claim.id)
+        require(claim.instance not in self._stopped - self._lost_starts, "a stopped instance was started:", claim.id)
         world.data.guest_started(claim)
 
     def guest_changed(self, guest):
@@ -214,10 +216,6 @@ def _claims_in(cache):
         replace(each.claim, id=each.reported_id) if each.reported_id else each.claim for each in cache.claims.values()
     )
     return {key_of(claim): claim for claim in claims}
-
-
-def _reserved_in(cache):
-    return {key for key, record in cache.claims.items() if record.state == "reserved"}
 
 
 def _check_exclusive(claim, neighbours):
