@@ -5,6 +5,7 @@ import logging
 import re
 import threading
 import time
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Protocol
 
 _BARE = re.compile(r"[\w.:/@+,-]+")
@@ -15,8 +16,44 @@ def event(log: logging.Logger, what: str, level: int = logging.INFO, /, **fields
     """Log `what key=value ...`. Empty fields are left out, and JSON logs also get them as data."""
     if log.isEnabledFor(level):
         shown = {key: value for key, value in fields.items() if value not in (None, "")}
-        line = " ".join([what, *(f"{key}={escaped(value)}" for key, value in shown.items())])
-        log.log(level, "%s", line, extra={"extra": shown})
+        log.log(level, "%s", _line(what, shown), extra={"extra": shown})
+
+
+def events(log: logging.Logger, each: Iterable[tuple[str, Mapping[str, object]]]) -> None:
+    """As `event` for each, at INFO. A plain log gets them in one write, so the caller gives up the GIL only once."""
+    if not log.isEnabledFor(logging.INFO):
+        return
+    if not _is_plain(log):
+        for what, fields in each:
+            event(log, what, **fields)
+    elif lines := [_line(what, fields) for what, fields in each]:
+        log.info("", extra={"lines": lines})
+
+
+class PlainFormatter(logging.Formatter):
+    """For a format that ends with the message. It gives each of the lines from `events` the same beginning."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        text = super().format(record)
+        return text + f"\n{text}".join(record.lines) if hasattr(record, "lines") else text
+
+
+def _line(what: str, fields: Mapping[str, object]) -> str:
+    return " ".join([what, *[f"{key}={escaped(value)}" for key, value in fields.items() if value not in (None, "")]])
+
+
+def _is_plain(log: logging.Logger) -> bool:
+    """The journal, syslog, JSON and a rate limit all need one record for each event."""
+    return not log.filters and all(
+        isinstance(each, logging.StreamHandler) and isinstance(each.formatter, PlainFormatter) and not each.filters
+        for each in _handlers_of(log)
+    )
+
+
+def _handlers_of(log: logging.Logger) -> Iterator[logging.Handler]:
+    yield from log.handlers
+    if log.propagate and log.parent:
+        yield from _handlers_of(log.parent)
 
 
 def escaped(value: object) -> str:

@@ -11,7 +11,7 @@ from oslo_log import formatters, log
 from roost.common import config
 from roost.common.config.oslo_private import REPLIES_LOGGER
 from roost.common.errors import InvalidInput
-from roost.common.logs import without_passwords
+from roost.common.logs import PlainFormatter, without_passwords
 
 _LINE = "%(asctime)s.%(msecs)03d %(levelname)s %(name)s %(message)s"
 _QUIET_LIBRARIES = ["alembic=WARN", "eventlet.wsgi=WARN", "amqp=ERROR", f"{REPLIES_LOGGER}=WARN"]
@@ -76,7 +76,7 @@ def _prepare_formatter(conf: cfg.ConfigOpts, handler: logging.Handler) -> None:
         handler.formatter.conf = conf  # one that log_config_append names is given the global configuration
     # oslo.log's formatter is slower than a scheduling decision, and appends any active exception, unescaped.
     if type(handler.formatter) is formatters.ContextFormatter and conf.logging_default_format_string == _LINE:
-        handler.setFormatter(logging.Formatter(_LINE, conf.log_date_format))
+        handler.setFormatter(PlainFormatter(_LINE, conf.log_date_format))
     try:
         handler.format(logging.LogRecord(__name__, logging.INFO, __file__, 0, "", (), None))
     except (ValueError, TypeError) as error:

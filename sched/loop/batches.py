@@ -6,11 +6,12 @@ that wait, and no long job begins while another project's job waits for the comm
 """
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 
 from roost.common.errors import Unavailable
-from roost.common.logs import Clock, Outage
+from roost.common.logs import Clock, Outage, events
 from roost.common.reports import Usage
 from roost.sched.claims import reports
 from roost.sched.fleet.liveness import count_silence, discount_outage
@@ -24,7 +25,8 @@ from roost.sched.loop.node_watch import NodeWatch
 from roost.sched.loop.report_queue import QueuedSnapshot, ReportQueue
 from roost.sched.loop.time_slice import TimeSlice
 
-USAGES_PER_BATCH = 1000
+USAGES_PER_BATCH = 250
+"""They take about as long as `JOBS_S`."""
 JOBS_S = 0.02
 SNAPSHOTS_S = 0.02
 SNAPSHOTS_BESIDE_JOBS = 0.25
@@ -98,9 +100,14 @@ class Batcher:
                 self._watch.interrupt()
         for job in done:
             job.answer()
-        for job in done:
-            job.log_claims(self._store.cache, self._metrics)
+        self._log_claims(done)
         return True
+
+    def _log_claims(self, jobs: Sequence[Job]) -> None:
+        found = [each for job in jobs for each in job.claim_events(self._store.cache)]
+        for what, count in Counter(what for what, _ in found).items():
+            self._metrics.claims.labels(what).inc(count)
+        events(LOG, found)
 
     def _fill(self, cache: Cache, usages: Sequence[Usage], done: list[Job], snapshots: list[QueuedSnapshot]) -> None:
         """Execute work for as long as each kind's share lasts, and add what was taken to `done` and `snapshots`."""

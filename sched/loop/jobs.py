@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +14,6 @@ from roost.sched.ledger.cache import Cache, Change
 from roost.sched.ledger.columns import Interrupted
 from roost.sched.ledger.records import ClaimRecord
 from roost.sched.ledger.store import check_loadable
-from roost.sched.loop.metrics import Metrics
 from roost.sched.loop.time_slice import TimeSlice
 
 LOG = logging.getLogger("roost.sched.loop")  # the name that operators filter on: see docs/operations.md
@@ -79,7 +78,8 @@ class Job:
         elif self.error:
             event(LOG, "ignored a report", logging.WARNING, request=self.request_id, cause=self.error.message)
 
-    def log_claims(self, cache: Cache, metrics: Metrics) -> None:
+    def claim_events(self, cache: Cache) -> Iterator[tuple[str, dict[str, str]]]:
+        """What became of each claim whose state has changed, with the fields of its log line."""
         for _, _, old, new in self.changes:
             record = new or old
             if not isinstance(record, ClaimRecord):
@@ -90,8 +90,8 @@ class Job:
                 what = str(record.state)
             else:
                 what = "lapsed" if record.state is ClaimState.RESERVED and not self.request_id else "released"
-            metrics.claims.labels(what).inc()
             claim = record.claim
             node = cache.providers.get(claim.node)
             request = self.request_id or claim.request_id
-            event(LOG, what, request=request, instance=claim.instance, claim=claim.id, node=node.name if node else "")
+            name = node.name if node else ""
+            yield what, {"request": request, "instance": claim.instance, "claim": claim.id, "node": name}
