@@ -61,7 +61,9 @@ class Endpoint:
     def handler_of(self, name: str) -> Callable[..., Any]:
         return self._handlers[name]
 
-    def dispatch(self, name: str, context: Plain, arguments: Plain) -> Any:
+    def dispatch(
+        self, name: str, context: Plain, arguments: Plain, encode: Callable[[object], Any] = wire.plain
+    ) -> Any:
         if name not in self._methods:
             raise InvalidInput(f"there is no RPC method {quoted(name)}")
         caller = wire.parse(context, Context, "the context")
@@ -74,7 +76,7 @@ class Endpoint:
             raise
         caller.require(self._methods[name].role)
         try:
-            return wire.plain(self.handler_of(name)(caller, **asdict(parsed)))
+            return encode(self.handler_of(name)(caller, **asdict(parsed)))
         except RoostError:
             raise
         except Exception:

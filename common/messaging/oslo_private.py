@@ -10,6 +10,7 @@ the library changes these parts.
 | an executor whose queue has no bound | `Listener` hands each message to its owner |
 | no sight of what waits on the broker | `backlog_of` asks, and fetches a backlog faster |
 | a thread and a connection for each reply | `publish_replies` sends many at once |
+| a poll for each message, and more 1, 2 and 4 ms later | one poll takes all that has arrived, or waits longer |
 """
 
 # mypy: disable-error-code="no-untyped-call"
@@ -28,11 +29,13 @@ from oslo_messaging._drivers import common, impl_rabbit
 from oslo_messaging.rpc.server import RPCServer
 
 from roost.common.bus import REPORTS
+from roost.common.messaging.kombu_private import deliver_buffered, one_write, publish_without_waiting, speed_up_reading
 from roost.common.messaging.replies import EncodedReply
 
 SURGE_PREFETCH = 128
 """A small prefetch limits how many messages a second a server can take, and so how many it can refuse."""
 SURGE_S = 2.0
+POLL_S = 0.1
 _SURGE_TAG = "surge"
 _NOT_FOUND, _RESOURCE_LOCKED = 404, 405
 
@@ -97,6 +100,15 @@ class _Connection(impl_rabbit.Connection):  # type: ignore[misc]
         self._surge_until: float | None = None
         super().__init__(*arguments, **named)
 
+    def consume(self, timeout: float | None = None) -> None:
+        """The library's short polls are for acknowledgements from other threads, which RPC does not make."""
+        super().consume(timeout and max(timeout, POLL_S))
+        with self._connection_lock:
+            try:
+                deliver_buffered(self.channel)
+            except Exception:  # kombu and amqp let their own errors through
+                self.connection.collect()  # so that the library connects and subscribes again
+
     def declare_direct_consumer(self, topic: str, callback: Any) -> None:
         self.declare_consumer(_ReplyConsumer(self._driver, topic, callback))
 
@@ -144,17 +156,18 @@ class _Connection(impl_rabbit.Connection):  # type: ignore[misc]
             self._missing = set()
             if not self._replier:
                 channel = self.connection.channel()
-                channel.basic_publish = channel._basic_publish  # which waits for no confirm
+                publish_without_waiting(channel)
                 self._replier = Producer(channel, on_return=lambda _, __, key, ___: self._missing.add(key))
-            for reply in replies:
-                self._replier.publish(
-                    reply.body,
-                    reply.queue,
-                    mandatory=True,
-                    content_type="application/json",
-                    content_encoding="utf-8",
-                    compression=self.kombu_compression,
-                )
+            with one_write(self._replier.channel):
+                for reply in replies:
+                    self._replier.publish(
+                        reply.body,
+                        reply.queue,
+                        mandatory=True,
+                        content_type="application/json",
+                        content_encoding="utf-8",
+                        compression=self.kombu_compression,
+                    )
             self._replier.channel.basic_qos(0, 0, False)  # the broker answers this after it has returned any message
 
         with self._connection_lock:
@@ -167,6 +180,8 @@ class _Connection(impl_rabbit.Connection):  # type: ignore[misc]
             replier, self._replier = self._replier, None
             if replier:
                 self.connection.maybe_close_channel(replier.channel)
+            if new_channel:
+                speed_up_reading(new_channel)
             super()._set_current_channel(new_channel)
             self._bind_fanout()
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import msgspec
 import oslo_messaging
 
 from roost.common import wire
@@ -48,9 +49,8 @@ class OsloServer:
         self._topic: str = target.topic
         self._calls_since_look, self._looked_at = 0, 0.0
         self._is_behind = False
-        new_listener = partial(
-            oslo_messaging.get_rpc_server, transport, endpoints=[_Adapter(endpoint)], server_cls=Listener
-        )
+        adapter = _Adapter(endpoint, _as_json if is_rabbitmq else wire.plain)
+        new_listener = partial(oslo_messaging.get_rpc_server, transport, endpoints=[adapter], server_cls=Listener)
         listener = new_listener(target)
         listener.arrived = self._arrived
         self._listeners = [listener]
@@ -118,16 +118,20 @@ class OsloServer:
 class _Adapter:
     """An `Endpoint` in the form that oslo.messaging dispatches to."""
 
-    def __init__(self, endpoint: Endpoint) -> None:
+    def __init__(self, endpoint: Endpoint, encode: Callable[[object], Any]) -> None:
         self.target = oslo_messaging.Target(version=VERSION)
         for name in endpoint.names:
-            setattr(self, name, _handler(endpoint, name))
+            setattr(self, name, _handler(endpoint, name, encode))
 
 
-def _handler(endpoint: Endpoint, name: str) -> Callable[..., Any]:
+def _as_json(result: object) -> msgspec.Raw:
+    return msgspec.Raw(msgspec.json.encode(result))
+
+
+def _handler(endpoint: Endpoint, name: str, encode: Callable[[object], Any]) -> Callable[..., Any]:
     def handle(context: Plain, /, **arguments: Any) -> Any:
         try:
-            return endpoint.dispatch(name, context or {}, arguments)
+            return endpoint.dispatch(name, context or {}, arguments, encode)
         except RoostError as error:
             bare = type(error)(error.message, **wire.plain(error.kwargs))
             expected = oslo_messaging.ExpectedException()

@@ -106,7 +106,11 @@ def test_private_parts_are_used_only_in_the_modules_named_for_it():
 
     importing = (path for path in SOURCE if any(map(is_private, ".".join(imports_in(path)).split("."))))
     found = files_with(reaches_in) | {str(path.relative_to(ROOT)) for path in importing}
-    assert found == {"common/config/oslo_private.py", "common/messaging/oslo_private.py"}
+    assert found == {
+        "common/config/oslo_private.py",
+        "common/messaging/oslo_private.py",
+        "common/messaging/kombu_private.py",
+    }
 
 
 @pytest.mark.parametrize("folder", MAY_IMPORT)

@@ -1,6 +1,7 @@
 """The queues that Roost keeps on a real RabbitMQ, and how calls, replies and reports travel through them."""
 
 import contextlib
+import json
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +14,7 @@ from roost.common import bus, config, errors
 from roost.common.clients import AgentClient, SchedulerClient
 from roost.common.clients.base import Client, rpc_call, rpc_cast
 from roost.common.context import Context, Role
-from roost.common.messaging import OsloBus, set_library_defaults
+from roost.common.messaging import OsloBus, kombu_private, set_library_defaults
 from roost.testing import wait_until
 from roost.testing.cloud import write_config
 from tests.rig.deployment import Deployment
@@ -224,6 +225,40 @@ def test_a_project_that_floods_is_told_busy_and_another_is_served(site):
         finally:
             site.clerk.release.set()
     assert len(site.clerk.held) == 6
+
+
+@pytest.mark.parametrize(
+    ("arguments", "answer"),
+    [
+        ('{"text": "\\u00e9 \\"é\\""}', 'é "é"'),
+        ('{"text": "a", "newer": NaN}', "a"),
+        ('{"text": 5}', "expected text"),
+        ('{"text": "\\ud800"}', "JSON"),
+        ("{}", "missing required field"),
+    ],
+)
+def test_a_call_that_is_written_by_other_means_gets_an_answer(site, rabbitmq, arguments, answer):
+    site.serve()
+    with amqp.Connection(f"127.0.0.1:{rabbitmq.port}", virtual_host=site.url.rpartition("/")[2]) as connection:
+        channel = connection.channel()
+        replies = channel.queue_declare("reply_own", exclusive=True).queue
+        call = f'{{"method": "echo", "_msg_id": "1", "_reply_q": "{replies}", "args": {arguments}}}'
+        for body in ("not JSON", "[]", json.dumps({"oslo.version": "2.0", "oslo.message": call})):
+            message = amqp.Message(body, content_type="application/json", content_encoding="utf-8")
+            channel.basic_publish(message, routing_key=bus.SCHEDULER)
+        reply = json.loads(json.loads(wait_until(lambda: channel.basic_get(replies)).body)["oslo.message"])
+    assert answer == reply["result"] or answer in json.loads(reply["failure"])["message"]
+
+
+def test_a_server_reads_ahead_and_leaves_arguments_as_text(site, monkeypatch):
+    reads, arguments = [], []
+    read_ahead, dispatch = kombu_private._read_ahead, bus.Endpoint.dispatch
+    monkeypatch.setattr(kombu_private, "_read_ahead", lambda *each: reads.append(read_ahead(*each)) or reads[-1])
+    monkeypatch.setattr(bus.Endpoint, "dispatch", lambda *each: arguments.append(each[3]) or dispatch(*each))
+    site.serve()
+    assert Desk(site.bus()).echo(Context(), "whole") == "whole"
+    assert [bytes(each["text"]) for each in arguments] == [b'"whole"']
+    assert any(bus.SCHEDULER.encode() in each and b"whole" in each for each in reads)
 
 
 def test_most_of_a_long_backlog_is_told_busy_and_then_calls_are_served_again(site, rabbitmq):
