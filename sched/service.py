@@ -8,6 +8,7 @@ from oslo_config import cfg
 
 from roost.common import bus
 from roost.common.clients import SchedulerClient
+from roost.common.daemon.concurrency import YOUNG_OBJECTS
 from roost.common.daemon.shell import when_available
 from roost.common.db import schema
 from roost.common.db.engine import Database
@@ -89,4 +90,4 @@ def _favour_latency() -> None:
     response's short-lived objects would trigger full garbage collections, each of which walks the whole ledger.
     """
     sys.setswitchinterval(0.0005)
-    gc.set_threshold(20_000, 10, 100)
+    gc.set_threshold(YOUNG_OBJECTS, 10, 100)

@@ -1,10 +1,13 @@
-"""Chooses between eventlet and native threads. It must run before anything else is imported."""
+"""Chooses between eventlet and native threads, and tunes the garbage collector, before anything else is imported."""
 
+import gc
 import os
 import sys
 import warnings
 
 MODES = ("eventlet", "threading")
+YOUNG_OBJECTS = 20_000
+"""With Python's default, the objects of a request in progress outlive several collections, and so cause full ones."""
 
 
 def choose(default: str) -> None:
@@ -14,6 +17,7 @@ def choose(default: str) -> None:
         print(f"ROOST_CONCURRENCY must be eventlet or threading, not {mode!r}", file=sys.stderr)
         raise SystemExit(2)
     quiet_eventlet_import()
+    gc.set_threshold(YOUNG_OBJECTS)
     if mode == "eventlet":
         os.environ.setdefault("PSYCOPG_WAIT_FUNC", "wait_selector")
         import eventlet

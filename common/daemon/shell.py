@@ -1,6 +1,7 @@
 """The shell of every daemon: logging, start-up, signals, reload and shutdown."""
 
 import contextlib
+import gc
 import logging
 import os
 import signal
@@ -79,6 +80,7 @@ def run(
     if VALIDATE in sys.argv:
         print(f"{name}: the configuration is valid")
         leave(0)
+    gc.freeze()  # the libraries' objects last as long as the process, so no collection need walk them
     leave(supervise(name, service, load, lambda: before_ready(service)))
 
 
