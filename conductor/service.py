@@ -38,6 +38,7 @@ from roost.conductor.notifications import Notifications
 from roost.conductor.state.events import MAX_EVENTS
 from roost.conductor.state.flavors import FlavorStore
 from roost.conductor.state.node_states import NodeStateCache
+from roost.conductor.state.pacing import Pacer
 from roost.conductor.state.store import InstanceStore
 
 LOG = logging.getLogger(__name__)
@@ -87,7 +88,7 @@ class ConductorService:
             return AgentClient(via, timeout_s, name)
 
         store, flavors = (
-            InstanceStore(self._database, time.time, conf.conductor.max_events),
+            InstanceStore(self._database, time.time, conf.conductor.max_events, Pacer()),
             FlavorStore(self._database),
         )
         node_states = NodeStateCache()

@@ -16,12 +16,13 @@ import math
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
 from roost.common.daemon.systemd import ThreadMonitor
 from roost.common.daemon.threads import spawn
 from roost.common.errors import Unavailable
+from roost.common.messaging.workers import Workers
 from roost.conductor.engine.runner import Lane, Runner, Work
 from roost.conductor.engine.shares import InProgress, Pool
 from roost.conductor.state.instance import Instance
@@ -57,11 +58,12 @@ class Engine:
     def __init__(
         self,
         runner: Runner,
-        start_lane: Callable[[Callable[[], None]], object] = spawn,
+        start_lane: Callable[[Callable[[], None]], object] | None = None,
         monotonic: Callable[[], float] = time.monotonic,
     ) -> None:
         self._runner = runner
-        self._start_lane = start_lane
+        self._start_lane = start_lane or Workers("lane").run
+        self._to_start: list[Lane] = []
         self._monotonic = monotonic
         self._sweep_at = -math.inf
         self._has_swept = False
@@ -105,7 +107,7 @@ class Engine:
 
     def push(self, instances: Sequence[Instance]) -> None:
         """Queue the next step of stored instances. All members of a batch must be pushed together."""
-        with self._changed:
+        with self._changing():
             self._pushed_again.update(each.id for each in instances if each.id in self._in_progress)
             has_room = {project: any(self._in_progress.room(project)) for project in {e.project for e in instances}}
             busy = {each.batch for each in instances if each.batch and each.id in self._in_progress}
@@ -114,7 +116,7 @@ class Engine:
 
     def sweep(self) -> None:
         """Queue the instances whose pause is over and, every `SWEEP_S`, take a lease on those that are due."""
-        with self._changed:
+        with self._changing():
             self._start_lanes()
         with contextlib.suppress(Unavailable):
             self._resume()
@@ -170,7 +172,16 @@ class Engine:
 
     def _start(self, lane: Lane) -> None:
         self._running.add(lane)
-        self._start_lane(partial(self._work, lane))
+        self._to_start.append(lane)
+
+    @contextlib.contextmanager
+    def _changing(self) -> Iterator[None]:
+        """Hold the lock, and start threads only after it: under eventlet, a start waits for all other threads."""
+        with self._changed:
+            yield
+            lanes, self._to_start = self._to_start, []
+        for lane in lanes:
+            self._start_lane(partial(self._work, lane))
 
     def _plan(self, instance: Instance) -> Work | None:
         try:
@@ -193,7 +204,7 @@ class Engine:
         except Exception:
             LOG.exception("a step failed request=%s", taken[0].instance.request_id)
         now = self._store.clock()
-        with self._changed:
+        with self._changing():
             self._running.discard(lane)
             if express:
                 self._express.discard(lane)

@@ -15,7 +15,7 @@ from msgspec.structs import asdict, replace
 from roost.common.chunks import chunks
 from roost.common.db.engine import DOCUMENT, TABLE_OPTIONS, Database
 from roost.common.instances import Operation
-from roost.common.logs import event as log_line
+from roost.common.logs import events as log_lines
 from roost.common.names import random_id
 from roost.common.requests import Properties
 from roost.common.wire import Value, View
@@ -92,15 +92,17 @@ class History:
         self._since_trim = 0
         self.listeners: list[Callable[[Sequence[Event]], None]] = [_log]
 
-    def record(self, db: sa.Connection, changes: Iterable[Change], now: float) -> list[Event]:
+    def record(self, db: sa.Connection, pieces: Iterable[Sequence[Change]], now: float) -> list[Event]:
         """Write events in the caller's transaction. Pass the result to `announce` after the commit."""
-        events, rows, details = [], [], list[tuple[str, _Details]]()
-        for old, new in changes:
-            if (instance := new or old) and (event := _event(instance, old, new, now)):
-                events.append(event)
-                rows.append(_row(event, None) if SHOWN.isdisjoint(instance.shared) else _short_row(event, details))
-        if events:
-            db.execute(EVENTS.insert(), rows)
+        events, details = [], list[tuple[str, _Details]]()
+        for changes in pieces:
+            rows = []
+            for old, new in changes:
+                if (instance := new or old) and (event := _event(instance, old, new, now)):
+                    events.append(event)
+                    rows.append(_row(event, None) if SHOWN.isdisjoint(instance.shared) else _short_row(event, details))
+            if rows:
+                db.execute(EVENTS.insert(), rows)
         for key, each in details:
             body = msgspec.json.encode(each).decode()
             db.execute(DETAILS.insert(), {"id": key, "last_event": db.scalar(_NEWEST), "body": body})
@@ -194,18 +196,19 @@ def _remark(old: Instance, new: Instance) -> str | None:
 
 
 def _log(events: Sequence[Event]) -> None:
-    for each in events:
-        log_line(
-            LOG,
-            each.what,
-            request=each.request_id,
-            instance=each.instance,
-            name=each.name,
-            claim=each.claim,
-            node=each.node,
-            operation=each.operation,
-            reason=each.reason and each.reason[:_MAX_LOGGED_REASON],
-        )
+    log_lines(LOG, ((each.what, _logged_fields(each)) for each in events))
+
+
+def _logged_fields(event: Event) -> dict[str, object]:
+    return {
+        "request": event.request_id,
+        "instance": event.instance,
+        "name": event.name,
+        "claim": event.claim,
+        "node": event.node,
+        "operation": event.operation,
+        "reason": event.reason and event.reason[:_MAX_LOGGED_REASON],
+    }
 
 
 def _row(event: Event, details: str | None) -> dict[str, str | None]:

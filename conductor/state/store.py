@@ -11,7 +11,7 @@ Methods that can return many unrelated instances return outlines (see `shared_pa
 
 import functools
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 import sqlalchemy as sa
@@ -25,8 +25,11 @@ from roost.common.guests import GuestConfig
 from roost.conductor.state import guest_configs, shared_parts
 from roost.conductor.state.events import MAX_EVENTS, Event, History
 from roost.conductor.state.instance import Instance, has_work
+from roost.conductor.state.pacing import Pacer
 from roost.conductor.state.shared_parts import NewParts, outline_of
 from roost.conductor.state.unknown_fields import keeping_unknown
+
+T = TypeVar("T")
 
 LEASE_S = 10.0
 """How long other conductors leave an instance to the conductor that last wrote it."""
@@ -112,9 +115,12 @@ class Wait(NamedTuple):
 
 
 class InstanceStore:
-    def __init__(self, database: Database, clock: Callable[[], float], max_events: int = MAX_EVENTS) -> None:
+    def __init__(
+        self, database: Database, clock: Callable[[], float], max_events: int = MAX_EVENTS, pacer: Pacer | None = None
+    ) -> None:
         self._database = database
         self.clock = clock
+        self._pacer = pacer or Pacer(sleep=lambda seconds: None)
         self.history = History(database, max_events)
 
     def add(self, instances: Sequence[Instance], config: GuestConfig | None = None) -> list[Instance]:
@@ -122,17 +128,18 @@ class InstanceStore:
         now = self.clock()
         parts = NewParts()
         stamped = [parts.name_in(first_version(instance, now)) for instance in instances]
-        rows = [_row(each, _encode(each), now) for each in stamped]
+        in_pieces = functools.partial(self._pacer.pieces, project=instances[0].project)
 
         def write(db: sa.Connection) -> list[Event]:
-            db.execute(INSTANCES.insert(), rows)
+            for piece in in_pieces(stamped):
+                db.execute(INSTANCES.insert(), [_row(each, _encode(each), now) for each in piece])
             parts.write(db, [(None, each) for each in stamped])
             if config:
                 guest_configs.insert(db, stamped[0].config, config, len(stamped))
-            return self.history.record(db, [(None, each) for each in stamped], now)
+            return self.history.record(db, in_pieces([(None, each) for each in stamped]), now)
 
         try:
-            self.history.announce(self._database.write(write))
+            self.history.announce(self._write_for(instances[0].project, len(instances), write))
         except sa.exc.IntegrityError:
             if earlier := self.get([instance.id for instance in instances]):
                 return earlier
@@ -154,22 +161,24 @@ class InstanceStore:
             made = [(old, new) for old, new, _ in checked]
             if all_or_none and len(made) < len(swaps):
                 return [], []
-            rows = {
-                new.id: _row(
-                    new, _encode(new) if same else keeping_unknown(_encode(new), new, old, stored[old.id]), now
-                )
-                for old, new, same in checked
-                if new
-            }
-            _UPSERT(db, list(rows.values()))
+            in_pieces = functools.partial(self._pacer.pieces, project=swaps[0][0].project)
+            for piece in in_pieces(checked):
+                rows = {
+                    new.id: _row(
+                        new, _encode(new) if same else keeping_unknown(_encode(new), new, old, stored[old.id]), now
+                    )
+                    for old, new, same in piece
+                    if new
+                }
+                _UPSERT(db, list(rows.values()))
             parts.write(db, made)
             for keys in chunks([old.id for old, new in made if new is None]):
                 db.execute(INSTANCES.delete().where(INSTANCES.c.id.in_(keys)))
             released = (old.config for old, new in made if old.config and not (new and new.config))
             guest_configs.release(db, released)
-            return made, self.history.record(db, made, now)
+            return made, self.history.record(db, in_pieces(made), now)
 
-        made, events = self._database.write(write) if swaps else ([], [])
+        made, events = self._write_for(swaps[0][0].project, len(swaps), write) if swaps else ([], [])
         self.history.announce(events)
         return made
 
@@ -272,6 +281,10 @@ class InstanceStore:
         while page := self._read(_page(marker, 1000)):
             yield from page
             marker = page[-1].id
+
+    def _write_for(self, project: str, instances: int, write: Callable[[sa.Connection], T]) -> T:
+        with self._pacer.writing(project, instances):
+            return self._database.write(write)
 
     def _due_times(self, within_s: float) -> dict[str, float]:
         """An overlong lease is due too: the clock was set back."""

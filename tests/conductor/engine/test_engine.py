@@ -4,11 +4,13 @@ import queue
 import threading
 import time
 from collections import Counter
+from functools import partial
 from types import SimpleNamespace
 from typing import NamedTuple
 
 import pytest
 
+from roost.common.daemon.threads import spawn
 from roost.conductor.engine import lanes
 from roost.conductor.engine.lanes import Engine
 from roost.conductor.engine.runner import Lane
@@ -197,3 +199,18 @@ def test_a_sweep_takes_from_every_project_that_has_work_due():
     held.table.due = {}
     projects = Counter(item.project for _ in range(held.engine.in_progress) for item, _ in held.run(0))
     assert projects == {"flood": lanes.INSTANCES_PER_SWEEP // 2, "ours": 1}
+
+
+def test_the_start_of_a_thread_holds_up_no_other_project():
+    table, started, may_start = Table(), queue.Queue(), threading.Event()
+
+    def start(work):
+        started.put(work)
+        may_start.wait(60)
+
+    engine = Engine(table, start)
+    pushes = [spawn(partial(engine.push, flood(1, "build", project))) for project in ("one", "other")]
+    try:
+        assert len({started.get(timeout=30) for _ in pushes}) == 2
+    finally:
+        may_start.set()
