@@ -14,11 +14,11 @@ from msgspec.structs import replace
 
 from roost.agent.claims.tracker import ResourceTracker, Task
 from roost.agent.drivers.base import Driver, DriverError, Guest
-from roost.agent.executor import execute
-from roost.agent.failed_builds import FailedBuilds
 from roost.agent.registration.registrar import Registrar
 from roost.agent.registration.validation import NodeValidator, parse_statuses, valid_metrics
 from roost.agent.resources.loading import NodeExtensions
+from roost.agent.tasks.executor import execute
+from roost.agent.tasks.failed_builds import FailedBuilds
 from roost.common.chunks import chunks
 from roost.common.claims import Claim, ClaimState, Power
 from roost.common.clients import ConductorClient, SchedulerClient
@@ -29,7 +29,7 @@ from roost.common.hardware.offer import Cause
 from roost.common.logs import Outage, event
 from roost.common.orders import Ack, Order, Outcome, Verb, blocked
 from roost.common.plugins import FAULTS
-from roost.common.reports import Grant, Report, Snapshot, Usage
+from roost.common.reports import Grant, Report, Snapshot, Usage, parts_of
 from roost.common.resources import NodeSpec
 from roost.common.views import JournalView
 
@@ -37,7 +37,8 @@ LOG = logging.getLogger(__name__)
 
 NODES_PER_MESSAGE = 250
 CLAIMS_PER_MESSAGE = 500
-"""The scheduler places nothing while it parses a message, so this bounds how long a report delays a request."""
+"""The scheduler places nothing while it parses a message, so this bounds how long a report delays a request.
+A device or a NUMA cell counts as a claim."""
 GATHER_S_PER_TASK = 0.002
 MAX_GATHER_S = 0.1
 """A cast costs more than a build. So after one, the next waits a little for the tasks that are in progress."""
@@ -231,14 +232,15 @@ class Agent:
     def messages(self, nodes: Iterable[str]) -> Iterator[list[str]]:
         """Split the nodes into groups whose snapshots fit in one report message."""
         keys: list[str] = []
-        claims = 0
+        parts = 0
         for key in nodes:
             keys.append(key)
             with self.lock:
-                claims += self.tracker.count_on(key)
-            if len(keys) == NODES_PER_MESSAGE or claims >= CLAIMS_PER_MESSAGE:
+                node, claims = self.tracker.nodes.get(key), self.tracker.count_on(key)
+            parts += claims + (parts_of(node.spec) if node else 0)
+            if len(keys) == NODES_PER_MESSAGE or parts >= CLAIMS_PER_MESSAGE:
                 yield keys
-                keys, claims = [], 0
+                keys, parts = [], 0
         if keys:
             yield keys
 

@@ -16,6 +16,7 @@ from roost.agent.claims.tracker import Task
 from roost.agent.drivers.base import Driver
 from roost.agent.reporter import RETRY_S, Reporter
 from roost.agent.state_dir import node_id
+from roost.agent.tasks.driver_threads import DriverThreads
 from roost.agent.trash.expiry import TrashExpiry
 from roost.agent.trash.restoring import DiskRestorer
 from roost.common.daemon.systemd import ThreadMonitor
@@ -48,7 +49,7 @@ class Background:
         self._read_trash_now = threading.Event()
         self._expiry = TrashExpiry(driver, time.time, time.monotonic)
         self._trash_faults = Outage(LOG, "the trash")
-        self._workers = futures.ThreadPoolExecutor(conf.max_concurrent_builds or 1000, "driver")
+        self._workers = DriverThreads(conf.max_concurrent_builds or 1000, self._perform)
         self._image_faults = Outage(LOG, "watching the images")
         self._watches_images = False
         self._threads: list[threading.Thread] = []
@@ -66,7 +67,7 @@ class Background:
 
     def stop(self) -> list[threading.Thread]:
         """Waits for driver tasks in progress. Returns the threads, which end soon unless they wait for the broker."""
-        self._workers.shutdown(cancel_futures=True)
+        self._workers.stop()
         for signal in (self._stopping, self._turn_now, self._cast_now, self._read_trash_now):
             signal.set()
         return list(self._threads)
@@ -82,11 +83,7 @@ class Background:
         self._read_trash_now.set()
 
     def start_task(self, task: Task) -> futures.Future[Ack]:
-        try:
-            future = self._workers.submit(self._perform, task)
-        except RuntimeError:  # the agent is stopping; the task is in the journal, and its order comes again
-            future = futures.Future()
-            future.cancel()
+        future = self._workers.submit(task)
         future.add_done_callback(self._task_ended)
         return future
 

@@ -35,7 +35,8 @@ class AgentHandlers:
         results = [self._background.start_task(each) if isinstance(each, Task) else each for each in accepted]
         self._background.cast_soon()
         end = time.monotonic() + ORDER_WAIT_S
-        return [each if isinstance(each, Ack) else _outcome(each, end) for each in results]
+        # Tasks end roughly in order, so waiting for the last one first wakes this thread only once.
+        return [each if isinstance(each, Ack) else _outcome(each, end) for each in reversed(results)][::-1]
 
     def get_holdings(self, context: Context, nodes: Sequence[str], instances: Sequence[str]) -> JournalView:
         return self._agent.journal_view(nodes, instances)

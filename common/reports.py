@@ -78,6 +78,11 @@ class Snapshot(Value, frozen=True):
     metrics: dict[Name, float] = {}
 
 
+def parts_of(spec: NodeSpec) -> int:
+    """Its devices and NUMA cells. In a snapshot, each takes about as long to parse as a claim."""
+    return len(spec.devices) + len(spec.facts.cells)
+
+
 class Report(Value, frozen=True):
     agent: Name
     journal: Uuid

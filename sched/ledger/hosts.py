@@ -123,9 +123,11 @@ class HostState:
     def free(self, name: str) -> int:
         """The free amount of a resource class in the node's provider tree, without pools."""
         cache, total = self.cache, 0
-        for provider in cache.trees[self.id].values():
-            if name in provider.inventories and (free := cache.free(provider, name)) > 0:
-                total += free
+        for key, provider in cache.trees[self.id].items():
+            if (inventory := provider.inventories.get(name)) is not None:
+                used = cache.used.get(key)
+                if (free := inventory.capacity - (used.get(name, 0) if used else 0)) > 0:
+                    total += free
         return total
 
 

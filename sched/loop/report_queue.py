@@ -14,11 +14,12 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from roost.common.reports import Report, Snapshot, Usage
+from roost.common.reports import Report, Snapshot, Usage, parts_of
 
 MAX_USAGES = 100_000
 MAX_SNAPSHOTS = 200_000
-MAX_UNPACKED = 500
+MAX_UNPACKED = 10_000
+"""Counts snapshots, and their claims, devices and NUMA cells."""
 
 _decode = msgspec.json.Decoder(Snapshot).decode
 
@@ -42,6 +43,7 @@ class ReportQueue:
         self._lock = threading.Lock()
         self._usages: deque[Usage] = deque()
         self._snapshots: OrderedDict[str, _Waiting] = OrderedDict()
+        self._unpacked = 0
 
     def __len__(self) -> int:
         return len(self._usages) + len(self._snapshots)
@@ -56,7 +58,7 @@ class ReportQueue:
                 self._usages.extend(usages)
 
     def add_snapshots(self, report: Report, snapshots: Sequence[Snapshot], arrived_at: float) -> None:
-        report, crowded = replace(report, snapshots=()), len(self._snapshots) > MAX_UNPACKED
+        report, crowded = replace(report, snapshots=()), self._unpacked > MAX_UNPACKED
         for snapshot in snapshots:
             kept = zlib.compress(msgspec.json.encode(snapshot), 1) if crowded else snapshot
             key, new = snapshot.spec.id, _Waiting((snapshot.epoch, snapshot.seq), report, kept, arrived_at)
@@ -64,6 +66,7 @@ class ReportQueue:
                 old = self._snapshots.get(key)
                 if old.order <= new.order if old else len(self._snapshots) < MAX_SNAPSHOTS:
                     self._snapshots[key] = new
+                    self._unpacked += _size_of(kept) - (_size_of(old.snapshot) if old else 0)
 
     def take_usages(self, limit: int) -> list[Usage]:
         with self._lock:
@@ -75,9 +78,15 @@ class ReportQueue:
             if not self._snapshots:
                 return None
             _, (_, report, kept, at) = self._snapshots.popitem(last=False)
+            self._unpacked -= _size_of(kept)
         return QueuedSnapshot(report, _decode(zlib.decompress(kept)) if isinstance(kept, bytes) else kept, at)
 
     def clear(self) -> None:
         with self._lock:
             self._usages.clear()
             self._snapshots.clear()
+            self._unpacked = 0
+
+
+def _size_of(kept: Snapshot | bytes) -> int:
+    return 0 if isinstance(kept, bytes) else 1 + len(kept.held) + parts_of(kept.spec)

@@ -12,14 +12,14 @@ from roost.agent.agent import Agent
 from roost.agent.claims.journal import Journal
 from roost.agent.claims.tracker import ResourceTracker, Task
 from roost.agent.drivers.base import Driver, DriverError, Guest, RequestError
-from roost.agent.failed_builds import FORGET_S
 from roost.agent.reporter import NODES_PER_TURN, Reporter
+from roost.agent.tasks.failed_builds import FORGET_S
 from roost.common.claims import Claim
 from roost.common.errors import Busy, Unavailable
 from roost.common.guests import GuestStatus
 from roost.common.names import derive_id
 from roost.common.orders import GuestSpec, Order, Verb
-from roost.common.resources import Inventory, NodeSpec
+from roost.common.resources import DeviceSpec, Inventory, NodeSpec
 from roost.sched.claims import reports
 from roost.sched.fleet.registration import register_nodes
 from roost.sched.ledger.cache import Cache
@@ -315,3 +315,12 @@ def test_a_burst_of_builds_is_told_in_few_casts_and_the_last_at_once():
     while world.agent.send_usages():
         pass
     assert [len(cast) for cast in casts] == [1, 99]
+
+
+def test_nodes_with_many_devices_are_reported_fewer_to_a_message():
+    def devices(node):
+        return tuple(DeviceSpec(new_id(), f"{node.name}-{n}", {"PGPU": Inventory(1)}) for n in range(50))
+
+    world = World(25)
+    world.rack.specs = [replace(node, devices=devices(node)) for node in world.rack.specs]
+    assert [len(report.snapshots) for _, report in world.run(0).reports] == [10, 10, 5]

@@ -39,17 +39,17 @@ class Disks:
     def attach(self, claim: Claim, *, keep: bool, name: str = "") -> None:
         """Ensure that the claim has a disk. With `keep`, use the existing disk or the one that the source sent."""
         path, name = self.path_of(claim), name or claim.instance
-        path.parent.mkdir(parents=True, exist_ok=True)
-        self._take_sent(claim, name)
+        if was_expected := (self._incoming / claim.id).exists():
+            self._take_sent(claim, name)
         if keep and not self.is_present(claim):
             raise DriverError("the instance's disk is missing")
-        if not (keep or claim.pool) and path.exists() and path.read_text() != claim.id:
-            self._put_in_trash(claim, TrashLabel(name, IN_THE_WAY_OF_A_BUILD))
         if not path.exists():
-            draft = path.with_name(f"{claim.id}-draft")  # a full disk must not leave an empty one in its place
-            draft.write_text(claim.id)
-            draft.rename(path)
-        shutil.rmtree(self._sent(claim).parent, ignore_errors=True)
+            _make_disk(path, claim)
+        elif not (keep or claim.pool) and path.read_text() != claim.id:
+            self._put_in_trash(claim, TrashLabel(name, IN_THE_WAY_OF_A_BUILD))
+            _make_disk(path, claim)
+        if was_expected:
+            shutil.rmtree(self._incoming / claim.id, ignore_errors=True)
 
     def discard(self, claim: Claim, label: TrashLabel) -> None:
         self._take_sent(claim, label.name)  # after a live migration, the guest has run on it
@@ -112,6 +112,14 @@ class Disks:
 
     def _read(self, name: str) -> list[Claim]:
         return [msgspec.json.decode(path.read_bytes(), type=Claim) for path in self._incoming.glob(f"*/{name}")]
+
+
+def _make_disk(path: Path, claim: Claim) -> None:
+    if not path.parent.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f"{claim.id}-draft")  # a full disk must not leave an empty one in its place
+    draft.write_bytes(claim.id.encode())
+    draft.rename(path)
 
 
 def _write(path: Path, claim: Claim) -> None:

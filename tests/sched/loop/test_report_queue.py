@@ -25,7 +25,7 @@ def offer(backlog, *snapshots):
 
 def test_a_node_keeps_its_place_and_its_newest_snapshot_however_long_the_queue():
     backlog, first, last = ReportQueue(), snapshot(2), snapshot(2)
-    between = [snapshot() for _ in range(2 * MAX_UNPACKED)]
+    between = [snapshot(9) for _ in range(MAX_UNPACKED // 10 + 100)]
     for each in (first, *between, last):
         offer(backlog, each)
     offer(backlog, replace(first, epoch=3, seq=1), replace(last, epoch=1, seq=9), replace(last, seq=4))
@@ -48,6 +48,17 @@ def test_a_long_queue_takes_a_fraction_of_the_memory_of_its_snapshots():
         assert growth(lambda each: offer(backlog, each)) < growth(plain.append) / 5
     finally:
         tracemalloc.stop()
+
+
+def test_snapshots_are_packed_only_while_many_claims_wait():
+    backlog, large, small = ReportQueue(), snapshot(MAX_UNPACKED), snapshot()
+    offer(backlog, large)
+    offer(backlog, small)
+    backlog.take_snapshot()
+    assert backlog.take_snapshot().snapshot is not small
+    offer(backlog, *(snapshot() for _ in range(1000)))
+    offer(backlog, small)
+    assert list(iter(backlog.take_snapshot, None))[-1].snapshot is small
 
 
 def test_casts_are_shed_once_there_are_too_many():

@@ -1,0 +1,1 @@
+"""Carrying out the orders that the tracker has accepted."""
