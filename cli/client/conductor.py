@@ -14,6 +14,8 @@ from roost.common.chunks import chunks
 from roost.common.errors import InvalidInput, Unavailable, by_code
 
 PAGE = 1000
+LATENESS = 0.1
+"""A long wait is polled less often, and so lasts this share longer than it needs to."""
 
 
 class Api:
@@ -50,8 +52,8 @@ class Api:
     def await_instances(self, ids: Sequence[str], settled: Callable[[Row], bool] = is_settled) -> list[Row]:
         """Wait until each instance is settled or gone, and return the ones that still exist."""
         latest: dict[str, Row] = {}
-        waiting, pause_s = list(ids), min(0.02 + len(ids) / 1000, 1.0)  # poll less often for more instances
-        line = WaitLine(len(ids))
+        waiting, pause_s = list(ids), 0.02 + len(ids) / 1000  # poll less often for more instances
+        line, start = WaitLine(len(ids)), time.monotonic()
         try:
             while waiting:
                 found = self.look_up(waiting)
@@ -60,8 +62,7 @@ class Api:
                 busy = [row for row in found if row["id"] not in latest]
                 if waiting := [row["id"] for row in busy]:
                     line.show(busy)
-                    time.sleep(pause_s)
-                    pause_s = min(pause_s * 1.5, 1.0)
+                    time.sleep(min(max(pause_s, LATENESS * (time.monotonic() - start)), 1.0))
         finally:
             line.clear()
         return [latest[key] for key in ids if key in latest]
