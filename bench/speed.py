@@ -93,14 +93,20 @@ def fill(folder, fleet, nodes, node=NODE):
     return each * nodes
 
 
-def nodes_up(cloud):
+def metric(cloud, name):
     with urllib.request.urlopen(f"{cloud.urls['scheduler']}/metrics") as answer:
-        found = re.search(r'roost_nodes\{state="up"\} (\S+)', answer.read().decode())
+        found = re.search(rf"^{re.escape(name)} (\S+)", answer.read().decode(), re.MULTILINE)
     return float(found[1]) if found else 0
 
 
+def nodes_up(cloud):
+    return metric(cloud, 'roost_nodes{state="up"}')
+
+
 def await_nodes(cloud, nodes):
+    """And for the end of the backlog of reports that a large fleet's registration leaves."""
     wait_until(lambda: time.sleep(1 + nodes / 20_000) or nodes_up(cloud) == nodes, 900)
+    wait_until(lambda: time.sleep(nodes / 20_000) or not metric(cloud, "roost_reports_waiting"), 900)
 
 
 def builds_per_s(cloud, batches=30):
