@@ -49,10 +49,11 @@ class GaleraNode(MariaDB):
             super().run(command)
 
     def command(self):
+        transfers = f"127.0.0.1:{free_port()}"
         options = {
             "gmcast.listen_addr": f"tcp://127.0.0.1:{self.group_port}",
-            "ist.recv_addr": f"127.0.0.1:{free_port()}",
-            "ist.recv_bind": "127.0.0.1",
+            "ist.recv_addr": transfers,
+            "ist.recv_bind": transfers,  # without a port, it takes the one after the group's, free or not
             "gcache.size": "16M",
         }
         return [
