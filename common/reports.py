@@ -79,7 +79,7 @@ class Snapshot(Value, frozen=True):
 
 
 def parts_of(spec: NodeSpec) -> int:
-    """Its devices and NUMA cells. In a snapshot, each takes about as long to parse as a claim."""
+    """Its devices and NUMA cells, which add to the size of a snapshot as its claims do."""
     return len(spec.devices) + len(spec.facts.cells)
 
 

@@ -1,11 +1,20 @@
 import contextlib
+import itertools
 import threading
+import time
 
 import pytest
+from msgspec.structs import replace
 
 from roost.common.daemon.threads import spawn
+from roost.common.db import schema
+from roost.common.db.engine import Database
+from roost.common.instances import InstanceState, Placing
 from roost.conductor.state import pacing
+from roost.conductor.state.instance import Instance
 from roost.conductor.state.pacing import LONGEST_PAUSE_S, PIECE, RECENT_S, WRITES_PER_PROJECT, Pacer
+from roost.conductor.state.store import InstanceStore
+from tests.rig.ledger import new_id
 
 BATCH = range(3 * PIECE)
 
@@ -72,3 +81,22 @@ def test_a_projects_writes_wait_for_its_own_but_not_for_ever(monkeypatch, longes
         machine.write("quiet")
         assert written.wait(60) if longest_wait_s < 1 else not written.wait(0.1)
     assert written.wait(60)
+
+
+def test_the_store_pauses_within_a_batch_and_stores_all_of_it(database_url):
+    def instances(project, count):
+        keys = [new_id() for _ in range(count)]
+        return [Instance(key, key, project, "u", "req", Placing(), InstanceState.SCHEDULING) for key in keys]
+
+    pauses = []
+    with contextlib.closing(Database(database_url)) as database:
+        schema.sync(database)
+        store = InstanceStore(database, time.time, pacer=Pacer(pauses.append, lambda: 0, itertools.count().__next__))
+        store.add(instances("quiet", 1))
+        added = store.add(instances("loud", PIECE + 1))
+        assert len(pauses) == 4  # two pieces of rows, and two of events
+        store.swap([(each, replace(each, state=InstanceState.ERROR)) for each in added])
+        assert len(pauses) == 8
+        assert [each.state for each in store.get([each.id for each in added])] == [InstanceState.ERROR] * len(added)
+        events = [(event.what, event.instance) for event in store.history.page("loud", 0, 1000)]
+    assert events == [(what, each.id) for what in ("requested", "error") for each in added]
