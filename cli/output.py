@@ -7,6 +7,7 @@ import sys
 import textwrap
 from argparse import Namespace
 from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -71,6 +72,11 @@ def as_text(value: object) -> str:
     return "" if value is None else printable(str(value))
 
 
+def as_cell(text: str) -> str:
+    """For CSV. A space in front keeps a spreadsheet from running the text as a formula."""
+    return f" {text}" if text.startswith(("=", "+", "-", "@")) else text
+
+
 def printable(text: str) -> str:
     """The text with control characters escaped, so that it is safe to print on a terminal."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
@@ -84,6 +90,10 @@ def printable_lines(text: str) -> str:
 
 def usage(row: Row) -> str:
     return "  ".join(f"{name} {row['used'].get(name, 0)}/{total}" for name, total in row["capacity"].items())
+
+
+def local_time(seconds: float | None) -> str | None:
+    return None if seconds is None else datetime.fromtimestamp(seconds).isoformat(" ", "seconds")
 
 
 def counted(count: int, noun: str) -> str:

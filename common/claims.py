@@ -3,6 +3,7 @@
 Its life cycle is the table in sched/claims/lifecycle.py.
 """
 
+import math
 from collections.abc import Collection
 from enum import StrEnum
 from typing import Annotated
@@ -13,7 +14,7 @@ from msgspec.structs import replace
 from roost.common.guests import PublishedPort
 from roost.common.names import DISK_GB
 from roost.common.resources import Amounts
-from roost.common.wire import Amount, Name, Scalar, Text, Uuid, Value
+from roost.common.wire import Amount, Name, Scalar, Seconds, Text, Uuid, Value
 
 Allocations = dict[str, Amounts]
 """Amounts by provider id."""
@@ -21,6 +22,11 @@ CpuRanges = tuple[tuple[Amount, Amount], ...]
 """CPUs as the first and the last of each run."""
 _ValidatedText = Annotated[str, Meta(max_length=255)]
 """Text that was validated in the request. Validating it again would double the cost of reading a claim."""
+MAX_PRIORITY = 1_000_000
+MAX_TIME_LIMIT_S = 3650 * 86400
+Priority = Annotated[int, Meta(ge=-MAX_PRIORITY, le=MAX_PRIORITY)]
+TimeLimit = Annotated[float, Meta(gt=0, le=MAX_TIME_LIMIT_S)]
+"""In seconds."""
 
 
 class ClaimState(StrEnum):
@@ -83,6 +89,23 @@ class DomainRule(Value, frozen=True):
     """The most members in one place; or None for affinity, where all are in one."""
 
 
+class Terms(Value, frozen=True):
+    """The terms on which an instance has its room."""
+
+    priority: Priority = 0
+    preemptible: bool = False
+    time_limit: TimeLimit | None = None
+    since: Seconds = 0
+    """When the time limit began to run. In a request, 0 stands for the time of the reservation."""
+
+    @property
+    def ends_at(self) -> float:
+        return self.since + self.time_limit if self.time_limit else math.inf
+
+
+PLAIN_TERMS = Terms()
+
+
 class Claim(Value, frozen=True):
     """What one instance holds on one node. A claim never changes: a resize or a move makes a second one."""
 
@@ -113,6 +136,7 @@ class Claim(Value, frozen=True):
     hardware: HardwareNote | None = None
     domain_rule: DomainRule | None = None
     ports: tuple[PublishedPort, ...] = ()
+    terms: Terms = PLAIN_TERMS
 
     @property
     def pinned_cpus(self) -> list[int]:
@@ -135,7 +159,7 @@ class Claim(Value, frozen=True):
         return total
 
 
-LEDGER_FIELDS = ("project", "hardware", "domain_rule")
+LEDGER_FIELDS = ("project", "hardware", "domain_rule", "terms")
 """The fields of a claim that the ledger owns. An agent omits fields that are newer than itself, so its report never
 strips these."""
 

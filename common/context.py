@@ -3,7 +3,9 @@
 import uuid
 from enum import StrEnum
 
-from roost.common.errors import Forbidden
+from msgspec.structs import replace
+
+from roost.common.errors import Forbidden, quoted
 from roost.common.wire import Seconds, Text, Value
 
 DEFAULT_PROJECT = "default"
@@ -13,6 +15,16 @@ class Role(StrEnum):
     READER = "reader"
     MEMBER = "member"
     ADMIN = "admin"
+    AUDITOR = "auditor"
+    """Reads the whole fleet and every project, and changes nothing."""
+
+
+_INCLUDED = {
+    Role.READER: {Role.READER},
+    Role.MEMBER: {Role.READER, Role.MEMBER},
+    Role.AUDITOR: {Role.READER, Role.AUDITOR},
+    Role.ADMIN: set(Role),
+}
 
 
 class Context(Value, frozen=True):
@@ -32,12 +44,25 @@ class Context(Value, frozen=True):
     @property
     def scope(self) -> str | None:
         """The one project that the caller may see, or None for all."""
-        return None if self.role is Role.ADMIN else self.project
+        return None if self.has(Role.AUDITOR) else self.project
+
+    def has(self, role: Role) -> bool:
+        return role in _INCLUDED[self.role]
 
     def require(self, role: Role) -> None:
-        ranks = list(Role)
-        if ranks.index(self.role) < ranks.index(role):
-            raise Forbidden(f"this needs the {role} role, and the caller has the {self.role} role")
+        if not self.has(role):
+            either = ", or the auditor role" if role is Role.AUDITOR else ""
+            needed = Role.ADMIN if either else role
+            raise Forbidden(f"this needs the {needed} role{either}, and the caller has the {self.role} role")
+
+    def scope_within(self, project: str | None) -> str | None:
+        """`scope`, narrowed to the project that the caller asks about, if any."""
+        if project and self.scope not in (None, project):
+            raise Forbidden(f"the caller may see only the project {quoted(self.project)}")
+        return project or self.scope
+
+    def acting_in(self, project: str | None) -> "Context":
+        return replace(self, project_id=self.scope_within(project)) if project else self
 
 
 def new_request_id() -> str:

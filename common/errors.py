@@ -74,6 +74,20 @@ class NoValidHost(RoostError):
         return dict(self.kwargs.get("explanation", {}))
 
 
+class OverQuota(RoostError):
+    """The project may not have that much. If an amount is the cause, `kwargs` has `resource`, `limit` and `used`."""
+
+    code = "over_quota"
+    status = 409
+
+
+class Waiting(RoostError):
+    """The request is in the queue. Nothing is reserved yet."""
+
+    code = "waiting"
+    status = 409
+
+
 class PluginFailed(RoostError):
     """A filter, weigher or resource plug-in raised. Only the current request fails."""
 

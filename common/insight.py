@@ -5,6 +5,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from roost.common.requests import Explanation, Step
+from roost.common.sharing.quotas import QuotaRoom
 from roost.common.views import NodeState
 from roost.common.wire import View
 
@@ -38,6 +39,16 @@ class Standing(View, frozen=True):
     candidate: Candidate | None = None
 
 
+class Victim(View, frozen=True):
+    """A preemptible instance that would be evicted."""
+
+    instance: str
+    project: str
+    node_name: str
+    name: str = ""
+    """Only a conductor knows it."""
+
+
 class Forecast(View, frozen=True):
     """The result that a request for one instance would get now."""
 
@@ -51,6 +62,14 @@ class Forecast(View, frozen=True):
     standing: Standing | None
     ignored: list[str]
     """A note for each part of the request that is ignored because the filter that reads it is disabled."""
+    quota: QuotaRoom | None = None
+    """None if the project has no limit on what the shape takes."""
+    over_quota: bool = False
+    """Then `fits` is false, and the other fields say what would happen but for the quota."""
+    evictions: int = 0
+    """How many preemptible instances would make room for it."""
+    victims: list[Victim] = []
+    """Those of them that the caller may see."""
 
 
 class Bottleneck(View, frozen=True):
@@ -71,6 +90,10 @@ class Headroom(View, frozen=True):
     bottlenecks: list[Bottleneck]
     refusal: Explanation | None
     """Why not even one fits."""
+    quota: QuotaRoom | None = None
+    """`fits` counts room alone, so the project may be allowed fewer."""
+    fits_by_preempting: int | None = None
+    """How many fit if every preemptible instance is evicted. None if there is none, or the request is one itself."""
 
 
 class Load(View, frozen=True):

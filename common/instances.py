@@ -6,9 +6,11 @@ from typing import Annotated, NamedTuple
 
 from msgspec import Meta
 
+from roost.common.claims import Priority, TimeLimit
 from roost.common.guests import GuestConfig, Ports, PublishedPort
 from roost.common.requests import MAX_INSTANCES, Explanation, Hints, NodeNames, Properties, Resources
 from roost.common.resources import Feature, Kind
+from roost.common.sharing.queue import QueuePlace
 from roost.common.views import NodeState
 from roost.common.wire import Handle, Name, Text, Value, View
 
@@ -26,11 +28,19 @@ class InstanceState(StrEnum):
     VERIFY = "verify"
     DELETING = "deleting"
     ERROR = "error"
+    WAITING = "waiting"
+    FINISHED = "finished"
+    PREEMPTED = "preempted"
 
     @property
     def busy(self) -> bool:
         """Whether an operation is in progress. The other states last until someone acts, or the guest dies."""
-        return self not in (InstanceState.ACTIVE, InstanceState.STOPPED, InstanceState.VERIFY, InstanceState.ERROR)
+        return self not in _AT_REST
+
+
+ENDED = (InstanceState.FINISHED, InstanceState.PREEMPTED)
+"""The states of an instance whose guest and claims have gone, on terms that its owner chose."""
+_AT_REST = {InstanceState.ACTIVE, InstanceState.STOPPED, InstanceState.VERIFY, InstanceState.ERROR, *ENDED}
 
 
 class Operation(StrEnum):
@@ -45,6 +55,7 @@ class Operation(StrEnum):
     REVERT = "revert"
     DELETE = "delete"
     REBOOT = "reboot"
+    END = "end"
 
 
 class OperationSpec(NamedTuple):
@@ -83,7 +94,7 @@ class Sizing(Value, frozen=True, kw_only=True):
 
 
 class Placing(Sizing, frozen=True, kw_only=True):
-    """Everything that affects where an instance may be placed."""
+    """Everything that affects where, when and for how long an instance is placed."""
 
     kind: Kind | None = None
     """By default, whatever the chosen node runs."""
@@ -97,9 +108,24 @@ class Placing(Sizing, frozen=True, kw_only=True):
     force: NodeNames = ()
     ports: Ports = ()
     """The ports of the node that a container publishes."""
+    queue: bool = False
+    """Wait for room or quota, in place of a refusal."""
+    priority: Priority = 0
+    time_limit: TimeLimit | None = None
+    """The instance is ended this many seconds after it starts."""
+    preemptible: bool = False
+    job: bool = False
+    """The instance is ended when its guest stops by itself."""
+    flavor_overridden: bool = False
+    """Set by the conductor, if `resources` or `extra_specs` change the flavor."""
 
 
-class Build(Placing, frozen=True, kw_only=True):
+class ProjectPlacing(Placing, frozen=True, kw_only=True):
+    project: Name | None = None
+    """By default the caller's own. Naming another needs a role that sees all projects."""
+
+
+class Build(ProjectPlacing, frozen=True, kw_only=True):
     name: Handle
     count: Annotated[int, Meta(ge=1, le=MAX_INSTANCES)] = 1
     """Several instances are named NAME-1, NAME-2 and so on. Either all are placed or none is."""
@@ -157,6 +183,17 @@ class InstanceView(View, frozen=True):
     """That of a container that has ended."""
     out_of_memory: bool = False
     recreate: bool = False
+    flavor_overridden: bool = False
+    error_code: str | None = None
+    """That of the scheduler's refusal, such as `over_quota`, if `operation` failed for one."""
+    queue: QueuePlace | None = None
+    """While it waits, and a scheduler answers."""
+    priority: int = 0
+    preemptible: bool = False
+    job: bool = False
+    time_limit: float | None = None
+    ends_at: float | None = None
+    """When its time limit passes or, if that is sooner, its notice of eviction."""
 
 
 class Departure(View, frozen=True):

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from roost.common.claims import Allocations, Claim
+from roost.common.claims import PLAIN_TERMS, Allocations, Claim, Terms
 from roost.common.guests import Firmware, Ports, Setting
 from roost.common.resources import Feature, Kind
 from roost.common.wire import Counter, Name, Scalar, Seconds, Text, Uuid, Value, View
@@ -52,6 +52,8 @@ class Move(Value, frozen=True):
     """Reserve only while this node is fenced."""
     companions: Ids = ()
     """Members of an affinity group that move too, so that the policy is checked against their destinations."""
+    same_shape: bool = False
+    """It is no resize, so neither quota nor room that is held for the queue refuses it."""
 
 
 class Request(Value, frozen=True):
@@ -89,6 +91,13 @@ class Request(Value, frozen=True):
     """The image may be so new that no agent has reported it. A refusal for want of it is marked `provisional`."""
     firmware: Firmware | None = None
     """What the instance was created with. If None, the extra specs and image properties say."""
+    terms: Terms = PLAIN_TERMS
+    queue: bool = False
+    """Wait for room or quota. Like `preempts`, it is for conductors, which get `Waiting` and later ask again."""
+    preempts: bool = False
+    """If there is no room, evict preemptible instances."""
+    waiting_since: Seconds | None = None
+    """Its time of arrival in the queue. By default, when the scheduler gets it."""
 
 
 class Selection(Value, frozen=True):

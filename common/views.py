@@ -24,6 +24,8 @@ class ClaimView(Value, frozen=True):
     writer: Writer
     node_name: str
     agent: str
+    instance_name: str = ""
+    """Only a conductor knows it."""
 
 
 class ProviderView(View, frozen=True):

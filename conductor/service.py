@@ -26,11 +26,14 @@ from roost.conductor.actions.instance_operations import Operations
 from roost.conductor.actions.instances import Instances
 from roost.conductor.actions.many_agents import ManyAgents
 from roost.conductor.actions.nodes import Nodes
+from roost.conductor.actions.projects import Projects
 from roost.conductor.actions.strays import Strays
 from roost.conductor.actions.trash import Trash
 from roost.conductor.api.app import create_app
 from roost.conductor.engine.lanes import Engine
 from roost.conductor.engine.ledger_watcher import Watcher
+from roost.conductor.engine.queue_follower import QueueFollower
+from roost.conductor.engine.queue_thread import QueueThread
 from roost.conductor.engine.runner import Runner
 from roost.conductor.engine.silence import PING_S, Silence
 from roost.conductor.health import with_monitoring
@@ -68,7 +71,8 @@ OPTIONS: list[Options] = [
                 default=2.0,
                 min=0.05,
                 max=3600,
-                help="Seconds between looks at the ledger for guests that have died and fenced nodes that are back.",
+                help="Seconds between looks at the ledger for guests that have died, fenced nodes that are back, "
+                "and news of the queue that no scheduler has sent.",
             ),
         ]
     }
@@ -95,7 +99,10 @@ class ConductorService:
         silence = Silence(scheduler, partial(AgentClient, via, min(PING_S, timeout_s)), node_states)
         self._runner = Runner(store, scheduler, agent, silence, conf.scheduler.max_attempts)
         self._engine = Engine(self._runner)
-        instances = Instances(store, flavors, scheduler, self._engine.push, node_states)
+        follower = QueueFollower(store, scheduler, self._engine.push)
+        self._queue_thread = QueueThread(follower, lambda: self._watch_interval_s)
+        projects = Projects(store, scheduler, lambda: follower.news)
+        instances = Instances(store, flavors, scheduler, self._engine.push, node_states, projects)
         many_agents = ManyAgents()
         self.core = Conductor(
             instances,
@@ -109,6 +116,7 @@ class ConductorService:
             Strays(store, scheduler, agent, self._engine.push, silence),
             Trash(instances, scheduler, agent, many_agents),
             GuestLogs(instances, scheduler, agent),
+            projects,
             gate=Gate(),
             large_bodies=Gate(running=1),
         )
@@ -123,11 +131,12 @@ class ConductorService:
         core = self.core
         self._notifications.start()
         self.http.start(with_monitoring(create_app(core), self._database, self._bus, self._engine, core.history))
-        handlers = core.instances, core.operations, core.nodes, core.strays, core.trash, core.logs
-        endpoint = GatedEndpoint(core.gate, ConductorClient.methods, *handlers)
+        handlers = core.instances, core.operations, core.nodes, core.strays, core.trash, core.logs, core.projects
+        endpoint = GatedEndpoint(core.gate, ConductorClient.methods, *handlers, self._queue_thread)
         self._server = self._bus.serve(bus.CONDUCTOR, self._host, endpoint)
         self._engine.start()
         self._watching = spawn(self._watch)
+        self._queue_thread.start()
 
     def reload(self, conf: cfg.ConfigOpts) -> None:
         self._runner.max_attempts = conf.scheduler.max_attempts
@@ -139,6 +148,7 @@ class ConductorService:
         self._server.stop()
         self._engine.stop()
         self._watching.join()
+        self._queue_thread.stop()
         self._notifications.stop()
         self._database.close()
 

@@ -35,3 +35,16 @@ groups:
         for: 30m
         labels: {severity: warning}
         annotations: {summary: "Over 90% of {{ $labels.resource_class }} is given out."}
+      - alert: RoostFlavorNearlyOut
+        expr: max by (flavor, zone) (roost_flavor_room) < 3 and max by (flavor, zone) (max_over_time(roost_flavor_room[7d])) >= 3
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "Only {{ $value }} more of {{ $labels.flavor }} fit in the zone '{{ $labels.zone }}'."}
+      - alert: RoostQueueWaitsLong
+        expr: max(roost_longest_wait_seconds{waits_for="room"}) > 86400
+        labels: {severity: warning}
+        annotations: {summary: "A request has waited for room for over a day. roost queue list says for what."}
+      - alert: RoostEvictionsStuck
+        expr: sum(increase(roost_evictions_total{change="abandoned"}[1h])) > 0
+        labels: {severity: warning}
+        annotations: {summary: "A preemptible instance was not evicted in time. Run roost audit."}

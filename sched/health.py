@@ -1,8 +1,10 @@
 """The scheduler's health, and gauges of its queue and of the fleet."""
 
+import contextlib
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from functools import partial
 
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
@@ -11,13 +13,16 @@ from roost.common.bus import Bus
 from roost.common.chunks import chunks
 from roost.common.context import Context
 from roost.common.db.engine import Database
-from roost.common.errors import RoostError
+from roost.common.errors import InvalidInput, RoostError
 from roost.common.http.health import Application, monitored
+from roost.common.sharing.queue import WaitsFor
 from roost.common.views import NodeState
+from roost.sched.insight.flavor_room import room_by_zone
 from roost.sched.ledger.cache import Cache
 from roost.sched.loop.scheduler import Scheduler
 
 PROBE = Context(timeout_s=5)
+MAX_FLAVORS = 100
 
 
 def with_monitoring(application: Application, scheduler: Scheduler, via: Bus, database: Database) -> Application:
@@ -40,8 +45,21 @@ class _Gauges(Collector):
         yield GaugeMetricFamily("roost_reports_waiting", "Casts and snapshots that wait for it.", loop.backlog)
         try:
             yield from self._fleet()
+            yield from loop.read(PROBE, _queue)
+            yield self._flavors()
         except RoostError:
             return  # the ledger is unreachable, which /healthcheck reports
+
+    def _flavors(self) -> Metric:
+        loop, policy = self._scheduler.loop, self._scheduler.policy
+        what = "At most how many more of a flavor fit, by zone."
+        family = GaugeMetricFamily("roost_flavor_room", what, labels=["flavor", "zone"])
+        for flavor in loop.read(PROBE, lambda cache: cache.flavor_catalog.flavors[:MAX_FLAVORS]):
+            count = partial(room_by_zone, policy=policy, flavor=flavor, now=time.time())
+            with contextlib.suppress(InvalidInput):  # it names a PCI alias that this scheduler lacks
+                for zone, room in loop.read(PROBE, count, resumable=True).items():
+                    family.add_metric([flavor.name, zone], room)
+        return family
 
     def _fleet(self) -> list[Metric]:
         loop, in_service, now = self._scheduler.loop, self._scheduler.policy.in_service, time.time()
@@ -72,7 +90,22 @@ class _Gauges(Collector):
         ]
 
 
-def _by(name: str, what: str, label: str, values: dict[str, int]) -> Metric:
+def _queue(cache: Cache) -> list[Metric]:
+    line, now = cache.line, time.time()
+    waiting = {WaitsFor.ROOM: line.in_line & ~line.over_quota, WaitsFor.QUOTA: line.in_line & line.over_quota}
+    counts = {str(what): int(rows.sum()) for what, rows in waiting.items()} | {
+        WaitsFor.PREEMPTION: len(line.preempting)
+    }
+    ages = {str(what): now - float(line.since[rows].min(initial=now)) for what, rows in waiting.items()}
+    held = {node for hold in cache.holds.values() for node in hold.nodes}
+    return [
+        _by("roost_waiting_requests", "Requests in the queue, by what they wait for.", "waits_for", counts),
+        _by("roost_longest_wait_seconds", "The age of the oldest request in the queue.", "waits_for", ages),
+        GaugeMetricFamily("roost_held_nodes", "Nodes on which room is held for waiting requests.", len(held)),
+    ]
+
+
+def _by(name: str, what: str, label: str, values: Mapping[str, float]) -> Metric:
     family = GaugeMetricFamily(name, what, labels=[label])
     for key, value in values.items():
         family.add_metric([str(key)], value)

@@ -1,6 +1,7 @@
 """One instance of a request, as filters, weighers and fitting see it."""
 
 import random
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from roost.common.claims import Claim
@@ -22,3 +23,5 @@ class Ask:
     """The instance's existing claims. While the instance is being placed, the cache shows their resources as free."""
     budget: Budget = field(default_factory=Budget)
     """All instances of a request share one."""
+    ahead_of: Collection[str] = ()
+    """The holds that do not bind it: its own, and those of requests behind it in the queue."""

@@ -1,6 +1,7 @@
 """roost-scheduler: joins the loop to the database, the bus and HTTP."""
 
 import gc
+import random
 import sys
 import time
 
@@ -17,6 +18,7 @@ from roost.common.http.tokens import Tokens
 from roost.common.options import Options
 from roost.common.packages import classes_of
 from roost.sched import rpc
+from roost.sched.announcer import Announcer
 from roost.sched.api.access import access_for
 from roost.sched.api.app import create_app
 from roost.sched.decision import policy
@@ -25,8 +27,10 @@ from roost.sched.health import with_monitoring
 from roost.sched.insight.warm_up import warm_up
 from roost.sched.ledger.store import LedgerStore
 from roost.sched.loop.loop import Loop
+from roost.sched.loop.queue_runner import QueueRunner
 from roost.sched.loop.scheduler import Scheduler
 from roost.sched.nova import adapter
+from roost.sched.queue.dispatcher import Dispatcher
 from roost.sched.roll_call import RollCall
 
 OPTIONS: list[Options] = [
@@ -43,7 +47,9 @@ class SchedulerService:
         self._database = database or Database(conf.database.connection)
         catch_up = CatchUp()
         self._store = LedgerStore(self._database, lambda restored: catch_up.begin(time.time(), restored=restored))
-        loop = Loop(self._store, via.outage, in_service=lambda: self.core.policy.in_service)
+        queue = QueueRunner(Dispatcher(lambda: self.core.policy, random.Random()), catch_up)
+        self._announcer = Announcer(queue.has_news, via)
+        loop = Loop(self._store, via.outage, in_service=lambda: self.core.policy.in_service, queue=queue)
         self.core: Scheduler = Scheduler(loop, policy.load_policy(conf), catch_up=catch_up)
         self._roll_call = RollCall(self.core, via)
         self.http = HttpServer(conf.scheduler.bind, "[scheduler] bind", tls_of(conf))
@@ -63,6 +69,7 @@ class SchedulerService:
         )
         self._server = self._bus.serve(bus.SCHEDULER, self._host, endpoint)
         self._roll_call.start()
+        self._announcer.start()
         if self._nova:
             self._nova.start()
 
@@ -74,6 +81,7 @@ class SchedulerService:
 
     def stop(self) -> None:
         self._roll_call.stop()
+        self._announcer.stop()
         if self._nova:
             self._nova.stop()
         self.http.stop()

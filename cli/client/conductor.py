@@ -3,7 +3,7 @@
 import json
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -36,14 +36,14 @@ class Api:
     def delete(self, *path: str) -> Any:
         return self.request("DELETE", path)
 
-    def get_all(self, *path: str) -> list[Any]:
-        return list(self.each(*path))
+    def get_all(self, *path: str, **query: object) -> list[Any]:
+        return list(self.each(*path, query=query))
 
-    def each(self, *path: str) -> Iterator[Any]:
+    def each(self, *path: str, query: Mapping[str, object] = {}, ordered_by: str = "id") -> Iterator[Any]:
         """The rows of a listing, fetched a page at a time."""
-        yield from (page := self.get(*path))
+        yield from (page := self.get(*path, **query))
         while len(page) == PAGE:
-            yield from (page := self.get(*path, marker=page[-1]["id"]))
+            yield from (page := self.get(*path, **query, marker=page[-1][ordered_by]))
 
     def look_up(self, ids: Sequence[str]) -> list[Any]:
         """Fetch instances by id, omitting any that do not exist."""

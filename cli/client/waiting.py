@@ -32,11 +32,13 @@ class WaitLine:
         if not sys.stderr.isatty() or now < self._started_at + QUIET_S:
             return
         first = waiting[0]
-        if now > self._changed_at + STALLED_S and not self._advised:
+        if now > self._changed_at + STALLED_S and not self._advised and first["state"] != "waiting":
             self._advised = True
             warn(_advice(first))
         done = f"{self._total - len(waiting)} of {self._total} done; " if self._total > 1 else ""
         where = f" on {first['node']}" if first["node"] else ""
+        if place := first.get("queue"):
+            where = f" for {place['waits_for']}, at position {place['position']}"
         text = printable(f"[{now - self._started_at:.0f} s] {done}{first['name']} is {first['state']}{where}")
         print(text[: shutil.get_terminal_size().columns - 1], end="", file=sys.stderr, flush=True)
         self._shown = True
@@ -48,6 +50,8 @@ class WaitLine:
 
 
 def _advice(row: Row) -> str:
+    if row["state"] == "scheduling" and row["reason"]:
+        return f"{row['name']} {row['reason']}. Ctrl-C stops only the waiting."
     if row["state"] == "scheduling":
         whom = "a scheduler; `roost doctor` says whether one answers"
     elif row["state"] == "moving" or not row["node"]:

@@ -11,6 +11,11 @@ COMMANDS = Commands()
 
 _BAR = 30
 _MISSES: Columns = {"NEAREST": "node_name", "WHY NOT": "reason"}
+_VICTIMS: Columns = {
+    "WOULD EVICT": lambda row: row["name"] or row["instance"],
+    "PROJECT": "project",
+    "NODE": "node_name",
+}
 
 
 @COMMANDS.add(
@@ -30,7 +35,10 @@ def explain(args: Namespace) -> int:
     if args.format == "json":
         print(as_json(answer))
     else:
-        outcome = _placement(answer) if answer["fits"] else _refusal(answer["refusal"])
+        if answer.get("over_quota"):
+            outcome = [_sentence(answer["summary"]), *(_refusal(answer["refusal"]) if answer["refusal"] else ())]
+        else:
+            outcome = [*(_placement(answer) if answer["fits"] else _refusal(answer["refusal"])), _quota(answer)]
         _print(*outcome, _standing(answer["standing"]), *(f"Note: {printable(each)}." for each in answer["ignored"]))
     return 0 if answer["fits"] else 1
 
@@ -41,14 +49,26 @@ def capacity(args: Namespace) -> None:
     answer = Api().post("capacity", body=placing_of(args))
     if args.format == "json":
         print(as_json(answer))
-    elif answer["refusal"]:
+        return
+    if answer["refusal"]:
         verdict, *details = _refusal(answer["refusal"])
-        _print(f"0 more fit. {verdict}", *details)
+        room = [f"0 more fit. {verdict}", *details]
     elif not answer["exact"]:
-        print(f"At least {answer['fits']} more fit. Counting stopped at its bound.")
+        room = [f"At least {answer['fits']} more fit. Counting stopped at its bound."]
     else:
         count = f"{answer['fits']} more {'fits' if answer['fits'] == 1 else 'fit'}"
-        _print(f"{count}.", table(answer["bottlenecks"], {"RUNS OUT": "what", "ON NODES": "nodes"}))
+        room = [f"{count}.", table(answer["bottlenecks"], {"RUNS OUT": "what", "ON NODES": "nodes"})]
+    more = answer.get("fits_by_preempting") or 0
+    _print(*room, f"By evicting preemptible instances, {more} would fit." * (more > answer["fits"]), _quota(answer))
+
+
+def _quota(answer: Row) -> str:
+    quota = answer.get("quota")
+    return f"The quota allows {quota['fits']} more: {printable(quota['reason'])}." if quota else ""
+
+
+def _sentence(text: str) -> str:
+    return printable(f"{text[0].upper()}{text[1:]}.")
 
 
 def _print(*paragraphs: str) -> None:
@@ -56,8 +76,9 @@ def _print(*paragraphs: str) -> None:
 
 
 def _placement(answer: Row) -> list[str]:
-    summary = printable(answer["summary"])
-    parts = [f"{summary[0].upper()}{summary[1:]}.", _funnel(answer)]
+    parts = [_sentence(answer["summary"]), _funnel(answer)]
+    if victims := answer.get("victims"):
+        parts.append(table(victims, _VICTIMS))
     if best := answer["best"]:
         columns: Columns = {"PROVIDER": "name", "WOULD GIVE": "amounts", "PINNED CPUS": "pins"}
         gives = [

@@ -7,17 +7,33 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from roost.cli.client.conductor import Api
-from roost.cli.output import Columns, Row, as_json, in_natural_order, print_list, print_one, printable_lines, warn
+from roost.cli.output import (
+    Columns,
+    Row,
+    as_json,
+    in_natural_order,
+    local_time,
+    print_list,
+    print_one,
+    printable_lines,
+    warn,
+)
 from roost.cli.parsing.command import FORMAT, TRAILING_COMMAND, WAIT, Commands, arg
 from roost.cli.parsing.guest_arguments import GUEST, guest_of
 from roost.cli.parsing.shape_arguments import PLACING, SHAPE, placing_of, shape_of
 from roost.common.errors import Conflict, NotFound
+from roost.common.sharing.durations import duration_text
 
 COMMANDS = Commands()
 
 NAME = arg("name", metavar="NAME", help="a name or an id")
 NAMES = arg("names", nargs="+", metavar="NAME", help="names or ids")
 _SILENT = ("down", "fenced")
+_STATES = (
+    *("scheduling", "waiting", "building", "active", "stopping", "stopped", "starting", "moving", "verify"),
+    *("finished", "preempted", "deleting", "error"),
+)
+_NOT_SHOWN = ("explanation", "node_id", "failed", "out_of_memory", "flavor_overridden")
 COLUMNS: Columns = {
     "NAME": "name",
     "STATE": "state",
@@ -28,16 +44,24 @@ COLUMNS: Columns = {
     "EXIT CODE": lambda row: row.get("exit_code"),
     "RESOURCES": "resources",
     "PINNED CPUS": "pinned_cpus",
-    "REASON": "reason",
+    "REASON": lambda row: _place(row) or row["reason"],
 }
 _LINES: Columns = {
-    "created_at": lambda row: row["created_at"] and datetime.fromtimestamp(row["created_at"]).isoformat(" ", "seconds"),
+    "created_at": lambda row: local_time(row["created_at"]),
+    "ends_at": lambda row: local_time(row["ends_at"]),
+    "flavor": lambda row: f"{row['flavor']} (overridden)" if row.get("flavor_overridden") else row["flavor"],
+    "queue": lambda row: _place(row),
+    "priority": lambda row: row["priority"] or None,
+    "time_limit": lambda row: row["time_limit"] and duration_text(row["time_limit"]),
+    "job": lambda row: "yes" if row["job"] else None,
+    "preemptible": lambda row: "yes" if row["preemptible"] else None,
     "ports": COLUMNS["PORTS"],
     "recreate": lambda row: "yes" if row["recreate"] else None,
 }
 _EVENTS: Columns = {
     "TIME": lambda event: datetime.fromtimestamp(event["at"]).isoformat(" ", "milliseconds"),
     "OPERATION": "operation",
+    "USER": lambda event: event.get("user"),
     "EVENT": "what",
     "NODE": "node",
     "REQUEST": "request_id",
@@ -50,6 +74,8 @@ _EVENTS: Columns = {
     arg("name", metavar="NAME"),
     *PLACING,
     arg("--count", type=int, default=1, metavar="N", help="NAME-1 to NAME-N, all placed or none"),
+    arg("--queue", action="store_true", help="wait for room or quota, in place of a refusal"),
+    arg("--job", action="store_true", help="end it, and free its room and disk, when its guest stops by itself"),
     *GUEST,
     WAIT,
     FORMAT,
@@ -58,6 +84,7 @@ _EVENTS: Columns = {
 def create(args: Namespace) -> int:
     """Start one or more instances. The words after `--` replace the command of a container's image."""
     body = {"name": args.name, "count": args.count, **placing_of(args), **guest_of(args)}
+    body |= {name: True for name in ("queue", "job") if getattr(args, name)}
     api = Api()
     rows = created = api.post("instances", body=body)
     if args.wait:
@@ -71,10 +98,17 @@ def create(args: Namespace) -> int:
     return _report_failures(rows) if args.wait else 0
 
 
-@COMMANDS.add("instance list", FORMAT)
+@COMMANDS.add(
+    "instance list",
+    arg("--project", help="only those of this project"),
+    arg("--node", help="only those whose guest is on this node"),
+    arg("--state", choices=_STATES, metavar="STATE", help="only those in this state, such as active, waiting or error"),
+    FORMAT,
+)
 def list_(args: Namespace) -> None:
     """List instances."""
-    rows = in_natural_order(Api().get_all("instances"))
+    filters = {name: value for name in ("project", "node", "state") if (value := getattr(args, name)) is not None}
+    rows = in_natural_order(Api().get_all("instances", **filters))
     several = len({row["project"] for row in rows}) > 1
     print_list(args, rows, {"PROJECT": "project", **COLUMNS} if several else COLUMNS)
 
@@ -230,7 +264,11 @@ def _report_failures(rows: Sequence[Row]) -> int:
 
 
 def _show(args: Namespace, row: Row) -> None:
-    lines = {
-        key: _LINES.get(key, key) for key in row if key not in ("explanation", "node_id", "failed", "out_of_memory")
-    }
-    print_one(args, row, lines)
+    print_one(args, row, {key: _LINES.get(key, key) for key in row if key not in _NOT_SHOWN})
+
+
+def _place(row: Row) -> str | None:
+    if not (place := row.get("queue")):
+        return None
+    expected = f"; expected to start at {local_time(place['expected_start'])}" if place["expected_start"] else ""
+    return f"position {place['position']}, waits for {place['waits_for']}: {place['detail']}{expected}"

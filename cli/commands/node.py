@@ -47,7 +47,9 @@ _CELLS: Columns = {
 }
 _CLAIMS: Columns = {
     "CLAIM": lambda view: view["claim"]["id"],
-    "INSTANCE": lambda view: view["claim"]["instance"],
+    "INSTANCE": lambda view: view.get("instance_name") or view["claim"]["instance"],
+    "PROJECT": lambda view: view["claim"].get("project"),
+    "USER": lambda view: view["claim"].get("user"),
     "STATE": "state",
     "GUEST": "power",
     "RESOURCES": lambda view: list(view["claim"]["allocations"].values()),

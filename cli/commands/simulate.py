@@ -21,6 +21,7 @@ COMMANDS = Commands()
         metavar="FILE",
         help="replay again with this configuration laid over the others; may be given more than once",
     ),
+    arg("--queue", action="store_true", help="let every request wait for room, and report the waits"),
     arg("--flavors", metavar="FILE", help="the output of `roost flavor list -f json`, for strategy = pack"),
     arg("--plot", metavar="FILE", help="draw use and refusals over time, as .png, .svg or .pdf"),
     FORMAT,
@@ -36,7 +37,7 @@ def simulate(args: Namespace) -> None:
         plot.check_plot(args.plot)
     confs = comparison.load_configurations(args.config_file, args.compare)
     flavors = comparison.read_flavors(args.flavors) if args.flavors else []
-    runs = list(comparison.compare(read_fleet(args.fleet), read_trace(args.trace), confs, flavors))
+    runs = list(comparison.compare(read_fleet(args.fleet), read_trace(args.trace), confs, flavors, queue=args.queue))
     if args.compare:
         print_list(args, [{"configuration": run.name, **wire.plain(run.result)} for run in runs], _COLUMNS)
     else:
@@ -57,6 +58,12 @@ def _first_refusal(row: Row) -> str | None:
     return "at {at:.10g} s: {reason}".format(**row["first_refusal"]) if row["first_refusal"] else None
 
 
+def _waits(row: Row) -> str | None:
+    return (
+        "mean {mean:.0f} s, p99 {p99:.0f} s, longest {longest:.0f} s".format(**row["waits"]) if row["waits"] else None
+    )
+
+
 _LINES: Columns = {
     "placed": "placed",
     "refused": "refused",
@@ -64,6 +71,9 @@ _LINES: Columns = {
     "peak_used": lambda row: _percent(row, row["peak_used"]),
     "first_refusal": _first_refusal,
     "used_then": _at_first_refusal,
+    "preempted": lambda row: row["preempted"] or None,
+    "never_started": lambda row: row["never_started"] or None,
+    "waits": _waits,
 }
 _COLUMNS: Columns = {
     "CONFIGURATION": "configuration",
@@ -71,4 +81,7 @@ _COLUMNS: Columns = {
     "REFUSED": "refused",
     "REFUSED RESOURCES": "refused_resources",
     "IN USE AT FIRST REFUSAL": _at_first_refusal,
+    "PREEMPTED": _LINES["preempted"],
+    "NEVER STARTED": _LINES["never_started"],
+    "WAITS": _waits,
 }

@@ -27,7 +27,7 @@ COLUMNS: Columns = {
 @COMMANDS.add(
     "token create",
     NAME,
-    arg("--role", choices=["admin", "member", "reader"], default="member", help="default: member"),
+    arg("--role", choices=["admin", "auditor", "member", "reader"], default="member", help="default: member"),
     arg("--project", default="default", help="the project that it acts in (default: default)"),
     *DATABASE,
     FORMAT,

@@ -5,7 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TextIO
 
+from roost.cli.output import as_cell
 from roost.cli.replay.trace import MAX_COLUMNS, heading_of
+from roost.common.context import DEFAULT_PROJECT
 from roost.common.errors import TooLarge
 from roost.common.shape import as_text
 
@@ -17,8 +19,10 @@ class _Interval:
     """The time for which an instance had one shape, in milliseconds of the wall clock."""
 
     cells: dict[str, str]
+    project: str
     start_ms: int
     end_ms: int | None = None
+    waited_ms: int = 0
 
 
 def write_trace(events: Iterable[Row], instances: Sequence[Row], out: TextIO) -> None:
@@ -27,43 +31,49 @@ def write_trace(events: Iterable[Row], instances: Sequence[Row], out: TextIO) ->
     headings = sorted(
         {heading for interval in intervals for heading in interval.cells}, key=lambda name: (":" in name, name)
     )
+    has_projects = any(interval.project != DEFAULT_PROJECT for interval in intervals)
+    headings = ["project"] * has_projects + headings
     if len(headings) + 2 > MAX_COLUMNS:
         raise TooLarge(f"the requests have {len(headings)} different keys, and a trace at most {MAX_COLUMNS} columns")
     writer = csv.DictWriter(out, ["at", "lifetime", *headings], lineterminator="\n")
     writer.writeheader()
     for interval in intervals:
-        lifetime = "" if interval.end_ms is None else _seconds(interval.end_ms - interval.start_ms)
-        writer.writerow(
-            {"at": _seconds(interval.start_ms - intervals[0].start_ms), "lifetime": lifetime, **interval.cells}
-        )
+        lifetime = "" if interval.end_ms is None else _seconds(interval.end_ms - interval.start_ms - interval.waited_ms)
+        cells = interval.cells | ({"project": as_cell(interval.project)} if has_projects else {})
+        writer.writerow({"at": _seconds(interval.start_ms - intervals[0].start_ms), "lifetime": lifetime, **cells})
 
 
 def _intervals(events: Iterable[Row], instances: Sequence[Row]) -> list[_Interval]:
     intervals: list[_Interval] = []
     present: dict[str, _Interval] = {}
     without_events = {instance["id"]: instance for instance in instances if instance["node"]}
+    waiting: set[str] = set()
     first_ms = now_ms = 0
     for event in events:
         # Conductors' clocks may differ, so the order of events is trusted over their timestamps.
         now_ms = max(now_ms, round(event["at"] * 1000))
         first_ms = first_ms or now_ms
         has_shape = event["resources"] or event["extra_specs"]
-        if (has_shape or event["what"] == "deleted") and (interval := present.pop(event["instance"], None)):
+        if event["instance"] in waiting and (interval := present.get(event["instance"])):
+            interval.waited_ms = now_ms - interval.start_ms
+        (waiting.add if event["what"] == "waiting" else waiting.discard)(event["instance"])
+        if (has_shape or event["what"] in ("deleted", "finished", "preempted")) and (
+            interval := present.pop(event["instance"], None)
+        ):
             interval.end_ms = now_ms
         if has_shape:
-            intervals.append(_Interval(_cells(event["resources"], event["extra_specs"]), now_ms))
+            intervals.append(_Interval(_cells(event["resources"], event["extra_specs"]), event["project"], now_ms))
             present[event["instance"]] = intervals[-1]
             without_events.pop(event["instance"], None)
     # An instance with no event gets its claim's amounts, which already include what its extra specs added.
-    return [_Interval(_cells(instance["resources"], {}), first_ms) for instance in without_events.values()] + intervals
+    older = [_Interval(_cells(each["resources"], {}), each["project"], first_ms) for each in without_events.values()]
+    return older + intervals
 
 
 def _cells(resources: Mapping[str, int], extra_specs: Mapping[str, object]) -> dict[str, str]:
     cells = {name: str(amount) for name, amount in resources.items()}
     for key, value in extra_specs.items():
-        text = as_text(value)
-        # A space keeps a spreadsheet from running the text as a formula. `read_trace` strips it.
-        cells[heading_of(key)] = f" {text}" if text.startswith(("=", "+", "-", "@")) else text
+        cells[heading_of(key)] = as_cell(as_text(value))
     return cells
 
 

@@ -16,6 +16,7 @@ from roost.common.packages import modules_of
 _SECTIONS = {
     "Get started": ("demo", "up"),
     "Run instances": ("instance", "flavor", "image", "group", "explain", "capacity"),
+    "Share among projects": ("quota", "queue", "usage"),
     "Manage the fleet": ("node", "aggregate", "pool", "trash", "audit", "simulate", "import", "export"),
     "Set up and maintain": ("doctor", "db", "token", "upgrade", "nova", "completion"),
 }

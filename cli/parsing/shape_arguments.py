@@ -8,6 +8,7 @@ from typing import Any
 from roost.cli.client.conductor import Api
 from roost.cli.parsing.command import arg
 from roost.common.errors import InvalidInput, quoted
+from roost.common.sharing.durations import parse_duration
 
 AMOUNTS = (
     arg("--vcpus", metavar="N", help="CPUs"),
@@ -34,6 +35,10 @@ PLACING = (
     arg("--hint", action="append", default=[], metavar="KEY=VALUE", help="a scheduler hint, as in Nova"),
     arg("--force-node", action="append", default=[], metavar="NODE", help="use only these nodes (admin)"),
     arg("--avoid-node", action="append", default=[], metavar="NODE", help="do not use these nodes (admin)"),
+    arg("--project", help="act in this project, and not in the token's (admin)"),
+    arg("--priority", type=int, default=0, metavar="N", help="higher goes first in the queue (default: 0)"),
+    arg("--time-limit", metavar="TIME", help="end it this long after it starts, as in 90m or 4h"),
+    arg("--preemptible", action="store_true", help="borrow idle room: it is evicted when another instance needs that"),
 )
 
 _PORT = re.compile(r"([0-9]{1,5}):([0-9]{1,5})(?:/(tcp|udp))?", re.IGNORECASE)
@@ -76,6 +81,11 @@ def placing_of(args: Namespace) -> dict[str, Any]:
         Api().get("nodes", node)  # catches typos: the scheduler ignores unknown names, which may be removed nodes
     if args.publish:
         shape["ports"] = [_port(text) for text in args.publish]
+    if args.time_limit is not None:
+        shape["time_limit"] = parse_duration(args.time_limit, "--time-limit")
+    shape |= {name: value for name in ("priority", "preemptible") if (value := getattr(args, name))}
+    if args.project is not None:
+        shape["project"] = args.project
     return shape | {
         "kind": args.kind,
         "image": args.image,
@@ -94,6 +104,12 @@ def pairs(flag: str, texts: list[str]) -> list[tuple[str, str]]:
         if not key.strip() or not equals:
             raise InvalidInput(f"{flag} takes KEY=VALUE, not {quoted(key + equals)}")
     return [(key.strip(), value.strip()) for key, _, value in split]
+
+
+def limit_of(name: str, text: str) -> int:
+    """An amount of a resource class. Memory and disk may have a unit."""
+    unit = {"MEMORY_MB": "M", "DISK_GB": "G"}.get(name)
+    return _size(name, text, unit) if unit else _count(name, text)
 
 
 def _port(text: str) -> dict[str, object]:

@@ -51,11 +51,16 @@ def read_flavors(path: str) -> list[Flavor]:
 
 
 def compare(
-    fleet: Fleet, arrivals: Sequence[Arrival], confs: Mapping[str, cfg.ConfigOpts], flavors: Sequence[Flavor] = ()
+    fleet: Fleet,
+    arrivals: Sequence[Arrival],
+    confs: Mapping[str, cfg.ConfigOpts],
+    flavors: Sequence[Flavor] = (),
+    *,
+    queue: bool = False,
 ) -> Iterator[Run]:
     """Replay the trace under each configuration, with a progress bar if standard error is a terminal."""
     for name, conf in confs.items():
-        replay = Replay(fleet, conf, flavors)
+        replay = Replay(fleet, conf, flavors, queue=queue)
         with tqdm(arrivals, printable(name), leave=False, unit=" arrivals", disable=not sys.stderr.isatty()) as shown:
             result = replay.run(shown)
         yield Run(name, result, replay.samples)

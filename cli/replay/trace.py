@@ -5,6 +5,7 @@ import gzip
 import io
 import math
 import re
+import sys
 import zlib
 from collections import Counter
 from collections.abc import Sequence
@@ -12,10 +13,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from roost.common import wire
+from roost.common.claims import PLAIN_TERMS, Terms
 from roost.common.errors import InvalidInput, TooLarge, quoted
 from roost.common.files.text import decode_text, read_bytes
 from roost.common.names import check_class
-from roost.common.requests import Properties
+from roost.common.requests import MAX_INSTANCES, Properties
 from roost.common.shape import parse_shape
 
 MAX_BYTES = 512 * 1024 * 1024
@@ -26,6 +28,11 @@ ANY_KEY = "property:"
 HEADER_WITHIN = 20
 """The header must be within this many lines. Lines above it, such as a title, are skipped."""
 
+_OF_THE_REQUEST = ("project", "priority", "count", "time_limit", "preemptible")
+_TRUTHS = {
+    **dict.fromkeys(("1", "1.0", "true", "yes", "y"), True),
+    **dict.fromkeys(("", "0", "0.0", "false", "no", "n"), False),
+}
 _IGNORED = "#"
 _IGNORED_HEADING = re.compile(r"#.*|id|name|instance|(note|comment|remark)s?|description", re.IGNORECASE | re.DOTALL)
 """Headings of ignored columns. Any other unknown heading may be a misspelt resource class, so it is an error."""
@@ -41,6 +48,9 @@ class Arrival(NamedTuple):
     lifetime: float | None
     demand: TraceShape
     """Rows with the same shape share one object."""
+    project: str = ""
+    instances: int = 1
+    terms: Terms = PLAIN_TERMS
 
 
 def read_trace(path: str | Path) -> list[Arrival]:
@@ -75,8 +85,9 @@ class _Table:
         self._at, self._lifetime = self._columns.index("at"), self._columns.index("lifetime")
         self._width = max(index for index, name in enumerate(self._columns) if name in counts) + 1
         self._non_shape_columns = [
-            index for index, name in enumerate(self._columns) if name in ("at", "lifetime", _IGNORED)
+            index for index, name in enumerate(self._columns) if name in ("at", "lifetime", _IGNORED, *_OF_THE_REQUEST)
         ]
+        self._of_the_request = {name: self._columns.index(name) for name in _OF_THE_REQUEST if name in counts}
         self._decimal_comma = decimal_comma
         self._shapes: dict[tuple[str, ...], TraceShape] = {}
 
@@ -84,16 +95,35 @@ class _Table:
         if len(row) < self._width:
             raise InvalidInput(f"it has {len(row)} cells, and the header has {self._width}")
         at, lifetime = row[self._at].strip(), row[self._lifetime].strip()
+        cells = {name: row[index].strip() for name, index in self._of_the_request.items()}
         for index in self._non_shape_columns:
             row[index : index + 1] = [""]
         key = tuple(row)
         if key not in self._shapes:
             self._shapes[key] = self._parse_shape(row)
-        return Arrival(
-            self._number("at", at),
-            self._number("lifetime", lifetime) if lifetime else None,
-            self._shapes[key],
+        arrival = Arrival(
+            self._number("at", at), self._number("lifetime", lifetime) if lifetime else None, self._shapes[key]
         )
+        return self._with_request(arrival, cells) if cells else arrival
+
+    def _with_request(self, arrival: Arrival, cells: dict[str, str]) -> Arrival:
+        count, priority = self._whole("count", cells.get("count") or "1"), cells.get("priority") or "0"
+        if not 1 <= count <= MAX_INSTANCES:
+            raise InvalidInput(f"count must be from 1 to {MAX_INSTANCES}, not {count}")
+        if (preemptible := _TRUTHS.get(cells.get("preemptible", "").lower())) is None:
+            raise InvalidInput(f"preemptible must be true or false, not {quoted(cells['preemptible'])}")
+        terms = {
+            "priority": self._whole("priority", priority.removeprefix("-")) * (-1 if priority[0] == "-" else 1),
+            "preemptible": preemptible,
+            "time_limit": self._number("time_limit", cells.get("time_limit") or "0") or None,
+        }
+        project = wire.parse(cells.get("project", ""), wire.Text, "the project")
+        return arrival._replace(project=sys.intern(project), instances=count, terms=wire.parse(terms, Terms, "the row"))
+
+    def _whole(self, column: str, text: str) -> int:
+        if not (number := self._number(column, text)).is_integer():
+            raise InvalidInput(f"{column} must be a whole number, not {quoted(text)}")
+        return int(number)
 
     def _parse_shape(self, row: Sequence[str]) -> TraceShape:
         shape = TraceShape({}, {})
@@ -104,9 +134,7 @@ class _Table:
             if text and _is_extra_spec(name):
                 shape.extra_specs[name.removeprefix(ANY_KEY)] = _spec(name, text)
             elif text:
-                if not (amount := self._number(name, text)).is_integer():
-                    raise InvalidInput(f"{name} must be a whole number, not {quoted(text)}")
-                shape.resources[name] = int(amount)
+                shape.resources[name] = self._whole(name, text)
         parse_shape(shape.resources, wire.parse(shape.extra_specs, Properties, "the extra specs"))
         return shape
 
@@ -166,6 +194,8 @@ def _column(heading: str) -> str:
         return _IGNORED
     if heading.lower() in ("", "at", "lifetime", "group_policy"):
         return heading.lower()
+    if (plain := re.sub(r"[\s-]+", "_", heading.lower())) in _OF_THE_REQUEST:
+        return plain
     if ":" not in heading:
         try:
             return check_class(re.sub(r"[\s-]+", "_", heading.upper()))

@@ -3,14 +3,15 @@
 # mypy: disable-error-code="empty-body"
 
 from roost.common import bus
-from roost.common.clients.base import PAGE, Client, IdList, Limit, rpc_call
+from roost.common.clients.base import PAGE, Client, IdList, Limit, rpc_call, rpc_cast
 from roost.common.context import Context, Role
 from roost.common.guests import GuestConfig
-from roost.common.instances import Build, Departure, FencingCost, InstanceView, Names, Sizing
+from roost.common.instances import Build, Departure, FencingCost, InstanceState, InstanceView, Names, Sizing
 from roost.common.orders import Order
+from roost.common.sharing.quotas import ProjectUsage
 from roost.common.trash import EntryIds, RestoredDisk, TrashEntry, TrashListing
 from roost.common.views import NodeView
-from roost.common.wire import Handle, Name, Text, Uuid
+from roost.common.wire import Handle, Name, Seconds, Text, Uuid
 
 
 class ConductorClient(Client):
@@ -26,9 +27,17 @@ class ConductorClient(Client):
 
     @rpc_call(Role.READER)
     def get_instances(
-        self, context: Context, instances: Names | None = None, marker: Text = "", limit: Limit = PAGE
+        self,
+        context: Context,
+        instances: Names | None = None,
+        marker: Text = "",
+        limit: Limit = PAGE,
+        *,
+        project: Name | None = None,
+        node: Name | None = None,
+        state: InstanceState | None = None,
     ) -> list[InstanceView]:
-        """The named instances that exist or, with no names, a page of all instances after the id `marker`."""
+        """The named instances that exist or, with no names, a page of those that match, after the id `marker`."""
 
     @rpc_call(Role.MEMBER)
     def delete_instance(self, context: Context, instance: Name) -> InstanceView:
@@ -76,13 +85,25 @@ class ConductorClient(Client):
     def adopt_instance(self, context: Context, claim: Uuid, name: Handle | None = None) -> InstanceView:
         """Make an instance from a guest that the database does not know. By default it has the name that it had."""
 
+    # Projects
+
+    @rpc_call(Role.READER)
+    def get_usage(
+        self, context: Context, project: Name | None = None, since: Seconds = 0, until: Seconds | None = None
+    ) -> list[ProjectUsage]:
+        """The hours of each resource class by project, between two times in seconds since 1970."""
+
+    @rpc_cast(Role.ADMIN)
+    def queue_changed(self) -> None:
+        """A scheduler has started a waiting request, or ordered an eviction."""
+
     # Nodes
 
     @rpc_call(Role.ADMIN)
     def drain_node(self, context: Context, node: Name, *, cold: bool = False, dry_run: bool = False) -> list[Departure]:
         """Disable a node and migrate its instances: live, where the guest runs and the driver can."""
 
-    @rpc_call(Role.ADMIN)
+    @rpc_call(Role.AUDITOR)
     def get_fencing_cost(self, context: Context, node: Name) -> FencingCost:
         """Whether a node's agent still answers, and which disks an evacuation would start afresh."""
 
@@ -108,7 +129,7 @@ class ConductorClient(Client):
 
     # The trash
 
-    @rpc_call(Role.ADMIN)
+    @rpc_call(Role.AUDITOR)
     def get_trash(self, context: Context, node: Name | None = None) -> TrashListing:
         """The discarded disks of all nodes and pools, or those of one node and its pools, oldest first."""
 

@@ -26,6 +26,8 @@ from roost.common.instances import Flavor, Names
 from roost.common.reports import MAX_NODES_PER_MESSAGE, Grant, Owner, Registration, Report, Usage
 from roost.common.requests import Group, Refusal, Request, RequestBatch, Selection
 from roost.common.resources import NodeSpec, Seeds
+from roost.common.sharing.queue import QueueEntry, QueueNews, QueuePlace
+from roost.common.sharing.quotas import QuotaChange, QuotaView
 from roost.common.views import ClaimView, Location, NodeBucket, NodeDetail, NodeState, NodeView
 from roost.common.wire import Amount, Counter, Name, Text, Uuid
 
@@ -50,21 +52,21 @@ class SchedulerClient(Client):
     def select_together(self, context: Context, requests: RequestBatch) -> list[Selection]:
         """Reserve a batch of single-instance requests: all of them or none."""
 
-    @rpc_call(Role.ADMIN)
+    @rpc_call(Role.AUDITOR)
     def try_moves(self, context: Context, moves: Batches) -> list[list[Selection] | str]:
         """A dry run of `select_together` on each batch in turn: its selections, or why it would be refused."""
 
-    @rpc_call(Role.ADMIN)
+    @rpc_call(Role.AUDITOR)
     def find_selections(self, context: Context, claims: IdList) -> dict[str, Selection]:
         """The selection for each of these claims that is in the ledger, by claim id."""
 
-    @rpc_call(Role.ADMIN)
+    @rpc_call(Role.AUDITOR)
     def find_instance_claims(
         self, context: Context, instances: IdList, *, cautious: bool = False
     ) -> dict[str, list[Selection]]:
         """Every claim of these instances, by instance id. `cautious` is as in a `Request`."""
 
-    @rpc_call(Role.ADMIN)
+    @rpc_call(Role.AUDITOR)
     def get_claims(self, context: Context, nodes: IdList) -> list[ClaimView]:
         """Every claim on these nodes."""
 
@@ -72,7 +74,7 @@ class SchedulerClient(Client):
     def get_guest_changes(self, context: Context, digests: Digests, start: Amount = 0) -> list[NodeBucket]:
         """A page of the node buckets whose digests differ from `digests`, which has one entry for each bucket."""
 
-    @rpc_call(Role.ADMIN)
+    @rpc_call(Role.AUDITOR)
     def get_refusals(self, context: Context) -> list[Refusal]:
         """One scheduler's most recent refusals, newest first."""
 
@@ -112,19 +114,19 @@ class SchedulerClient(Client):
     def explain_request(self, context: Context, request: Request, node: Name | None = None, top: Top = TOP) -> Forecast:
         """Where one instance would go, or why it would be refused. Only admins get the ranking, or may name a node."""
 
-    @rpc_call(Role.ADMIN)
+    @rpc_call(Role.AUDITOR)
     def count_capacity(self, context: Context, request: Request) -> Headroom:
         """How many more instances of the request's shape fit."""
 
-    @rpc_call(Role.ADMIN)
+    @rpc_call(Role.AUDITOR)
     def get_fleet_map(self, context: Context) -> FleetMap:
         """The zone, state, capacity and usage of every node."""
 
-    @rpc_call(Role.ADMIN)
+    @rpc_call(Role.AUDITOR)
     def get_node_specs(self, context: Context, marker: Text = "", limit: Limit = PAGE) -> list[NodeSpec]:
         """A page of nodes, in the form in which agents describe them."""
 
-    @rpc_call(Role.ADMIN)
+    @rpc_call(Role.AUDITOR)
     def get_seeds(self, context: Context) -> Seeds:
         """Every pool and aggregate, in the form in which fleet files seed them."""
 
@@ -134,19 +136,19 @@ class SchedulerClient(Client):
 
     # Nodes
 
-    @rpc_call(Role.ADMIN)
+    @rpc_call(Role.AUDITOR)
     def get_nodes(self, context: Context, marker: Text = "", limit: Limit = PAGE) -> list[NodeView]:
         """A page of nodes."""
 
-    @rpc_call(Role.ADMIN)
+    @rpc_call(Role.AUDITOR)
     def get_node(self, context: Context, node: Name) -> NodeDetail:
         """One node, with its NUMA cells, devices and claims."""
 
-    @rpc_call(Role.ADMIN)
+    @rpc_call(Role.AUDITOR)
     def get_node_states(self, context: Context) -> dict[str, NodeState]:
         """The state of each node that is not up, by node id."""
 
-    @rpc_call(Role.ADMIN)
+    @rpc_call(Role.AUDITOR)
     def locate_nodes(self, context: Context, nodes: IdList) -> dict[str, Location]:
         """The agent and the fencing state of each of these nodes that exists, by node id."""
 
@@ -168,11 +170,11 @@ class SchedulerClient(Client):
 
     # Aggregates
 
-    @rpc_call(Role.ADMIN)
+    @rpc_call(Role.AUDITOR)
     def get_aggregates(self, context: Context, marker: Text = "", limit: Limit = PAGE) -> list[AggregateView]:
         """A page of aggregates."""
 
-    @rpc_call(Role.ADMIN)
+    @rpc_call(Role.AUDITOR)
     def get_aggregate(self, context: Context, aggregate: Name) -> AggregateView:
         """One aggregate, with its members."""
 
@@ -198,11 +200,11 @@ class SchedulerClient(Client):
 
     # Pools
 
-    @rpc_call(Role.ADMIN)
+    @rpc_call(Role.AUDITOR)
     def get_pools(self, context: Context, marker: Text = "", limit: Limit = PAGE) -> list[PoolView]:
         """A page of pools."""
 
-    @rpc_call(Role.ADMIN)
+    @rpc_call(Role.AUDITOR)
     def get_pool(self, context: Context, pool: Name) -> PoolDetail:
         """One pool, with the nodes that can use it."""
 
@@ -239,6 +241,46 @@ class SchedulerClient(Client):
     @rpc_call(Role.MEMBER)
     def delete_group(self, context: Context, group: Name) -> None:
         """Delete a group. Its policy still applies to its members."""
+
+    # Quotas. The project `*` has the default quota.
+
+    @rpc_call(Role.READER)
+    def get_quotas(self, context: Context) -> list[QuotaView]:
+        """Each project that has a quota or uses anything, as far as the caller may see."""
+
+    @rpc_call(Role.READER)
+    def get_quota(self, context: Context, project: Name | None = None) -> QuotaView:
+        """One project's limits and use. By default, the caller's."""
+
+    @rpc_call(Role.ADMIN)
+    def change_quota(self, context: Context, project: Name, change: QuotaChange) -> QuotaView:
+        """Set or remove some limits. Nothing that runs is stopped."""
+
+    @rpc_call(Role.MEMBER)
+    def check_quota(self, context: Context, request: Request) -> None:
+        """Raise `OverQuota` if `select_destinations` would now."""
+
+    # The queue
+
+    @rpc_call(Role.READER)
+    def get_queue(self, context: Context, marker: Amount = 0, limit: Limit = PAGE) -> list[QueueEntry]:
+        """A page of the waiting requests that the caller may see, in order, after the position `marker`."""
+
+    @rpc_call(Role.AUDITOR)
+    def get_queue_places(self, context: Context, claims: IdList) -> dict[str, QueuePlace]:
+        """The place of each of these claims that is waited for."""
+
+    @rpc_call(Role.ADMIN)
+    def get_queue_news(self, context: Context) -> QueueNews:
+        """The requests that have come to the end of their wait, and the evictions that are ordered."""
+
+    @rpc_call(Role.ADMIN)
+    def get_waiting_claims(self, context: Context, marker: Text = "", limit: Limit = PAGE) -> dict[str, str]:
+        """A page of the claims that are waited for, after the id `marker`, each with its instance."""
+
+    @rpc_call(Role.ADMIN)
+    def withdraw_claims(self, context: Context, claims: IdList) -> None:
+        """Stop waiting for these claims. The rest of their batches keep their places."""
 
     # Flavors
 

@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from roost.common.chunks import chunks
 from roost.common.claims import ClaimState, Power, with_ledger_fields
 from roost.common.clients import AgentClient, SchedulerClient
@@ -44,8 +46,8 @@ class Auditor:
         self._many = many
 
     def audit(self, context: Context) -> AuditResult:
-        context.require(Role.ADMIN)
-        return self._settled(context, {})
+        context.require(Role.AUDITOR)
+        return self._settled(replace(context, role=Role.ADMIN), {})
 
     def fix(self, context: Context) -> AuditResult:
         """Have every agent poll and report now, which repairs journals from guests and the ledger from journals.

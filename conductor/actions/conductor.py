@@ -11,6 +11,7 @@ from roost.conductor.actions.guest_logs import GuestLogs
 from roost.conductor.actions.instance_operations import Operations
 from roost.conductor.actions.instances import Instances
 from roost.conductor.actions.nodes import Nodes
+from roost.conductor.actions.projects import Projects
 from roost.conductor.actions.strays import Strays
 from roost.conductor.actions.trash import Trash
 from roost.conductor.state.events import History
@@ -29,5 +30,6 @@ class Conductor:
     strays: Strays
     trash: Trash
     logs: GuestLogs
+    projects: Projects
     gate: Gate
     large_bodies: Gate

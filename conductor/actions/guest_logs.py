@@ -1,4 +1,4 @@
-"""Fetches a guest's log from its agent. The conductor stores none of it."""
+"""Fetches a guest's log from its agent. The conductor stores it only when the instance ends."""
 
 from collections.abc import Callable
 
@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from roost.common.clients import AgentClient, SchedulerClient
 from roost.common.context import Context, Role
 from roost.common.errors import Conflict, RoostError, quoted
+from roost.common.instances import ENDED
 from roost.common.views import NodeState
 from roost.conductor.actions.instances import Instances
 
@@ -20,6 +21,8 @@ class GuestLogs:
     def get_instance_log(self, context: Context, instance: str) -> str:
         found, admin = self._instances.find(context, instance), replace(context, role=Role.ADMIN)
         refusal = f"cannot get the log of {quoted(found.name)}"
+        if found.home is None and (found.log or found.state in ENDED):
+            return found.log
         if found.home is None:
             raise Conflict(f"{refusal}: it has no guest, and is in the state {found.state}")
         node = self._scheduler.get_node(admin, found.home.node)

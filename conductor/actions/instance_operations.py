@@ -9,7 +9,7 @@ from roost.common.clients import SchedulerClient
 from roost.common.context import Context, Role
 from roost.common.errors import Conflict, InvalidInput, quoted
 from roost.common.guests import Firmware, Setting
-from roost.common.instances import OPERATIONS, InstanceState, InstanceView, Operation, Placing, Sizing
+from roost.common.instances import ENDED, OPERATIONS, InstanceState, InstanceView, Operation, Placing, Sizing
 from roost.common.names import DISK_GB
 from roost.common.resources import Feature, Kind
 from roost.common.shape import parse_shape
@@ -126,7 +126,8 @@ class Operations:
         before, after = _disk_gb(old), _disk_gb(new)
         if after < before:
             raise InvalidInput(f"a disk cannot shrink: {quoted(instance.name)} has {before} GB, and {after} are asked")
-        return replace(old, flavor=new.flavor, resources=new.resources, extra_specs=new.extra_specs)
+        shape = replace(old, flavor=new.flavor, resources=new.resources, extra_specs=new.extra_specs)
+        return replace(shape, flavor_overridden=new.flavor_overridden)
 
 
 def obstacle(instance: Instance, operation: Operation) -> str | None:
@@ -135,6 +136,8 @@ def obstacle(instance: Instance, operation: Operation) -> str | None:
         return f"it is {instance.state} ({instance.operation}, {instance.request_id})"
     if instance.state is InstanceState.VERIFY:
         return "its resize must first be confirmed or reverted"
+    if instance.state in ENDED:
+        return f"it has ended, and can only be deleted: {instance.reason}"
     if instance.home is None or (instance.state is InstanceState.ERROR and operation is not Operation.EVACUATE):
         return f"it is in error: {instance.reason}"
     if operation is Operation.LIVE_MIGRATE and instance.power is not Power.RUNNING:

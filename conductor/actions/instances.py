@@ -4,6 +4,7 @@ import hashlib
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import asdict, replace
@@ -20,6 +21,7 @@ from roost.common.shape.firmware import check_firmware, firmware_of
 from roost.common.wire import UUID_PATTERN
 from roost.conductor.actions.gate import Gate
 from roost.conductor.actions.guest_settings import check_config, check_ports, kind_of, settings_of
+from roost.conductor.actions.projects import Projects
 from roost.conductor.state.flavors import FlavorStore
 from roost.conductor.state.instance import BuildKey, Instance
 from roost.conductor.state.node_states import NodeStateCache
@@ -35,6 +37,15 @@ LARGE_BATCH = 250
 """Storing a batch keeps the processor busy, so a project's batches of this size are stored one at a time."""
 
 
+class Filters(NamedTuple):
+    project: str | None = None
+    node: str | None = None
+    state: InstanceState | None = None
+
+
+_ALL = Filters()
+
+
 class Instances:
     """`push` hands the engine each instance that has new work."""
 
@@ -45,6 +56,7 @@ class Instances:
         scheduler: SchedulerClient,
         push: Callable[[Sequence[Instance]], None],
         node_states: NodeStateCache,
+        projects: Projects,
         new_id: Callable[[], str] = random_id,
     ) -> None:
         self._store = store
@@ -53,12 +65,14 @@ class Instances:
         self._push = push
         self.new_id = new_id
         self.node_states = node_states
+        self._projects = projects
         self._large_batches = Gate(running=1)
 
     def build_instances(self, context: Context, request: Build) -> list[InstanceView]:
         return list(self.build(context, request, MAX_RPC_ANSWER_BYTES))
 
     def build(self, context: Context, request: Build, max_answer_bytes: float = math.inf) -> Iterator[InstanceView]:
+        context = context.acting_in(request.project)
         with self._large_batches.turn(context.project) if request.count >= LARGE_BATCH else nullcontext():
             return map(self.node_states.view_of, self._build(context, request, max_answer_bytes))
 
@@ -98,7 +112,9 @@ class Instances:
         # One instance and several are named differently, so their ids would not clash.
         others = self._store.get([id_of(request.name if request.count > 1 else f"{request.name}-1")])
         stored = [each for each in others if each.build_key and each.build_key.name == key.name]
-        stored = stored or self._store.add(instances, config)
+        if not stored:
+            self._projects.check_quota(context, instances)
+            stored = self._store.add(instances, config)
         if not all(_is_repeat(each, key, placing) for each in stored):
             raise Conflict(f"the request id {request_id} was used for another build of {quoted(request.name)}")
         self._push(stored)
@@ -106,18 +122,34 @@ class Instances:
         return sorted(stored, key=lambda each: order[each.name])
 
     def get_instances(
-        self, context: Context, instances: Sequence[str] | None = None, marker: str = "", limit: int = PAGE
+        self,
+        context: Context,
+        instances: Sequence[str] | None = None,
+        marker: str = "",
+        limit: int = PAGE,
+        project: str | None = None,
+        node: str | None = None,
+        state: InstanceState | None = None,
     ) -> list[InstanceView]:
-        outlines = self._listed(context, instances, marker, limit)
+        outlines = self._listed(context, instances, marker, limit, Filters(project, node, state))
         sizes = (part.size for each in outlines for path, part in each.shared.items() if path in SHOWN)
         _check_answer(sum(sizes), MAX_RPC_ANSWER_BYTES)
-        return list(self._views(outlines))
+        return list(self._views(context, outlines))
 
     def each_instance(
-        self, context: Context, instances: Sequence[str] | None = None, marker: str = "", limit: int = PAGE
+        self,
+        context: Context,
+        instances: Sequence[str] | None = None,
+        marker: str = "",
+        limit: int = PAGE,
+        filters: Filters = _ALL,
     ) -> Iterator[InstanceView]:
         """As `get_instances`, but it holds only a few large instances at a time."""
-        return self._views(self._listed(context, instances, marker, limit))
+        return self._views(context, self._listed(context, instances, marker, limit, filters))
+
+    def show(self, context: Context, name_or_id: str) -> InstanceView:
+        found = self.find(context, name_or_id)
+        return replace(self.node_states.view_of(found), queue=self._projects.places_of(context, [found]).get(found.id))
 
     def get_instance_config(self, context: Context, instance: str) -> GuestConfig:
         found = self.find(context, instance)
@@ -131,11 +163,11 @@ class Instances:
     def resolve(self, context: Context, asked: Placing) -> tuple[Placing, Group | None]:
         """Check a request, fill in its flavor, and look up its group."""
         if asked.avoid or asked.force:
-            context.require(Role.ADMIN)
+            context.require(Role.AUDITOR)
         _check_hints(asked)
         check_ports(asked)
         placing = Placing(**{key: value for key, value in asdict(asked).items() if key in Placing.__struct_fields__})
-        placing = replace(placing, kind=kind_of(asked))
+        placing = replace(placing, kind=kind_of(asked), flavor_overridden=False)
         try:
             if placing.flavor:
                 placing = _on_top_of(self._flavors.get(placing.flavor), placing)
@@ -160,19 +192,26 @@ class Instances:
             old = self.find(context, name_or_id)
             if (new := begin(old)) == old:
                 return self.node_states.view_of(old)
-            for _, stored in self._store.swap([(old, new)]):
+            for _, stored in self._store.swap([(old, replace(new, actor=context.user_id or ""))]):
                 assert stored
                 self._push([stored])
                 return self.node_states.view_of(stored)
         raise Busy(f"{quoted(name_or_id)} keeps changing; try again")
 
-    def _listed(self, context: Context, instances: Sequence[str] | None, marker: str, limit: int) -> list[Instance]:
+    def _listed(
+        self, context: Context, instances: Sequence[str] | None, marker: str, limit: int, filters: Filters
+    ) -> list[Instance]:
         if instances is None:
-            return self._store.page(context.scope, marker, limit)
+            node = filters.node and self._scheduler.get_node(replace(context, role=Role.ADMIN), filters.node).id
+            return self._store.page(context.scope_within(filters.project), marker, limit, node, filters.state)
+        if any(filters):
+            raise InvalidInput("give either instances, or a project, a node and a state to match")
         return self._matching(context, instances)
 
-    def _views(self, outlines: Sequence[Instance]) -> Iterator[InstanceView]:
-        return map(self.node_states.view_of, self._store.filled(outlines, SHOWN, keep_gone=True))
+    def _views(self, context: Context, outlines: Sequence[Instance]) -> Iterator[InstanceView]:
+        views = map(self.node_states.view_of, self._store.filled(outlines, SHOWN, keep_gone=True))
+        places = self._projects.places_of(context, outlines)
+        return (replace(view, queue=places.get(view.id)) for view in views) if places else views
 
     def _matching(self, context: Context, names_or_ids: Sequence[str]) -> list[Instance]:
         """Outlines."""
@@ -195,12 +234,14 @@ def _key_of(request: Build) -> BuildKey:
 def _is_repeat(stored: Instance, key: BuildKey, placing: Placing) -> bool:
     if stored.build_key:
         return stored.build_key == key
-    return stored.operation is not Operation.CREATE or stored.placing == placing  # the first release kept no key
+    # The first release kept no key.
+    return stored.operation is not Operation.CREATE or stored.placing == replace(placing, flavor_overridden=False)
 
 
 def _on_top_of(flavor: Flavor, placing: Placing) -> Placing:
     resources, extra_specs = flavor.resources | placing.resources, flavor.extra_specs | placing.extra_specs
-    return replace(placing, resources=resources, extra_specs=extra_specs)
+    overridden = (resources, extra_specs) != (flavor.resources, flavor.extra_specs)
+    return replace(placing, resources=resources, extra_specs=extra_specs, flavor_overridden=overridden)
 
 
 def _check_hints(placing: Placing) -> None:

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from roost.common.claims import Power
 from roost.common.clients import AgentClient, SchedulerClient
-from roost.common.context import Context
+from roost.common.context import Context, Role
 from roost.common.errors import Busy, Conflict, Unavailable
 from roost.common.instances import Departure, FencingCost, InstanceState, Operation
 from roost.common.names import random_id
@@ -88,7 +88,7 @@ class Nodes:
             raise Conflict(f"{found.name} still has {names}: evacuate or delete them, or force the removal")
         if staying:  # losing the instances is irreversible, so first check that the removal would succeed
             self._scheduler.remove_node(context, found.id, dry_run=True)
-        self._store_all([(instance, _without_node(instance, found)) for instance in staying])
+        self._store_all([(each, replace(_without_node(each, found), actor=context.user_id or "")) for each in staying])
         return self._scheduler.remove_node(context, found.id)
 
     def get_drop_orders(self, context: Context, nodes: Sequence[str]) -> list[Order]:
@@ -111,7 +111,7 @@ class Nodes:
         if node.state is NodeState.DOWN or not node.agent:
             return False
         try:
-            self._agent(node.agent).get_holdings(context, [])
+            self._agent(node.agent).get_holdings(replace(context, role=Role.ADMIN), [])
         except Unavailable:
             return False
         return True

@@ -41,7 +41,7 @@ class Relocator:
         self, context: Context, node: NodeDetail, operation: Callable[[Instance], Operation], dry_run: bool
     ) -> list[Departure]:
         def plan(batch: Sequence[Instance]) -> list[Instance] | list[Departure]:
-            return _begin_moves(batch, node, operation, context.request_id or "", self._new_id)
+            return _begin_moves(context, batch, node, operation, self._new_id)
 
         owners = owners_of(self._store, node.claims)
         batches = _batches([each for each in owners if _lives_on(each, node)])
@@ -98,10 +98,10 @@ def _batches(instances: Sequence[Instance]) -> list[list[Instance]]:
 
 
 def _begin_moves(
+    context: Context,
     batch: Sequence[Instance],
     node: NodeDetail,
     operation: Callable[[Instance], Operation],
-    request_id: str,
     new_id: Callable[[], str],
 ) -> list[Instance] | list[Departure]:
     """Begin a move for every member of the batch. If any cannot move, begin none and return a `Departure` for each."""
@@ -118,7 +118,8 @@ def _begin_moves(
     for each in batch:
         companions = tuple(other.id for other in batch if other is not each)
         move_state = replace(move_state_of(each, node, operation(each), each.placing), companions=companions)
-        leaving.append(replace(move.begin(each, operation(each), move_state, request_id, new_id()), batch=batch_id))
+        begun = move.begin(each, operation(each), move_state, context.request_id or "", new_id())
+        leaving.append(replace(begun, batch=batch_id, actor=context.user_id or ""))
     return leaving
 
 

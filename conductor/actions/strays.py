@@ -3,6 +3,8 @@
 import logging
 from collections.abc import Callable, Sequence
 
+from msgspec.structs import replace
+
 from roost.common.clients import AgentClient, SchedulerClient
 from roost.common.context import Context
 from roost.common.errors import Conflict, NotFound, quoted
@@ -13,8 +15,9 @@ from roost.common.requests import Group, Selection
 from roost.conductor.engine.silence import Silence
 from roost.conductor.engine.surveyor import Surveyor
 from roost.conductor.state.guest_record import GuestRecord, placing_of
-from roost.conductor.state.instance import Instance, share_disks, view_of
+from roost.conductor.state.instance import Instance, share_disks
 from roost.conductor.state.store import InstanceStore
+from roost.conductor.state.view import view_of
 from roost.conductor.workflows import follow
 from roost.conductor.workflows.copies import Copy, SurveyResult, same_claim
 
@@ -48,7 +51,7 @@ class Strays:
             raise Conflict(f"cannot adopt the claim: {_why_not(where, survey)}")
         if self._store.named([adopted.name], adopted.project):
             raise Conflict(f"its project has another instance named {quoted(adopted.name)}: give this one a new name")
-        stored = self._store.add([adopted])
+        stored = self._store.add([replace(adopted, actor=context.user_id or "")])
         self._push(stored)
         return view_of(stored[0])
 

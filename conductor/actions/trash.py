@@ -9,7 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from roost.common.clients import AgentClient, SchedulerClient
-from roost.common.context import Context
+from roost.common.context import Context, Role
 from roost.common.errors import Conflict, NotFound, RoostError, quoted
 from roost.common.instances import InstanceState
 from roost.common.names import DISK_GB
@@ -41,7 +41,7 @@ class Trash:
 
     def get_trash(self, context: Context, node: str | None = None) -> TrashListing:
         one = self._scheduler.get_node(context, node) if node else None
-        found = self._ask(context, [one] if one else all_nodes(context, self._scheduler))
+        found = self._ask(replace(context, role=Role.ADMIN), [one] if one else all_nodes(context, self._scheduler))
         entries = [e for e in found.entries.values() if not one or e.node_id == one.id or e.pool in one.pools]
         return TrashListing(sorted(entries, key=lambda entry: (entry.discarded_at, entry.id)), found.unasked)
 

@@ -20,7 +20,7 @@ def create_aggregate(conductor: Conductor, context: Context, body: NewAggregate)
     return conductor.scheduler.create_aggregate(context, body)
 
 
-@ROUTES.on("GET", "/v1/aggregates", Role.ADMIN)
+@ROUTES.on("GET", "/v1/aggregates", Role.AUDITOR)
 def list_aggregates(
     conductor: Conductor, context: Context, marker: Text = "", limit: Limit = PAGE
 ) -> list[AggregateView]:
@@ -28,7 +28,7 @@ def list_aggregates(
     return conductor.scheduler.get_aggregates(context, marker, limit)
 
 
-@ROUTES.on("GET", "/v1/aggregates/{aggregate}", Role.ADMIN)
+@ROUTES.on("GET", "/v1/aggregates/{aggregate}", Role.AUDITOR)
 def show_aggregate(conductor: Conductor, context: Context, aggregate: Name) -> AggregateView:
     """One aggregate, by name or id."""
     return conductor.scheduler.get_aggregate(context, aggregate)

@@ -13,7 +13,7 @@ class Stray(Value, frozen=True):
     claim: Uuid
 
 
-@ROUTES.on("GET", "/v1/audit", Role.ADMIN)
+@ROUTES.on("GET", "/v1/audit", Role.AUDITOR)
 def audit(conductor: Conductor, context: Context) -> AuditResult:
     """Compare the ledger, the journals, the guests and the instances."""
     return conductor.auditor.audit(context)

@@ -10,13 +10,13 @@ from roost.conductor.actions.conductor import Conductor
 ROUTES = Routes()
 
 
-@ROUTES.on("GET", "/v1/fleet/nodes", Role.ADMIN)
+@ROUTES.on("GET", "/v1/fleet/nodes", Role.AUDITOR)
 def list_node_specs(conductor: Conductor, context: Context, marker: Text = "", limit: Limit = PAGE) -> list[NodeSpec]:
     """A page of nodes with their inventories, devices and cells, in order of id, after the id `marker`."""
     return conductor.scheduler.get_node_specs(context, marker, limit)
 
 
-@ROUTES.on("GET", "/v1/fleet/seeds", Role.ADMIN)
+@ROUTES.on("GET", "/v1/fleet/seeds", Role.AUDITOR)
 def show_seeds(conductor: Conductor, context: Context) -> Seeds:
     """Every pool with its inventories, and every aggregate."""
     return conductor.scheduler.get_seeds(context)

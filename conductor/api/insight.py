@@ -1,9 +1,11 @@
 """Read-only routes for explain, capacity, the fleet map and recent refusals. They reserve nothing."""
 
+from msgspec.structs import replace
+
 from roost.common.context import Context, Role
 from roost.common.http.routing import Routes
 from roost.common.insight import TOP, FleetMap, Forecast, Headroom, Top
-from roost.common.instances import Placing
+from roost.common.instances import ProjectPlacing
 from roost.common.names import derive_id
 from roost.common.requests import Refusal, Request
 from roost.common.wire import Name
@@ -15,31 +17,33 @@ ROUTES = Routes()
 
 @ROUTES.on("POST", "/v1/explain", Role.READER)
 def explain(
-    conductor: Conductor, context: Context, body: Placing, node: Name | None = None, top: Top = TOP
+    conductor: Conductor, context: Context, body: ProjectPlacing, node: Name | None = None, top: Top = TOP
 ) -> Forecast:
     """Where one instance would go, or why it would be refused. `node` asks how that node fares, for admins."""
-    request = _request(conductor, context, body)
-    return conductor.scheduler.explain_request(context, request, node, top)
+    answer = conductor.scheduler.explain_request(context, _request(conductor, context, body), node, top)
+    names = conductor.projects.names_of(each.instance for each in answer.victims)
+    return replace(answer, victims=[replace(each, name=names.get(each.instance, "")) for each in answer.victims])
 
 
-@ROUTES.on("POST", "/v1/capacity", Role.ADMIN)
-def count_capacity(conductor: Conductor, context: Context, body: Placing) -> Headroom:
+@ROUTES.on("POST", "/v1/capacity", Role.AUDITOR)
+def count_capacity(conductor: Conductor, context: Context, body: ProjectPlacing) -> Headroom:
     """How many more instances of a shape can be placed, and what runs out first."""
     return conductor.scheduler.count_capacity(context, _request(conductor, context, body))
 
 
-@ROUTES.on("GET", "/v1/fleet", Role.ADMIN)
+@ROUTES.on("GET", "/v1/fleet", Role.AUDITOR)
 def map_fleet(conductor: Conductor, context: Context) -> FleetMap:
     """The zone, state, capacity and use of every node, as parallel lists."""
     return conductor.scheduler.get_fleet_map(context)
 
 
-@ROUTES.on("GET", "/v1/refusals", Role.ADMIN)
+@ROUTES.on("GET", "/v1/refusals", Role.AUDITOR)
 def list_refusals(conductor: Conductor, context: Context) -> list[Refusal]:
     """The last requests that one scheduler has refused since it started, newest first."""
     return conductor.scheduler.get_refusals(context)
 
 
-def _request(conductor: Conductor, context: Context, asked: Placing) -> Request:
+def _request(conductor: Conductor, context: Context, asked: ProjectPlacing) -> Request:
+    context = context.acting_in(asked.project)
     placing, group = conductor.instances.resolve(context, asked)
     return request_for(placing, group, context.project, context.user_id or "", derive_id("trial"))

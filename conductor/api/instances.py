@@ -6,9 +6,10 @@ from roost.common.clients import PAGE, Limit
 from roost.common.context import Context, Role
 from roost.common.guests import GuestConfig
 from roost.common.http.routing import Routes
-from roost.common.instances import Build, InstanceView, Names, Sizing
+from roost.common.instances import Build, InstanceState, InstanceView, Names, Sizing
 from roost.common.wire import Handle, Name, Text, Uuid, Value
 from roost.conductor.actions.conductor import Conductor
+from roost.conductor.actions.instances import Filters
 
 ROUTES = Routes()
 
@@ -39,10 +40,16 @@ def build_instances(conductor: Conductor, context: Context, body: Build) -> Iter
 
 @ROUTES.on("GET", "/v1/instances", Role.READER)
 def list_instances(
-    conductor: Conductor, context: Context, marker: Text = "", limit: Limit = PAGE
+    conductor: Conductor,
+    context: Context,
+    marker: Text = "",
+    limit: Limit = PAGE,
+    project: Name | None = None,
+    node: Name | None = None,
+    state: InstanceState | None = None,
 ) -> Iterator[InstanceView]:
-    """A page of instances in order of id, after the id `marker`."""
-    return conductor.instances.each_instance(context, None, marker, limit)
+    """A page of the instances that match, in order of id, after the id `marker`."""
+    return conductor.instances.each_instance(context, None, marker, limit, Filters(project, node, state))
 
 
 @ROUTES.on("POST", "/v1/instance-lookups", Role.READER)
@@ -60,7 +67,7 @@ def adopt_instance(conductor: Conductor, context: Context, body: Adoption) -> In
 @ROUTES.on("GET", "/v1/instances/{instance}", Role.READER)
 def show_instance(conductor: Conductor, context: Context, instance: Name) -> InstanceView:
     """One instance, by name or id."""
-    return conductor.instances.node_states.view_of(conductor.instances.find(context, instance))
+    return conductor.instances.show(context, instance)
 
 
 @ROUTES.on("GET", "/v1/instances/{instance}/log", Role.MEMBER)

@@ -1,5 +1,7 @@
 """Routes for nodes."""
 
+from msgspec.structs import replace
+
 from roost.common.clients import PAGE, Limit
 from roost.common.context import Context, Role
 from roost.common.http.routing import Routes
@@ -23,16 +25,18 @@ class Draining(Evacuating, frozen=True):
     cold: bool = False
 
 
-@ROUTES.on("GET", "/v1/nodes", Role.ADMIN)
+@ROUTES.on("GET", "/v1/nodes", Role.AUDITOR)
 def list_nodes(conductor: Conductor, context: Context, marker: Text = "", limit: Limit = PAGE) -> list[NodeView]:
     """A page of nodes in order of id, after the id `marker`."""
     return conductor.scheduler.get_nodes(context, marker, limit)
 
 
-@ROUTES.on("GET", "/v1/nodes/{node}", Role.ADMIN)
+@ROUTES.on("GET", "/v1/nodes/{node}", Role.AUDITOR)
 def show_node(conductor: Conductor, context: Context, node: Name) -> NodeDetail:
     """One node, by name or id, with its cells, devices and claims."""
-    return conductor.scheduler.get_node(context, node)
+    found = conductor.scheduler.get_node(context, node)
+    names = conductor.projects.names_of(each.claim.instance for each in found.claims)
+    return replace(found, claims=[replace(c, instance_name=names.get(c.claim.instance, "")) for c in found.claims])
 
 
 @ROUTES.on("POST", "/v1/nodes/{node}/disable", Role.ADMIN)
@@ -53,7 +57,7 @@ def drain_node(conductor: Conductor, context: Context, node: Name, body: Drainin
     return conductor.nodes.drain_node(context, node, body.cold, body.dry_run)
 
 
-@ROUTES.on("GET", "/v1/nodes/{node}/fence", Role.ADMIN)
+@ROUTES.on("GET", "/v1/nodes/{node}/fence", Role.AUDITOR)
 def get_fencing_cost(conductor: Conductor, context: Context, node: Name) -> FencingCost:
     """Whether a node's agent still answers, and which disks an evacuation would start afresh."""
     return conductor.nodes.get_fencing_cost(context, node)

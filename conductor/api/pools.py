@@ -16,13 +16,13 @@ def create_pool(conductor: Conductor, context: Context, body: NewPool) -> PoolDe
     return conductor.scheduler.create_pool(context, body)
 
 
-@ROUTES.on("GET", "/v1/pools", Role.ADMIN)
+@ROUTES.on("GET", "/v1/pools", Role.AUDITOR)
 def list_pools(conductor: Conductor, context: Context, marker: Text = "", limit: Limit = PAGE) -> list[PoolView]:
     """A page of pools in order of id, after the id `marker`."""
     return conductor.scheduler.get_pools(context, marker, limit)
 
 
-@ROUTES.on("GET", "/v1/pools/{pool}", Role.ADMIN)
+@ROUTES.on("GET", "/v1/pools/{pool}", Role.AUDITOR)
 def show_pool(conductor: Conductor, context: Context, pool: Name) -> PoolDetail:
     """One pool, by name or id, with the nodes that can use it."""
     return conductor.scheduler.get_pool(context, pool)

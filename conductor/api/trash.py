@@ -18,7 +18,7 @@ class Emptying(Value, frozen=True):
     entries: EntryIds
 
 
-@ROUTES.on("GET", "/v1/trash", Role.ADMIN)
+@ROUTES.on("GET", "/v1/trash", Role.AUDITOR)
 def list_trash(conductor: Conductor, context: Context, node: Name | None = None) -> TrashListing:
     """The discarded disks of all nodes and pools, or of one node and its pools, and the nodes that were not asked."""
     return conductor.trash.get_trash(context, node)

@@ -1,5 +1,6 @@
 """Takes one step for many instances at once: one message out, and one transaction for the answers."""
 
+import contextlib
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, cast
@@ -21,7 +22,7 @@ from roost.conductor.state.instance import Instance
 from roost.conductor.state.store import InstanceStore, Swap, Wait
 from roost.conductor.workflows import dispatch
 from roost.conductor.workflows.attempts import Retries
-from roost.conductor.workflows.instructions import Become, Find, Inspect, Instruction, Select, Send, Survey
+from roost.conductor.workflows.instructions import Become, Find, Inspect, Instruction, ReadLog, Select, Send, Survey
 
 LOG = logging.getLogger(__name__)
 
@@ -52,7 +53,7 @@ class Work(NamedTuple):
                 return Lane("find", "", project)
             case Inspect(agent=agent):
                 return Lane("silent", "inspect", project) if self.silent else Lane("inspect", agent, project)
-            case Survey():
+            case Survey() | ReadLog():
                 return Lane("survey", self.instance.id, project)
         return Lane("store", "", project)
 
@@ -102,6 +103,8 @@ class Runner:
                     results = self._inspect(context, lane, cast(list[Inspect], steps))
                 case Survey():
                     results = [self._survey(context, instances[0], first)]
+                case ReadLog():
+                    results = [first.then(self._log(context, first))]
                 case Send():
                     results = self._send(context, lane, cast(list[Send], steps))
                 case Become():
@@ -154,9 +157,17 @@ class Runner:
         return [each[0] for each in self._scheduler.select_destinations(context, request)]
 
     def _find(self, context: Context, instances: Sequence[Instance], steps: Sequence[Find]) -> list[Instance]:
+        if withdrawn := [step.withdraw for step in steps if step.withdraw]:
+            self._scheduler.withdraw_claims(context, withdrawn)
         found = self._scheduler.find_instance_claims(context, [instance.id for instance in instances])
         self._scheduler_outage.ended()
         return [step.then(found.get(instance.id, [])) for instance, step in zip(instances, steps, strict=True)]
+
+    def _log(self, context: Context, step: ReadLog) -> str:
+        if not self._silence.covers(step.agent, step.where.node):
+            with contextlib.suppress(RoostError), self._silence.calling(step.agent):
+                return self._agent(step.agent).get_log(context, step.where.claim)
+        return ""
 
     def _survey(self, context: Context, instance: Instance, step: Survey) -> Instance | Wait:
         survey = self._surveyor.survey(context, instance)

@@ -19,8 +19,9 @@ from roost.common.logs import events as log_lines
 from roost.common.names import random_id
 from roost.common.requests import Properties
 from roost.common.wire import Value, View
-from roost.conductor.state.instance import Instance, pool_of, view_of
+from roost.conductor.state.instance import Instance, pool_of
 from roost.conductor.state.shared_parts import SHOWN
+from roost.conductor.state.view import view_of
 
 LOG = logging.getLogger("roost.conductor.events")  # the name that operators filter on: see docs/operations.md
 
@@ -75,6 +76,8 @@ class Event(View, frozen=True):
     extra_specs: Properties
     operation: Operation
     """The operation in progress, or else the last one."""
+    user: str = ""
+    """Who asked for that operation."""
 
 
 class _Details(Value, frozen=True):
@@ -175,11 +178,12 @@ def _event(instance: Instance, old: Instance | None, new: Instance | None, now: 
         asked.resources if asked else {},
         asked.extra_specs if asked else {},
         view.operation,
+        instance.user if instance.actor is None else instance.actor,
     )
 
 
 def _shown(instance: Instance) -> tuple[object, ...]:
-    return instance.state, instance.shown_reason, instance.power
+    return instance.shown_state, instance.shown_reason, instance.power
 
 
 def _remark(old: Instance, new: Instance) -> str | None:
@@ -207,6 +211,8 @@ def _logged_fields(event: Event) -> dict[str, object]:
         "claim": event.claim,
         "node": event.node,
         "operation": event.operation,
+        "project": event.project,
+        "user": event.user,
         "reason": event.reason and event.reason[:_MAX_LOGGED_REASON],
     }
 

@@ -65,4 +65,7 @@ def placing_of(claim: Claim) -> Placing:
         zone=claim.zone or None,
         image_properties=claim.image_properties,
         ports=claim.ports,
+        priority=claim.terms.priority,
+        time_limit=claim.terms.time_limit,
+        preemptible=claim.terms.preemptible,
     )

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from roost.common.claims import Power
 from roost.common.guests import Firmware, GuestStatus, Setting
-from roost.common.instances import InstanceState, InstanceView, Operation, Placing
+from roost.common.instances import ENDED, InstanceState, Operation, Placing
 from roost.common.orders import GuestSpec
 from roost.common.requests import Explanation, Group, Miss, Selection
 from roost.common.resources import Kind
@@ -30,6 +30,23 @@ class Attempt(Value, frozen=True):
     selection: Selection | None = None
     serial: int = 0
     """The instance's serial when the attempt began."""
+    in_line: bool = False
+    """The request waits in the scheduler's queue. It is sent again when the scheduler says so."""
+
+
+class Notice(Value, frozen=True):
+    """The warning before an eviction."""
+
+    at: float
+    cause: str
+
+
+class End(Value, frozen=True):
+    """An end that the owner chose. It drops the claims as a delete does, and then the instance stays, in `state`."""
+
+    state: InstanceState
+    reason: str
+    wants_log: bool = False
 
 
 class DropCause(StrEnum):
@@ -197,6 +214,39 @@ class Instance(Value, frozen=True):
     """Reported with `power`."""
     shared: dict[str, SharedPart] = {}
     """The fields that are stored apart, by path, such as `placing.hints`. Only the store sets it."""
+    actor: str | None = None
+    """Who asked for `operation`, if that is not the build."""
+    error_code: str | None = None
+    started_at: float | None = None
+    """When it got a guest, from which its time limit runs. The store sets it, and also `held_since`."""
+    held_since: float | None = None
+    """Since when its home has had its present amounts."""
+    exited: bool = False
+    """It is a job whose guest has stopped by itself."""
+    notice: Notice | None = None
+    end: End | None = None
+    log: str = ""
+    """The end of its last guest's log, once that has gone."""
+
+    @property
+    def in_line(self) -> bool:
+        return bool(self.attempt and self.attempt.in_line)
+
+    @property
+    def limit_passes_at(self) -> float | None:
+        """After a restore, the guest may be from a later start than `started_at`, which its claim shows."""
+        if not (self.placing.time_limit and self.home):
+            return None
+        reserved_at = self.home.decision.terms.since if self.home.decision else 0
+        return max(self.started_at or 0, reserved_at) + self.placing.time_limit
+
+    @property
+    def ends_at(self) -> float | None:
+        return min(filter(None, (self.limit_passes_at, self.notice.at if self.notice else None)), default=None)
+
+    @property
+    def shown_state(self) -> InstanceState:
+        return InstanceState.STOPPING if self.end else self.state
 
     @property
     def claim_ids(self) -> set[str]:
@@ -220,7 +270,9 @@ class Instance(Value, frozen=True):
         failing = (drop.error for drop in self.drops if drop.error and not self.failed)
         if self.ending.out_of_memory:
             return next(failing, f"{self.reason}; {_OUT_OF_MEMORY}" if self.failed else _OUT_OF_MEMORY)
-        return next(failing, self.reason)
+        if self.notice and not self.failed:
+            return next(failing, f"it is about to be preempted: {self.notice.cause}")
+        return next(failing, self.reason or (self.end.reason if self.end else None))
 
     @property
     def addresses(self) -> tuple[str, ...]:
@@ -229,8 +281,8 @@ class Instance(Value, frozen=True):
 
     @property
     def ending(self) -> GuestStatus:
-        """How the guest ended. It is empty unless the guest is stopped."""
-        return (self.status if self.power is Power.STOPPED else None) or _NO_STATUS
+        """How the guest ended. It is empty unless the guest is stopped, or was when the instance ended."""
+        return (self.status if self.power is Power.STOPPED or self.state in ENDED else None) or _NO_STATUS
 
     def knows(self, claim: str, node: str) -> bool:
         if self.attempt and self.attempt.claim == claim and self.attempt.selection is None:
@@ -286,44 +338,6 @@ def share_disks(one: Selection, other: Selection) -> bool:
     return pool_of(one) == pool_of(other) and (bool(pool_of(one)) or one.node == other.node)
 
 
-def view_of(instance: Instance) -> InstanceView:
-    placing = instance.placing
-    dropping = instance.drops[0].selection if instance.state is InstanceState.DELETING and instance.drops else None
-    where = instance.home or (instance.attempt and instance.attempt.selection) or dropping
-    claim = where.decision if where else None
-    return InstanceView(
-        id=instance.id,
-        name=instance.name,
-        state=instance.state,
-        node=where.node_name if where else None,
-        resources=claim.resources if claim else placing.resources,
-        pinned_cpus=claim.pinned_cpus if claim else [],
-        reason=instance.shown_reason,
-        explanation=instance.explanation,
-        power=instance.power,
-        kind=placing.kind,
-        image=placing.image,
-        flavor=placing.flavor,
-        extra_specs=placing.extra_specs,
-        group=placing.group,
-        zone=placing.zone,
-        pool=(claim.pool or None) if claim else None,
-        project=instance.project,
-        claim=where.claim if where else None,
-        node_id=where.node if where else None,
-        request_id=instance.request_id,
-        operation=instance.operation,
-        failed=instance.failed,
-        user=instance.user,
-        created_at=instance.created_at,
-        addresses=list(instance.addresses),
-        ports=list(placing.ports),
-        exit_code=instance.ending.exit_code,
-        out_of_memory=instance.ending.out_of_memory,
-        recreate=Setting.RECREATE in instance.settings,
-    )
-
-
 def next_drop(instance: Instance) -> Drop | None:
     return next((drop for drop in instance.drops if not drop.parked), None)
 
@@ -331,14 +345,18 @@ def next_drop(instance: Instance) -> Drop | None:
 def has_work(instance: Instance) -> bool:
     """Whether the instance's workflow has a step to take. A delete has none while it waits for a fenced node."""
     if instance.state is not InstanceState.DELETING:
-        return instance.state.busy or bool(instance.following or next_drop(instance))
+        if instance.in_line:
+            return bool(instance.following)
+        is_due = instance.exited or (instance.state is InstanceState.PREEMPTED and instance.placing.queue)
+        return instance.state.busy or is_due or bool(instance.following or next_drop(instance))
     return bool(instance.attempt or next_drop(instance) or not instance.drops) or awaiting_fence(instance) != instance
 
 
 def awaiting_fence(instance: Instance) -> Instance:
     """Mark a deleted instance whose drops are all parked. It is tombstoned unless its guest may still exist."""
     homes = [drop.selection for drop in instance.drops if drop.of_home]
-    if not homes:
+    if not (homes or instance.end):
         return replace(instance, tombstoned=True)
-    reason = f"{homes[-1].node_name} is fenced: the instance goes when that node returns or is removed"
+    where, what = homes[-1] if homes else instance.drops[-1].selection, "ends" if instance.end else "goes"
+    reason = f"{where.node_name} is fenced: the instance {what} when that node returns or is removed"
     return replace(instance, failed=True, reason=reason)

@@ -6,7 +6,8 @@ from msgspec.structs import replace
 
 from roost.common.instances import InstanceView
 from roost.common.views import NodeState
-from roost.conductor.state.instance import Instance, view_of
+from roost.conductor.state.instance import Instance
+from roost.conductor.state.view import view_of
 
 
 class NodeStateCache:

@@ -42,6 +42,7 @@ _OF_PLACING: dict[str, tuple[Any, object]] = {
 _FIELDS = {
     "explanation": (Explanation, None),
     "reason": (str, None),
+    "log": (str, ""),
     **{f"{owner}.{name}": each for owner in ("placing", "move.placing") for name, each in _OF_PLACING.items()},
 }
 """The type and the empty value of each field that can be large, by its path."""
@@ -132,6 +133,8 @@ def _fields(instance: Instance) -> Iterator[tuple[str, object]]:
         yield "explanation", instance.explanation
     if instance.reason:
         yield "reason", instance.reason
+    if instance.log:
+        yield "log", instance.log
     for owner, placing in (("placing", instance.placing), ("move.placing", instance.move and instance.move.placing)):
         for name in _OF_PLACING if placing else ():
             if value := getattr(placing, name):

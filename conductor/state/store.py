@@ -22,7 +22,9 @@ from roost.common.chunks import chunks
 from roost.common.db.engine import DOCUMENT, TABLE_OPTIONS, Database, Upsert
 from roost.common.errors import Conflict, InvalidInput, quoted
 from roost.common.guests import GuestConfig
-from roost.conductor.state import guest_configs, shared_parts
+from roost.common.instances import InstanceState
+from roost.common.sharing.quotas import ProjectUsage
+from roost.conductor.state import guest_configs, shared_parts, usage
 from roost.conductor.state.events import MAX_EVENTS, Event, History
 from roost.conductor.state.instance import Instance, has_work
 from roost.conductor.state.pacing import Pacer
@@ -55,6 +57,8 @@ INSTANCES = sa.Table(
     sa.Column("former_node", sa.String(36)),
     sa.Column("awaited_node", sa.String(36)),
     sa.Column("awaited_mark", sa.String(36)),
+    sa.Column("state", sa.String(36)),
+    sa.Column("ends_at", sa.Double()),
     sa.UniqueConstraint("name", "project", name="instances_name"),
     sa.Index("instances_batch", "batch"),
     sa.Index("instances_due_at", "due_at"),
@@ -62,6 +66,9 @@ INSTANCES = sa.Table(
     sa.Index("instances_former_node", "former_node"),
     sa.Index("instances_awaited", "awaited_node", "awaited_mark"),
     sa.Index("instances_project_due_at", "project", "due_at"),
+    sa.Index("instances_project", "project", "id"),
+    sa.Index("instances_state", "state", "id"),
+    sa.Index("instances_ends_at", "ends_at"),
     **TABLE_OPTIONS,
 )
 
@@ -176,6 +183,7 @@ class InstanceStore:
                 db.execute(INSTANCES.delete().where(INSTANCES.c.id.in_(keys)))
             released = (old.config for old, new in made if old.config and not (new and new.config))
             guest_configs.release(db, released)
+            usage.record(db, made, now)
             return made, self.history.record(db, in_pieces(made), now)
 
         made, events = self._write_for(swaps[0][0].project, len(swaps), write) if swaps else ([], [])
@@ -270,10 +278,34 @@ class InstanceStore:
         """Outlines."""
         return self._where_in(_BY_NAME if project is None else _BY_NAME.where(INSTANCES.c.project == project), names)
 
-    def page(self, project: str | None, marker: str, limit: int) -> list[Instance]:
+    def page(
+        self, project: str | None, marker: str, limit: int, node: str | None = None, state: InstanceState | None = None
+    ) -> list[Instance]:
+        """Outlines. `node` is the id of their home's node."""
+        wanted = (INSTANCES.c[name] == v for name, v in (("project", project), ("node", node), ("state", state)) if v)
+        return self._read(_page(marker, limit).where(~INSTANCES.c.name.startswith(_TOMBSTONED), *wanted))
+
+    def in_line(self) -> list[Instance]:
         """Outlines."""
-        query = _page(marker, limit).where(~INSTANCES.c.name.startswith(_TOMBSTONED))
-        return self._read(query if project is None else query.where(INSTANCES.c.project == project))
+        states = InstanceState.WAITING, InstanceState.SCHEDULING, InstanceState.MOVING
+        has_no_work = INSTANCES.c.due_at.is_(None) | (INSTANCES.c.due_at >= PARKED)
+        return [each for each in self._read(_BODIES.where(INSTANCES.c.state.in_(states), has_no_work)) if each.in_line]
+
+    def ending(self, until: float, limit: int) -> list[Instance]:
+        """The outlines of the first instances whose time limit or notice passes by then."""
+        return self._read(_BODIES.where(INSTANCES.c.ends_at <= until).order_by(INSTANCES.c.ends_at).limit(limit))
+
+    def usage(self, project: str | None, since: float, until: float) -> list[ProjectUsage]:
+        def bodies(db: sa.Connection) -> Iterator[str]:
+            query = sa.select(INSTANCES.c.id, INSTANCES.c.body).where(INSTANCES.c.node.is_not(None))
+            query = query if project is None else query.where(INSTANCES.c.project == project)
+            marker = ""
+            while rows := db.execute(query.where(INSTANCES.c.id > marker).order_by(INSTANCES.c.id).limit(1000)).all():
+                yield from (row.body for row in rows)
+                marker = rows[-1].id
+
+        with self._database.reading(snapshot=True) as db:
+            return usage.between(db, bodies(db), project, since, min(until, self.clock()))
 
     def everything(self) -> Iterator[Instance]:
         """The outline of every instance, including tombstoned ones."""
@@ -322,11 +354,15 @@ class InstanceStore:
 
 
 def first_version(instance: Instance, now: float) -> Instance:
-    return replace(instance, created_at=now, changed_at=now, begun_at=now)
+    return replace(instance, created_at=now, changed_at=now, begun_at=now, held_since=now if instance.home else None)
 
 
 def next_version(old: Instance, new: Instance, now: float) -> Instance:
     begins = new.state.busy and (not old.state.busy or new.operation is not old.operation)
+    if usage.is_new_stretch(old, new):
+        new = replace(new, held_since=now if new.home else None, started_at=new.started_at if old.home else now)
+    elif new.home and new.held_since is None:
+        new = replace(new, held_since=usage.held_since(old))
     return replace(new, version=old.version + 1, changed_at=now, begun_at=now if begins else new.begun_at)
 
 
@@ -369,4 +405,6 @@ def _row(instance: Instance, body: str, now: float) -> dict[str, Any]:
         "former_node": instance.move.former.node if instance.move and instance.move.former else None,
         "awaited_node": None,
         "awaited_mark": None,
+        "state": instance.shown_state.value,
+        "ends_at": instance.ends_at,
     }

@@ -7,8 +7,9 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from roost.common import wire
+from roost.common.claims import PLAIN_TERMS, Terms
 from roost.common.errors import NoValidHost, RoostError
-from roost.common.instances import Placing
+from roost.common.instances import InstanceState, Placing
 from roost.common.requests import Explanation, Group, Request
 from roost.conductor.state.instance import Attempt, DropCause, FailedAttempt, Instance
 from roost.conductor.workflows.drop import with_drop
@@ -37,6 +38,7 @@ def request_for(
     instance: str,
     claims: tuple[str, ...] = (),
 ) -> Request:
+    terms = Terms(placing.priority, placing.preemptible, placing.time_limit)
     return Request(
         (instance,),
         placing.resources,
@@ -54,6 +56,9 @@ def request_for(
         avoid=placing.avoid,
         force=placing.force,
         ports=placing.ports,
+        terms=PLAIN_TERMS if terms == PLAIN_TERMS else terms,
+        queue=placing.queue,
+        preempts=not placing.preemptible,
     )
 
 
@@ -63,6 +68,22 @@ def request_of_attempt(instance: Instance, placing: Placing) -> Request:
     request = request_for(placing, instance.group, instance.project, instance.user, instance.id, claims)
     known = tuple(where.claim for where in instance.selections)
     return replace(request, known_claims=known, settings=instance.settings, firmware=instance.firmware)
+
+
+def in_line(instance: Instance, reason: str) -> Instance:
+    """The scheduler has put the attempt in its queue. A batch stays one."""
+    assert instance.attempt
+    queued = instance.state is InstanceState.SCHEDULING and instance.placing.queue
+    state = InstanceState.WAITING if queued else instance.state
+    return replace(instance, state=state, attempt=replace(instance.attempt, in_line=True), reason=reason)
+
+
+def out_of_line(instance: Instance) -> Instance:
+    """The attempt is to be sent again. That collects its reservation, or puts it back in the queue."""
+    if not (instance.attempt and instance.in_line):
+        return instance
+    state = InstanceState.SCHEDULING if instance.state is InstanceState.WAITING else instance.state
+    return replace(instance, state=state, attempt=replace(instance.attempt, in_line=False), reason=None)
 
 
 def without_attempt(

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from roost.common.claims import Power
-from roost.common.errors import RoostError
+from roost.common.errors import RoostError, Waiting
 from roost.common.instances import InstanceState
 from roost.common.orders import Ack, Outcome, Verb
 from roost.common.requests import Selection
@@ -14,6 +14,7 @@ from roost.conductor.workflows.attempts import (
     Retries,
     describe_failures,
     explanation_of,
+    in_line,
     refusal_text,
     request_of_attempt,
     with_attempt,
@@ -21,7 +22,7 @@ from roost.conductor.workflows.attempts import (
 )
 from roost.conductor.workflows.drop import drop_step
 from roost.conductor.workflows.instructions import Become, Instruction, Select, Send, order_for
-from roost.conductor.workflows.transitions import apply_ack, end_operation
+from roost.conductor.workflows.transitions import apply_ack, end_operation, noting_exit
 
 FRESH_S = 1.0
 """A build that is older than this may have come back from a backup, and have a guest already."""
@@ -46,22 +47,27 @@ def _select(instance: Instance, attempt: Attempt, now: float) -> Select:
         alone = replace(instance, batch=None)
         if isinstance(answer, Selection):
             return replace(alone, state=InstanceState.BUILDING, attempt=replace(attempt, selection=answer))
+        if isinstance(answer, Waiting):
+            return in_line(instance, answer.message)
         if answer.kwargs.get("provisional"):
             return instance
-        return _failed(replace(alone, explanation=explanation_of(answer)), refusal_text(instance, answer))
+        refused = replace(alone, explanation=explanation_of(answer), error_code=answer.code)
+        return _failed(refused, refusal_text(instance, answer))
 
     request = request_of_attempt(instance, instance.placing)
     avoid = (*request.avoid, *(failure.node for failure in instance.failures if failure.node))
     age_s = abs(now - instance.begun_at)
     awaits_image = bool(request.image) and age_s < IMAGE_WAIT_S
     request = replace(request, avoid=avoid, cautious=age_s > FRESH_S, awaits_image=awaits_image)
+    if request.queue:
+        request = replace(request, waiting_since=instance.created_at)
     return Select(request, instance.batch or attempt.claim, answered)
 
 
 def _build(instance: Instance, where: Selection) -> Send:
     def answered(ack: Ack) -> Instance:
         if ack.outcome is Outcome.DONE:
-            return end_operation(apply_ack(replace(instance, home=where, attempt=None), ack))
+            return noting_exit(end_operation(apply_ack(replace(instance, home=where, attempt=None), ack)))
         if ack.power in (Power.RUNNING, Power.STOPPED):  # a repeated order failed, on a guest that an earlier one made
             return instance.with_survey()
         return lost(ack.reason, stale=ack.stale)

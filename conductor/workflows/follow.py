@@ -80,7 +80,7 @@ def _surveyed(old: Instance, survey: SurveyResult, new_id: Callable[[], str]) ->
 def _followed(old: Instance, survey: SurveyResult, best: Copy | None) -> Instance:
     """The instance with its home in `best`, if there is one, and with a drop for each claim that it does not use."""
     serials = [copy.serial if copy.detail else old.serial + UNKNOWN_ORDERS for copy in survey.copies]
-    new = replace(old, serial=max([old.serial, *serials]) + 1, attempt=None, batch=None, agents={})
+    new = replace(old, serial=max([old.serial, *serials]) + 1, attempt=None, batch=None, agents={}, exited=False)
     new = _at(new, old, best, survey) if best else _with_no_guest(new, survey)
     orders = {copy.where.claim: copy.last_order for copy in survey.copies if copy.where in new.in_use}
     new = replace(new, last_orders=old.last_orders | orders)

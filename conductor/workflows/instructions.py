@@ -29,6 +29,17 @@ class Find:
     """Ask the ledger for the instance's claims."""
 
     then: Callable[[Sequence[Selection]], Instance]
+    withdraw: str = ""
+    """A claim that may be waiting in the queue, and is first taken out of it."""
+
+
+@dataclass(frozen=True)
+class ReadLog:
+    """Ask an agent for a guest's log, once. `then` gets "" if there is no answer."""
+
+    agent: str
+    where: Selection
+    then: Callable[[str], Instance]
 
 
 @dataclass(frozen=True)
@@ -70,7 +81,7 @@ class Become:
     instance: Instance | None
 
 
-Instruction = Select | Find | Inspect | Survey | Send | Become
+Instruction = Select | Find | ReadLog | Inspect | Survey | Send | Become
 
 
 def order_for(instance: Instance, verb: Verb, where: Selection, *, resume: bool = False, **fields: Any) -> Order:

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from roost.common.claims import Power
-from roost.common.errors import RoostError
+from roost.common.errors import RoostError, Waiting
 from roost.common.instances import OPERATIONS, InstanceState, Operation
 from roost.common.orders import Ack, Outcome, Verb
 from roost.common.requests import Explanation, Miss, Selection
@@ -17,6 +17,7 @@ from roost.conductor.workflows.attempts import (
     Retries,
     describe_failures,
     explanation_of,
+    in_line,
     refusal_text,
     with_attempt,
     without_attempt,
@@ -105,13 +106,16 @@ class _Steps:
             alone = replace(instance, batch=None)
             if isinstance(answer, Selection):
                 return advance(replace(alone, attempt=replace(attempt, selection=answer)), DONE)
+            if isinstance(answer, Waiting):
+                return in_line(instance, answer.message)
             why = explanation_of(answer)
             if move.in_place and move.may_leave:
                 return advance(alone, MoveEvent.NO_ROOM_IN_PLACE, in_place=False, cannot_stay=_nearest(why))
             failure = describe_failures(
                 instance, *_refusal_reasons(refusal_text(instance, answer), why, move.cannot_stay)
             )
-            return advance(replace(alone, attempt=None, explanation=why), FAILED, failure=failure)
+            refused = replace(alone, attempt=None, explanation=why, error_code=answer.code)
+            return advance(refused, FAILED, failure=failure)
 
         return Select(request_of(instance), instance.batch or attempt.claim, answered)
 

@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from roost.common.claims import PLAIN_TERMS
 from roost.common.instances import OPERATIONS, Operation
 from roost.common.names import DISK_GB
 from roost.common.requests import Move, Request
@@ -16,6 +17,11 @@ def request_of(instance: Instance) -> Request:
     assert move and home
     evacuating = instance.operation is Operation.EVACUATE
     request = replace(request_of_attempt(instance, replace(move.placing, kind=move.kind)), cautious=evacuating)
+    # In place it does not preempt, since another node may have room for it.
+    request = replace(request, queue=False, preempts=request.preempts and not move.in_place)
+    if request.terms is not PLAIN_TERMS:
+        since = max(instance.started_at or 0, home.decision.terms.since if home.decision else 0)
+        request = replace(request, terms=replace(request.terms, since=since))
     features = set() if move.recreate else {OPERATIONS[instance.operation].feature}
     beyond_node = [key for key, amounts in home.allocations.items() if DISK_GB in amounts and key != home.node]
     disk = beyond_node[-1] if beyond_node else home.node  # of several pools, a claim names the last
@@ -33,5 +39,6 @@ def request_of(instance: Instance) -> Request:
             copy_of=None if pool_of(home) or evacuating or move.recreate else home.claim,
             fenced=home.node if evacuating else None,
             companions=move.companions,
+            same_shape=instance.operation is not Operation.RESIZE,
         ),
     )

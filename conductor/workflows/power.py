@@ -6,7 +6,7 @@ from roost.common.instances import OPERATIONS, InstanceState
 from roost.common.orders import Ack, Outcome, Verb
 from roost.conductor.state.instance import Instance
 from roost.conductor.workflows.instructions import Send, order_for
-from roost.conductor.workflows.transitions import apply_ack, end_operation
+from roost.conductor.workflows.transitions import apply_ack, end_operation, noting_exit
 
 _VERBS = {InstanceState.STOPPING: Verb.STOP, InstanceState.STARTING: Verb.START}
 
@@ -20,7 +20,9 @@ def next_step(instance: Instance) -> Send:
         after = apply_ack(instance, ack)
         if ack.outcome is not Outcome.DONE:
             return end_operation(after, ack.reason)
-        return end_operation(after) if instance.state is last else replace(after, state=last, serial=after.serial + 1)
+        if instance.state is not last:
+            return replace(after, state=last, serial=after.serial + 1)
+        return noting_exit(end_operation(after)) if verb is Verb.START else end_operation(after)
 
     order = order_for(instance, verb, home, resume=last is InstanceState.STARTING)
     return Send(

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from roost.common.claims import Power
-from roost.common.instances import InstanceState, Operation
+from roost.common.instances import ENDED, InstanceState, Operation
 from roost.common.names import DISK_GB
 from roost.conductor.state.instance import Following, Instance, MoveState, Phase
 from roost.conductor.workflows import move
@@ -25,7 +25,7 @@ def resume_operation(old: Instance, new: Instance, best: Copy | None, new_id: Ca
         unchanged = new.home is None or (same_claim(old.home, new.home) and new.power is old.power)
         return at_rest(new if unchanged else replace(new, failed=False, reason=None))
     if new.home is None:
-        waiting = old.attempt if old.attempt and not old.attempt.selection else None
+        waiting = replace(old.attempt, in_line=False) if old.attempt and not old.attempt.selection else None
         return replace(new, state=InstanceState.SCHEDULING, attempt=waiting if waiting and not new.drops else None)
     if best and best.begun_at > old.begun_at:
         return _ended(replace(new, begun_at=best.begun_at), None)
@@ -48,6 +48,8 @@ def at_rest(instance: Instance) -> Instance:
     """The instance in the idle state that its guest and its move call for, with the outcome that it had."""
     if instance.move:
         return replace(instance, state=InstanceState.VERIFY)
+    if instance.state in ENDED and instance.home is None:
+        return instance
     ended = end_operation(instance)
     return replace(ended, failed=True, reason=instance.reason) if instance.failed and instance.reason else ended
 

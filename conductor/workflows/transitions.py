@@ -26,6 +26,8 @@ def begin_operation(instance: Instance, operation: Operation, state: InstanceSta
         failures=(),
         reason=None,
         explanation=None,
+        error_code=None,
+        exited=False,
         drops=tuple(replace(drop, error="") for drop in instance.drops),
         last_orders={where.claim: instance.last_orders.get(where.claim, instance.serial) for where in instance.in_use},
         following=instance.following and Following.SURVEY,  # an order of its own may be on its way
@@ -57,6 +59,11 @@ def apply_power_report(instance: Instance, power: Power, at: tuple[int, int]) ->
     """Record a power state change that no order caused, on an idle instance."""
     state = instance.state if instance.move else _STATES.get(power, InstanceState.ERROR)
     reason = _UNEXPECTED_POWER_REASONS.get(power)
-    return replace(
-        instance, state=state, power=power, power_at=at, reason=reason, failed=instance.failed and bool(reason)
-    )
+    failed = instance.failed and bool(reason)
+    return noting_exit(replace(instance, state=state, power=power, power_at=at, reason=reason, failed=failed))
+
+
+def noting_exit(instance: Instance) -> Instance:
+    """Call it where the guest was meant to be running."""
+    exited = instance.placing.job and instance.state is InstanceState.STOPPED
+    return replace(instance, exited=exited, reason=None if exited else instance.reason)

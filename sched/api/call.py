@@ -25,7 +25,7 @@ MAX_JOBS = 32
 _PIECE = 250
 
 ADMINS = frozenset({Role.ADMIN})
-READERS = ADMINS | {Role.READER}
+READERS = ADMINS | {Role.READER, Role.AUDITOR}
 EVERYONE = frozenset(Role)
 
 

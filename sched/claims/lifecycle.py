@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from roost.common.claims import Allocations, ClaimState
 from roost.common.errors import Conflict
+from roost.sched.claims import quotas
 from roost.sched.ledger.cache import Cache
 from roost.sched.ledger.records import ClaimRecord
 
@@ -22,6 +23,7 @@ RESERVED, CLAIMED, DROPPING, GONE = ClaimState.RESERVED, ClaimState.CLAIMED, Cla
 
 class ClaimEvent(Enum):
     RESERVE = auto()  # select_destinations
+    RESERVE_TO_MOVE = auto()  # ...for a migration or an evacuation, which no quota refuses
     WITHDRAW = auto()  # the rest of a batch that is reserved in pieces is refused
     REPORT_CLAIMED = auto()  # a cast or a snapshot from the agent
     REPORT_DROPPING = auto()
@@ -39,6 +41,7 @@ class ClaimEvent(Enum):
 TRANSITIONS: dict[ClaimEvent, dict[ClaimState, ClaimState]] = {
     # Claims on an agent's nodes
     ClaimEvent.RESERVE:         {GONE: RESERVED},
+    ClaimEvent.RESERVE_TO_MOVE: {GONE: RESERVED},
     ClaimEvent.WITHDRAW:        {                RESERVED: GONE},
     ClaimEvent.REPORT_CLAIMED:  {GONE: CLAIMED,  RESERVED: CLAIMED,  CLAIMED: CLAIMED,  DROPPING: CLAIMED},
     ClaimEvent.REPORT_DROPPING: {GONE: DROPPING, RESERVED: DROPPING, CLAIMED: DROPPING, DROPPING: DROPPING},
@@ -60,9 +63,13 @@ def admit(cache: Cache, event: ClaimEvent, records: Sequence[ClaimRecord], freed
     """Store claims that may be new or larger, in the state that the table gives. Every new claim passes here.
 
     A reservation has just been fitted to this cache, and an agent's report is a fact, so neither is refused for
-    capacity. An allocation raises `Conflict` if it takes a provider further past its capacity (rule 6), and the caller
-    then rolls the cache back. `freed` are allocations that go in the same step, so that their room counts.
+    capacity. An allocation raises `Conflict` if it takes a provider further past its capacity (rule 6), and a
+    reservation raises `OverQuota` if it takes its project further past a limit (rule 26). The caller then rolls the
+    cache back. `freed` are allocations that go in the same step, so that their room counts.
     """
+    limited = records if event is ClaimEvent.RESERVE and cache.quotas else ()
+    accounts = ((record.claim.project, record.claim.terms.preemptible) for record in limited)
+    use_before = {account: dict(cache.projects.used.get(account, ())) for account in accounts}
     checked = records if event is ClaimEvent.ALLOCATE else ()
     before = {key: dict(cache.used.get(key, ())) for record in checked for key in record.claim.allocations}
     for record in freed:
@@ -71,6 +78,8 @@ def admit(cache: Cache, event: ClaimEvent, records: Sequence[ClaimRecord], freed
         stored = cache.claims.get(record.id)
         _store(cache, record, TRANSITIONS[event][stored.state if stored else GONE])
     _check_capacity(cache, before)
+    for account, used in use_before.items():
+        quotas.check_limits(cache, account, used)
 
 
 def advance(cache: Cache, event: ClaimEvent, record: ClaimRecord) -> None:

@@ -7,12 +7,13 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from roost.common.claims import Claim, ClaimState
+from roost.common.claims import PLAIN_TERMS, Claim, ClaimState
 from roost.common.errors import Conflict, InvalidInput, NoValidHost
 from roost.common.names import DISK_GB, derive_id
 from roost.common.requests import Properties, Request, RequestBatch, Selection
 from roost.common.resources import Writer
 from roost.sched.budget import Budget
+from roost.sched.claims import quotas
 from roost.sched.claims.lifecycle import ClaimEvent, admit
 from roost.sched.claims.notes import with_notes
 from roost.sched.decision.chooser import Choices, Chooser
@@ -52,21 +53,24 @@ def reserve_each(
 ) -> Iterator[list[Selection]]:
     """Each instance's selections in turn. A claim id that is already in the ledger gets the same answer again."""
     shape = policy.shape_of(request)
-    claim_ids = _claim_ids(request, request_id)
+    claim_ids = claim_ids_of(request, request_id)
     if request.known_claims is not None:
         _check_known(cache, request, request.known_claims)
+    if cache.quotas:
+        new = [key for key, claim in zip(request.instances, claim_ids, strict=True) if claim not in cache.claims]
+        quotas.check_request(cache, request, shape.totals, new)
     chooser = Chooser(cache, policy, served_by_agents(cache.hosts), is_batch=len(claim_ids) > 1)
     for placed, (instance, claim_id) in enumerate(zip(request.instances, claim_ids, strict=True)):
         if record := cache.claims.get(claim_id):
             yield [_repeat(cache, record, instance)]
         else:
             ask = Ask(request, shape, instance, now, rng, cache.of_instance.get(instance, ()), budget)
-            _check_fence(cache, request)
+            check_fence(cache, request)
             yield _reserve(cache, policy, ask, chooser.choose(ask, placed), claim_id, request_id)
 
 
 def make_claim(claim_id: str, host: HostState, fit: Fit, ask: Ask, request_id: str) -> Claim:
-    request, pool, devices = ask.request, "", {}
+    request, terms, pool, devices = ask.request, ask.request.terms, "", {}
     for key, amounts in fit.allocations.items():
         provider = host.cache.providers[key]
         if provider.root != host.id and DISK_GB in amounts:
@@ -91,8 +95,16 @@ def make_claim(claim_id: str, host: HostState, fit: Fit, ask: Ask, request_id: s
         devices=devices,
         copy_of=request.move.copy_of if request.move else None,
         ports=request.ports,
+        terms=PLAIN_TERMS if terms == PLAIN_TERMS else replace(terms, since=terms.since or ask.now),
     )
     return with_notes(claim, host, ask)
+
+
+def reserve_fit(policy: Policy, ask: Ask, host: HostState, fit: Fit, claim_id: str, request_id: str) -> ClaimRecord:
+    claim = make_claim(claim_id, host, fit, ask, request_id)
+    record = ClaimRecord(claim, epoch=host.cache.nodes[host.id].epoch, deadline=_deadline(host, policy))
+    admit(host.cache, ClaimEvent.RESERVE_TO_MOVE if quotas.is_exempt(ask.request) else ClaimEvent.RESERVE, [record])
+    return record
 
 
 def selection_of(cache: Cache, record: ClaimRecord) -> Selection:
@@ -110,7 +122,7 @@ def _within_budget(properties: Properties) -> Properties:
     return {key: properties[key] for (_, key), total in zip(sizes, totals, strict=True) if total <= MAX_IMAGE_BYTES}
 
 
-def _claim_ids(request: Request, request_id: str) -> Sequence[str]:
+def claim_ids_of(request: Request, request_id: str) -> Sequence[str]:
     if request.claims and len(request.claims) != len(request.instances):
         raise InvalidInput("claims must have one id for each of instances")
     for name, ids in (("instances", request.instances), ("claims", request.claims)):
@@ -135,7 +147,7 @@ def _repeat(cache: Cache, record: ClaimRecord, instance: str) -> Selection:
     return selection_of(cache, record)
 
 
-def _check_fence(cache: Cache, request: Request) -> None:
+def check_fence(cache: Cache, request: Request) -> None:
     move = request.move
     if move and move.fenced and not (move.fenced in cache.nodes and cache.nodes[move.fenced].fenced):
         raise Conflict(f"node {move.fenced} is not fenced, so it cannot be evacuated")
@@ -145,9 +157,7 @@ def _reserve(
     cache: Cache, policy: Policy, ask: Ask, choices: Choices, claim_id: str, request_id: str
 ) -> list[Selection]:
     (host, fit), *alternates = choices
-    claim = make_claim(claim_id, host, fit, ask, request_id)
-    record = ClaimRecord(claim, epoch=cache.nodes[host.id].epoch, deadline=_deadline(host, policy))
-    admit(cache, ClaimEvent.RESERVE, [record])
+    record = reserve_fit(policy, ask, host, fit, claim_id, request_id)
     return [selection_of(cache, record), *(_alternate(claim_id, *each, policy) for each in alternates)]
 
 

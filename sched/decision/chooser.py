@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from roost.sched.decision.batch import BatchDecision
 from roost.sched.decision.policy import Policy
@@ -28,6 +28,17 @@ class Chooser:
 
     def choose(self, ask: Ask, placed: int = 0, *, with_shortages: bool = False) -> Choices:
         """Raises `NoValidHost`, with the explanation, if there is no node."""
+
+        def refuse(decision: Decision) -> Choices:
+            raise no_valid_host(decision, placed, with_shortages=with_shortages)
+
+        return self._choose(ask, placed, refuse)
+
+    def find(self, ask: Ask) -> Choices:
+        """Empty if there is no node, which spares the cost of an explanation."""
+        return self._choose(ask, 0, lambda decision: ())
+
+    def _choose(self, ask: Ask, placed: int, otherwise: Callable[[Decision], Choices]) -> Choices:
         cache, policy = self._cache, self._policy
         if self._last and self._last[0].advance(self._last[1], ask) and (found := self._best(self._last[0])):
             return found
@@ -36,9 +47,7 @@ class Chooser:
         copies_disk = bool(ask.request.move and ask.request.move.copy_of)
         with cache.released_for(ask.instance, disk=not copies_disk) if ask.held else contextlib.nullcontext():
             decision = (BatchDecision if self._is_batch else Decision)(cache.hosts, policy, ask, self._among)
-            if found := self._best(decision):
-                return found
-            raise no_valid_host(decision, placed, with_shortages=with_shortages)
+            return self._best(decision) or otherwise(decision)
 
     def _best(self, decision: Decision) -> Choices:
         found = list(itertools.islice(decision.fits(), 1 + self._policy.alternates))

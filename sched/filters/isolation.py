@@ -14,6 +14,8 @@ from roost.sched.ledger.hosts import Hosts, HostState, Mask
 from roost.sched.ledger.records import Aggregate
 from roost.sched.request import Ask
 
+TENANT_KEY = "filter_tenant_id"
+
 
 class AggregateMultiTenancyIsolation(Filter):
     """A node with any `filter_tenant_id` key takes only the projects that such keys name."""
@@ -121,7 +123,7 @@ class IsolatedHostsFilter(Filter):
 def _tenant_keys(hosts: Hosts) -> set[str]:
     def compute() -> set[str]:
         keys = {key for aggregate in hosts.cache.aggregates.values() for key in aggregate.metadata}
-        return {key for key in keys if key.startswith("filter_tenant_id")}
+        return {key for key in keys if key.startswith(TENANT_KEY)}
 
     return hosts.memo("tenant keys", compute)
 

@@ -7,10 +7,12 @@ import random
 import numpy as np
 from msgspec.structs import replace
 
-from roost.common.insight import Candidate, Forecast, Standing
+from roost.common.errors import OverQuota
+from roost.common.insight import Candidate, Forecast, Standing, Victim
 from roost.common.names import derive_id
 from roost.common.requests import Request
 from roost.sched.budget import Budget
+from roost.sched.claims.quotas import check_priority, check_request, room_in_quota
 from roost.sched.decision import refusal
 from roost.sched.decision.ignored_hints import ignored_hints
 from roost.sched.decision.policy import Policy
@@ -19,6 +21,8 @@ from roost.sched.fitting.node import Fit, fit
 from roost.sched.fleet.nodes import find_node, served_by_agents
 from roost.sched.ledger.cache import Cache
 from roost.sched.ledger.hosts import HostState
+from roost.sched.queue.placer import Moment, Placer
+from roost.sched.queue.preemption import find_victims
 from roost.sched.request import Ask
 
 _EQUAL = 1e-9
@@ -41,12 +45,32 @@ def explain_request(
     weights = _Weights(decision)
     best = [weights.candidate(*found) for found in itertools.islice(decision.fits(), top)]
     standing = _standing(decision, weights, asked_about, best) if asked_about else None
-    ignored = ignored_hints(policy, request)
-    if not best:
+    ignored, quota = ignored_hints(policy, request), room_in_quota(cache, ask.request, ask.shape.totals)
+    if best:
+        nodes, steps = int(np.count_nonzero(decision.among)), tuple(refusal.funnel(decision))
+        answer = Forecast(
+            True, f"it would go to {best[0].node_name}", nodes, steps, best, None, standing, ignored, quota
+        )
+    else:
         why = refusal.explain(decision)
-        return Forecast(False, why.summary, why.nodes, why.steps, [], why, standing, ignored)
-    nodes, steps = int(np.count_nonzero(decision.among)), tuple(refusal.funnel(decision))
-    return Forecast(True, f"it would go to {best[0].node_name}", nodes, steps, best, None, standing, ignored)
+        answer = Forecast(False, why.summary, why.nodes, why.steps, [], why, standing, ignored, quota)
+    try:
+        check_priority(cache, ask.request)
+        check_request(cache, ask.request, ask.shape.totals, ask.request.instances)
+    except OverQuota as error:
+        return replace(answer, fits=False, summary=error.message, over_quota=True)
+    return answer if best else _with_victims(answer, Moment.of(cache, policy, now, ask.chance), ask)
+
+
+def _with_victims(refused: Forecast, moment: Moment, ask: Ask) -> Forecast:
+    cache = moment.cache
+    cache.hosts.turn.is_over = lambda: False  # a trial cannot be resumed
+    if not (room := find_victims(Placer(moment, replace(ask.request, claims=(ask.instance,))))):
+        return refused
+    victims = [Victim(claim.instance, claim.project, cache.providers[claim.node].name) for claim in room.leavers]
+    evicting = f"evicting {len(victims)} preemptible instance{'s' * (len(victims) != 1)}"
+    summary = f"it would go to {cache.providers[room.claims[0].node].name}, after {evicting}"
+    return replace(refused, fits=True, summary=summary, refusal=None, evictions=len(victims), victims=victims)
 
 
 class _Weights:

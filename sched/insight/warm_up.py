@@ -4,12 +4,10 @@ Afterwards the first decision would fill them while the whole fleet reports, and
 """
 
 import contextlib
-from dataclasses import replace
 
 from roost.common.errors import RoostError
 from roost.common.names import DISK_GB, MEMORY_MB, VCPU
 from roost.common.requests import Request
-from roost.sched.decision.plugin_guards import GuardedFilter, GuardedWeigher
 from roost.sched.decision.policy import Policy
 from roost.sched.decision.rank import Decision
 from roost.sched.fleet.nodes import served_by_agents
@@ -18,12 +16,7 @@ from roost.sched.ledger.cache import Cache
 
 
 def warm_up(cache: Cache, policy: Policy, now: float) -> None:
-    """Plug-ins are left out, so that they see only requests that somebody has made."""
-    own = replace(
-        policy,
-        filters=[each for each in policy.filters if not isinstance(each, GuardedFilter)],
-        weighers=[each for each in policy.weighers if not isinstance(each, GuardedWeigher)],
-    )
+    own = policy.without_plugins()
     request = Request((), {VCPU: 1, MEMORY_MB: 1, DISK_GB: 1})
     with contextlib.suppress(RoostError):  # a real request will meet the same error, and report it
         Decision(cache.hosts, own, trial_ask(own, request, now), served_by_agents(cache.hosts)).weights()

@@ -4,33 +4,41 @@ Every change goes through `put`, `remove` or `set_claim`, which record the previ
 rolled back, and the changes that remain are exactly what has to be written to the database.
 """
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
-from roost.common.claims import Allocations, Claim, ClaimState, add_usage, charge
+from roost.common.claims import PLAIN_TERMS, Allocations, Claim, ClaimState, add_usage, charge
 from roost.common.names import DISK_GB
 from roost.common.requests import Group
 from roost.common.resources import Writer
+from roost.common.sharing.quotas import EVERY_PROJECT
 from roost.sched.ledger.hosts import Follows, Hosts
 from roost.sched.ledger.interning import intern_parts
+from roost.sched.ledger.projects import Projects
 from roost.sched.ledger.records import (
     TABLE_NAMES,
     Aggregate,
     ClaimRecord,
     CustomClass,
     CustomTrait,
+    Eviction,
     FlavorCatalog,
     FleetRecord,
     Heartbeat,
+    Hold,
     Node,
     Provider,
+    Quota,
     Record,
     Removal,
+    Share,
     Tombstone,
+    WaitingRequest,
 )
+from roost.sched.ledger.waiting_line import WaitingLine
 
 V = TypeVar("V")
 
@@ -77,6 +85,11 @@ class Cache:
         self.groups: dict[str, Group] = self.records[Group]
         self.custom_classes: dict[str, CustomClass] = self.records[CustomClass]
         self.custom_traits: dict[str, CustomTrait] = self.records[CustomTrait]
+        self.quotas: dict[str, Quota] = self.records[Quota]
+        self.shares: dict[str, Share] = self.records[Share]
+        self.waiting: dict[str, WaitingRequest] = self.records[WaitingRequest]
+        self.holds: dict[str, Hold] = self.records[Hold]
+        self.evictions: dict[str, Eviction] = self.records[Eviction]
 
         self.used: Allocations = {}
         self.provider_ids: dict[str, str] = {}
@@ -93,6 +106,14 @@ class Cache:
         """By node, then by claim."""
         self.of_instance: dict[str, tuple[Claim, ...]] = {}
         """Claims by instance. Agents' claims only: allocations written through the API never overlap."""
+        self.timed: Index[Claim] = Index()
+        """The claims that have a time limit, by node."""
+        self.preemptible: Index[Claim] = Index()
+        """By node."""
+        self.projects = Projects()
+        self.line = WaitingLine()
+        self.memos_of_holds: dict[Hashable, Any] = {}
+        """Emptied when any hold changes."""
 
         self.hosts = Hosts(self)
         self.changes: list[Change] = []
@@ -186,13 +207,21 @@ class Cache:
                 self.tombstones.discard(old.node, old.claim)
             if new:
                 self.tombstones.add(new.node, new.claim, new)
+        elif kind is WaitingRequest:
+            self.line.change(old, new)
+            self.projects.changed.update(each.request.project for each in (old, new) if each)
+        elif kind is Hold:
+            self.memos_of_holds.clear()
+        elif kind is Quota or kind is Share:
+            self.projects.changed.update(self.line.instances_of if key == EVERY_PROJECT else [key])
 
     def load_claims(self, records: Iterable[ClaimRecord]) -> None:
         """A faster `apply` for many claims. The cache must have no providers yet, since no row is marked."""
         claims, of_instance, by_api = self.claims, self.of_instance, Writer.API
         for record in records:
             claim = record.claim
-            if claim.group or claim.ports or record.writer is by_api or claim.instance in of_instance:
+            is_indexed = claim.group or claim.ports or claim.terms is not PLAIN_TERMS
+            if is_indexed or record.writer is by_api or claim.instance in of_instance:
                 self.apply(ClaimRecord, claim.id, record)
             else:
                 intern_parts(claim)
@@ -200,6 +229,7 @@ class Cache:
                 self.on_node.add(claim.node, claim.id, record)
                 of_instance[claim.instance] = (claim,)
                 add_usage(self.used, claim.allocations, +1)
+                self.projects.count(claim, +1)
 
     def _change(self, kind: type[Record], key: str, new: Record | None) -> None:
         old = self.records[kind].get(key)
@@ -241,17 +271,27 @@ class Cache:
         if record.writer is Writer.API:
             self._charge(claim.allocations, sign)
             return
+        if claim.terms is not PLAIN_TERMS:
+            self._index_terms(claim, sign)
         before = self.of_instance.pop(claim.instance, ())
-        if sign > 0 and not before:
-            self.of_instance[claim.instance] = (claim,)
+        if len(before) == (0 if sign > 0 else 1):  # it is the instance's only claim
+            if sign > 0:
+                self.of_instance[claim.instance] = (claim,)
             self._charge(claim.allocations, sign)
+            self.projects.count(claim, sign)
             return
         after = (*before, claim) if sign > 0 else tuple(c for c in before if c.id != claim.id)
-        if before:
-            self._charge(charge(before), -1)
-        if after:
-            self.of_instance[claim.instance] = after
-            self._charge(charge(after), +1)
+        self.of_instance[claim.instance] = after
+        for claims, change in ((before, -1), (after, +1)):
+            self._charge(charge(claims), change)
+            self.projects.count_together(claims, change)
+
+    def _index_terms(self, claim: Claim, sign: int) -> None:
+        for index, belongs in ((self.timed, claim.terms.time_limit), (self.preemptible, claim.terms.preemptible)):
+            if belongs and sign > 0:
+                index.add(claim.node, claim.id, claim)
+            elif belongs:
+                index.discard(claim.node, claim.id)
 
     def _charge(self, allocations: Allocations, sign: int) -> None:
         add_usage(self.used, allocations, sign)

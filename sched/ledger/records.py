@@ -2,12 +2,12 @@
 
 from msgspec import field
 
-from roost.common.claims import CellClaim, Claim, ClaimState, Power
+from roost.common.claims import Allocations, CellClaim, Claim, ClaimState, Power
 from roost.common.guests import GuestStatus
 from roost.common.instances import Flavor
 from roost.common.names import SHARING_TRAIT
-from roost.common.requests import Group
-from roost.common.resources import Inventory, NodeFacts, Writer
+from roost.common.requests import Group, Request
+from roost.common.resources import Amounts, Inventory, NodeFacts, Writer
 from roost.common.wire import Value
 
 
@@ -136,9 +136,78 @@ class FlavorCatalog(Value, frozen=True):
     id: str = "flavors"
 
 
+class Quota(Value, frozen=True):
+    """A project's own limits, by resource class or `instances`. For the others it has those of the default quota."""
+
+    id: str
+    limits: Amounts = {}
+    preemptible_limits: Amounts = {}
+    max_priority: int | None = None
+
+
+class Share(Value, frozen=True):
+    """A project's share of the fleet: its largest fraction of any resource class."""
+
+    id: str
+    current: float
+    recent: float
+    """A moving average, up to `at`. Since then the share has been `current`."""
+    at: float
+
+
+class WaitingRequest(Value, frozen=True):
+    id: str
+    request: Request
+    """With its claim ids filled in."""
+    request_id: str
+    since: float
+    amounts: Amounts
+    """What each instance takes."""
+    kind: int
+    """A hash of all that decides where one of its instances fits."""
+    constraints: int
+    """The same without the amounts, so requests that share it compete for the same nodes."""
+    size: int
+    """In bytes."""
+    preempting: bool = False
+    """Its victims are chosen, and it waits for them to go."""
+    ready: bool = False
+    """It has left the queue, and its conductor is to ask again."""
+
+
+class Hold(Value, frozen=True):
+    """Room that is kept for the waiting request with the same id."""
+
+    id: str
+    priority: int
+    nodes: Allocations
+    """By node, how much of what is free there must stay free."""
+    pools: Allocations = {}
+    start_at: float | None = None
+    """When time limits will have freed the rest, if they will."""
+    contested: tuple[str, ...] = ()
+    """What amounts cannot hold, such as NUMA cells. A request that wants one of these stays off the nodes."""
+    evicting_since: float | None = None
+    """Set if the room comes from evictions. Then the hold binds every request, whatever its priority."""
+    claims: tuple[Claim, ...] = ()
+    """With evictions, the placement that was proved."""
+
+
+class Eviction(Value, frozen=True):
+    """An order to end the preemptible instance of the claim with the same id."""
+
+    id: str
+    node: str
+    for_request: str
+    cause: str
+    at: float
+    abandoned: bool = False
+    """Nobody carried it out in time. The record keeps the claim from being chosen again at once."""
+
+
 FleetRecord = (
     Provider | Node | Heartbeat | Tombstone | Removal | Aggregate | Group | CustomClass | CustomTrait | FlavorCatalog
-)
+) | (Quota | Share | WaitingRequest | Hold | Eviction)
 Record = FleetRecord | ClaimRecord
 
 TABLE_NAMES: dict[type[Record], str] = {
@@ -153,4 +222,9 @@ TABLE_NAMES: dict[type[Record], str] = {
     ClaimRecord: "claims",
     Tombstone: "tombstones",
     Removal: "removals",
+    Quota: "quotas",
+    Share: "shares",
+    WaitingRequest: "waiting_requests",
+    Hold: "holds",
+    Eviction: "evictions",
 }

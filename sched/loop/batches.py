@@ -1,13 +1,14 @@
 """Takes waiting work in batches, so that one commit serves many. It has no thread, and never waits.
 
-A batch takes usage casts first, because they free capacity; then callers' jobs; then snapshots. Each kind has its
-own share of time, so none can starve another. A job that fills new columns or searches for long gives way to those
-that wait, and no long job begins while another project's job waits for the commit.
+A batch takes usage casts first, because they free capacity; then waiting requests; then callers' jobs; then snapshots,
+and waiting requests again. Each kind has its own share of time, so none can starve another. A job that fills new
+columns or searches for long gives way to those that wait, and no long job begins while another project's job waits for
+the commit.
 """
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from roost.common.errors import Unavailable
@@ -22,6 +23,7 @@ from roost.sched.loop.fair_queue import FairQueue
 from roost.sched.loop.jobs import LOG, Job
 from roost.sched.loop.metrics import Metrics
 from roost.sched.loop.node_watch import NodeWatch
+from roost.sched.loop.queue_runner import QueueRunner
 from roost.sched.loop.report_queue import QueuedSnapshot, ReportQueue
 from roost.sched.loop.time_slice import TimeSlice
 
@@ -40,11 +42,18 @@ class Batcher:
     """Any thread may add to the three queues. Only one may call `turn`."""
 
     def __init__(
-        self, store: LedgerStore, broker: Outage, clock: Clock, metrics: Metrics, watch: NodeWatch | None
+        self,
+        store: LedgerStore,
+        broker: Outage,
+        clock: Clock,
+        metrics: Metrics,
+        watch: NodeWatch | None,
+        queue: QueueRunner | None,
     ) -> None:
         self._store = store
         self._deafness = Deafness(broker, clock)
         self._watch = watch
+        self._queue = queue
         self._turn_began = clock.time()
         self._looked_at = -math.inf
         self._clock = clock
@@ -59,15 +68,22 @@ class Batcher:
     def has_work(self) -> bool:
         return bool(self.writes or self.reads or self.reports)
 
+    @property
+    def has_unfinished_pass(self) -> bool:
+        return bool(self._queue and self._queue.unfinished)
+
     def turn(self) -> bool:
         """Run a batch of writes and one of reads, or else only catch up. Returns False if a write failed."""
         self._turn_began = self._clock.time()
         writing = bool(self.writes or self.reports or self._deafness.to_forgive(reports_wait=False))
+        writing = writing or self.has_unfinished_pass
         succeeded = self._write_batch() if writing else True
         if self.reads or not writing:
             self._read_batch()
         if self._clock.monotonic() >= self._looked_at + LOOK_S:
             self._look_at_nodes()
+            if succeeded and self._queue and self._queue.is_due(self._store.cache, self._clock.time()):
+                succeeded = self._write_batch()
         return succeeded
 
     def _write_batch(self) -> bool:
@@ -76,19 +92,34 @@ class Batcher:
         snapshots: list[QueuedSnapshot] = []
         outage: tuple[float, float] | None = None
 
+        passes: list[Job] = []
+        seen = 0
+
+        def serve_queue(cache: Cache) -> None:
+            nonlocal seen
+            if self._queue and (not passes or len(cache.changes) > seen):
+                passes.append(self._queue.run(cache, seen if passes else 0, self._clock))
+                seen = len(cache.changes)
+
         def work(cache: Cache) -> None:
             nonlocal outage
             if outage := self._deafness.to_forgive(bool(snapshots or self.reports)):
                 discount_outage(cache, *outage)
+            passes.clear()
             if done:  # the commit lost and was rolled back; taking more work would make the next likelier to lose
+                if self._queue:
+                    self._queue.rolled_back()
                 done[:] = [job for job in done if self._run(job, cache, self.writes)]
+                serve_queue(cache)
             else:
-                self._fill(cache, usages, done, snapshots)
+                self._fill(cache, usages, done, snapshots, serve_queue)
 
         try:
             self._store.transact(work)
         except Exception as error:
             self._fail(error, [*done, *self.writes.take_all()])
+            if self._queue:
+                self._queue.rolled_back()
             if isinstance(error, Unavailable):  # after any other failure, the reports could cause it again
                 self.reports.add_usages(usages)
                 for report, snapshot, at in snapshots:
@@ -100,7 +131,9 @@ class Batcher:
                 self._watch.interrupt()
         for job in done:
             job.answer()
-        self._log_claims(done)
+        self._log_claims([*done, *passes])
+        if self._queue:
+            self._queue.committed([*done, *passes], self._metrics)
         return True
 
     def _log_claims(self, jobs: Sequence[Job]) -> None:
@@ -109,7 +142,14 @@ class Batcher:
             self._metrics.claims.labels(what).inc(count)
         events(LOG, found)
 
-    def _fill(self, cache: Cache, usages: Sequence[Usage], done: list[Job], snapshots: list[QueuedSnapshot]) -> None:
+    def _fill(
+        self,
+        cache: Cache,
+        usages: Sequence[Usage],
+        done: list[Job],
+        snapshots: list[QueuedSnapshot],
+        serve_queue: Callable[[Cache], None],
+    ) -> None:
         """Execute work for as long as each kind's share lasts, and add what was taken to `done` and `snapshots`."""
         monotonic = self._clock.monotonic
 
@@ -119,6 +159,8 @@ class Batcher:
 
         for usage in usages:
             execute(Job(partial(reports.apply_usage, usage=usage), usage.request_id), 0)
+        if usages or self.has_unfinished_pass:
+            serve_queue(cache)
         callers, start = bool(self.writes), monotonic()
         projects: set[str] = set()
         while monotonic() < start + JOBS_S and (job := self.writes.take()):
@@ -134,6 +176,7 @@ class Batcher:
         while monotonic() < end and (callers or not self.writes) and (taken := self.reports.take_snapshot()):
             snapshots.append(taken)
             execute(Job(partial(self._apply_snapshot, arrival=taken), ""), now)
+        serve_queue(cache)
 
     def _apply_snapshot(self, cache: Cache, arrival: QueuedSnapshot) -> None:
         """It counts from its arrival: one that waited out an outage must not revive a node that has died since."""

@@ -94,4 +94,5 @@ class Job:
             node = cache.providers.get(claim.node)
             request = self.request_id or claim.request_id
             name = node.name if node else ""
-            yield what, {"request": request, "instance": claim.instance, "claim": claim.id, "node": name}
+            fields = {"request": request, "instance": claim.instance, "claim": claim.id, "node": name}
+            yield what, fields | {"project": claim.project, "user": claim.user}

@@ -27,6 +27,7 @@ from roost.sched.loop.fair_queue import FairQueue
 from roost.sched.loop.jobs import LOG, Job
 from roost.sched.loop.metrics import Metrics
 from roost.sched.loop.node_watch import NodeWatch
+from roost.sched.loop.queue_runner import QueueRunner
 
 T = TypeVar("T")
 
@@ -51,13 +52,14 @@ class Loop:
         clock: Clock = time,
         metrics: Metrics | None = None,
         in_service: Callable[[], InService] | None = None,
+        queue: QueueRunner | None = None,
     ) -> None:
         """Given `in_service`, which returns the current rule, the loop logs the nodes that go down and return."""
         self._store = store
         self._clock = clock
         self.metrics = metrics or Metrics()
         watch = NodeWatch(in_service) if in_service else None
-        self._batcher = Batcher(store, broker or Outage(LOG, "the broker"), clock, self.metrics, watch)
+        self._batcher = Batcher(store, broker or Outage(LOG, "the broker"), clock, self.metrics, watch, queue)
         self._monitor = ThreadMonitor("the ledger loop")
         self._ready = threading.Condition()
         self._stopping = False
@@ -181,7 +183,8 @@ class Loop:
         while True:
             self._monitor.beat()
             with self._ready:
-                self._ready.wait_for(lambda: self._batcher.has_work or self._stopping, FOLLOW_S)
+                if not self._batcher.has_unfinished_pass:
+                    self._ready.wait_for(lambda: self._batcher.has_work or self._stopping, FOLLOW_S)
                 if self._stopping and not self._batcher.has_work:
                     return
             if not self.turn():

@@ -24,12 +24,17 @@ class Metrics:
             registry=registry,
         )
         self.shed = Counter("roost_shed_requests", "Calls that were answered with busy.", registry=registry)
+        self.evictions = Counter(
+            "roost_evictions", "Evictions that were ordered, or abandoned when overdue.", ["change"], registry=registry
+        )
         self._refusals = Counter(
             "roost_refusals", "Refused requests, by the rule that left no node.", ["reason"], registry=registry
         )
         self.recent_refusals: deque[Refusal] = deque(maxlen=RECENT_REFUSALS)
         for change in ("reserved", "claimed", "dropping", "released", "lapsed"):
             self.claims.labels(change)
+        for change in ("ordered", "abandoned"):
+            self.evictions.labels(change)
 
     def refused(self, refusal: Refusal) -> None:
         rule = next((step.rule for step in refusal.explanation.steps if not step.left), "no nodes")
@@ -39,7 +44,7 @@ class Metrics:
 
 def _label(rule: str) -> str:
     """A rule's name without the parts that come from the request, so that callers cannot create unbounded labels."""
-    if rule in ("in service", "no nodes"):
+    if rule in ("in service", "no nodes", "held room"):
         return rule
     word = rule.removeprefix("no ").partition(" ")[0]
     return "custom resource" if word.startswith("CUSTOM_") else word

@@ -4,7 +4,7 @@ import contextlib
 import logging
 import random
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -12,9 +12,9 @@ from msgspec.structs import replace
 
 from roost.common import wire
 from roost.common.context import Context
-from roost.common.errors import NoValidHost, RoostError
+from roost.common.errors import NoValidHost, OverQuota, RoostError
 from roost.common.logs import event
-from roost.common.requests import Explanation, Refusal, Request
+from roost.common.requests import Explanation, Refusal, Request, Step
 from roost.sched.decision.policy import Policy
 from roost.sched.fleet.catch_up import CatchUp
 from roost.sched.ledger.cache import Cache
@@ -45,9 +45,7 @@ class Scheduler:
         `select` may return None, to be called again after the commit, or an error, to have it raised after the commit.
         Given `refresh`, a first refusal calls it and tries once more.
         """
-        metrics, first, request_id = self.loop.metrics, requests[0], context.request_id or ""
-        count = sum(len(request.instances) for request in requests)
-
+        first, count = requests[0], sum(len(request.instances) for request in requests)
         spent_s: list[float] = []
         charged = replace(context, project_id=first.project) if first.project else context
 
@@ -68,18 +66,30 @@ class Scheduler:
             return result
 
         try:
-            if refresh:
-                with contextlib.suppress(NoValidHost):
-                    return commit()
-                refresh()
-            return commit()
-        except NoValidHost as error:
-            if error.kwargs.get("provisional"):
-                raise
-            why = wire.parse(error.explanation, Explanation, "the explanation")
-            metrics.refused(Refusal(time.time(), request_id, first.project, count, first.resources, error.message, why))
-            event(LOG, "refused", request=request_id, instance=first.instances[0], count=count, why=error.message)
-            raise
+            with self.noting_refusal(context, requests):
+                if refresh:
+                    with contextlib.suppress(NoValidHost):
+                        return commit()
+                    refresh()
+                return commit()
         finally:
             if spent_s:
-                metrics.decision.observe(sum(spent_s) / count)
+                self.loop.metrics.decision.observe(sum(spent_s) / count)
+
+    @contextlib.contextmanager
+    def noting_refusal(self, context: Context, requests: Sequence[Request]) -> Iterator[None]:
+        try:
+            yield
+        except (NoValidHost, OverQuota) as error:
+            if error.kwargs.get("provisional"):
+                raise
+            why = Explanation(0, (Step("quota", 0),), (), never_fits=False)
+            if isinstance(error, NoValidHost):
+                why = wire.parse(error.explanation, Explanation, "the explanation")
+            first, count, key = requests[0], sum(len(each.instances) for each in requests), context.request_id or ""
+            self.loop.metrics.refused(
+                Refusal(time.time(), key, first.project, count, first.resources, error.message, why)
+            )
+            fields = {"request": key, "instance": first.instances[0], "count": count, "why": error.message}
+            event(LOG, "refused", **fields, project=first.project, user=first.user)
+            raise

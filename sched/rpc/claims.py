@@ -13,11 +13,11 @@ from roost.common.requests import Refusal, Request, RequestBatch, Selection
 from roost.common.resources import Writer
 from roost.common.views import ClaimView, NodeBucket
 from roost.sched.claims import guest_changes, reserve
-from roost.sched.claims.piecewise import PiecewiseRequest
 from roost.sched.decision.ignored_hints import ignored_hints
 from roost.sched.fleet import nodes as node_views
 from roost.sched.ledger.cache import Cache
 from roost.sched.loop.scheduler import Scheduler
+from roost.sched.queue.intake import Intake
 from roost.sched.rpc import Methods
 
 LOG = logging.getLogger(__name__)
@@ -34,8 +34,8 @@ class ClaimMethods(Methods):
             self._remarked.add(remark)
             event(LOG, remark, logging.WARNING, request=request_id, flavor=request.flavor)
 
-        pieces = PiecewiseRequest(scheduler.policy, request, request_id, scheduler.rng)
-        return scheduler.decide(context, [request], lambda cache: pieces.reserve_piece(cache, time.time()))
+        intake = Intake(scheduler.policy, request, request_id, scheduler.rng)
+        return scheduler.decide(context, [request], lambda cache: intake.select(cache, time.time()))
 
     def get_refusals(self, context: Context) -> list[Refusal]:
         return list(self._scheduler.loop.metrics.recent_refusals)[::-1]

@@ -21,7 +21,7 @@ class ImageMethods(Methods):
             holders = {node: facts for node, facts in nodes if facts.images and name in facts.images}
             aliases = {alias for facts in holders.values() for alias in (facts.images or {})[name]}
             kinds = {str(kind) for facts in holders.values() for kind in facts.kinds}
-            shown = sorted(holders) if context.role is Role.ADMIN else []
+            shown = sorted(holders) if context.has(Role.AUDITOR) else []
             page.append(ImageView(name, sorted(aliases), sorted(kinds), len(holders), shown))
             if (named := named + len(holders)) >= MAX_NODE_NAMES:
                 break

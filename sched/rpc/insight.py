@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 
@@ -10,7 +11,8 @@ from roost.common.errors import Busy
 from roost.common.insight import FleetMap, Forecast, Headroom
 from roost.common.requests import Request
 from roost.sched.budget import Budget
-from roost.sched.insight.capacity.count import CapacityCount
+from roost.sched.claims.quotas import room_in_quota
+from roost.sched.insight.capacity.count import CapacityCount, without_preemptible
 from roost.sched.insight.explain import explain_request
 from roost.sched.insight.fleet_map import fill_fleet_map
 from roost.sched.ledger.cache import Cache
@@ -30,7 +32,7 @@ class InsightMethods(Methods):
 
     def explain_request(self, context: Context, request: Request, node: str | None, top: int) -> Forecast:
         if node:
-            context.require(Role.ADMIN)
+            context.require(Role.AUDITOR)
         policy, budget = self._scheduler.policy, Budget()
 
         def explain(cache: Cache) -> Forecast:
@@ -38,16 +40,32 @@ class InsightMethods(Methods):
                 return explain_request(cache, policy, request, time.time(), top, node, budget)
 
         answer = self._scheduler.loop.read(context, explain, resumable=True)
-        return answer if context.role is Role.ADMIN else replace(answer, best=[])
+        if context.has(Role.AUDITOR):
+            return answer
+        return replace(answer, best=[], victims=[each for each in answer.victims if each.project == context.project])
 
     def count_capacity(self, context: Context, request: Request) -> Headroom:
-        count = CapacityCount(self._scheduler.policy, request, time.time())
+        loop, policy = self._scheduler.loop, self._scheduler.policy
+        count, by_preempting = CapacityCount(policy, request, time.time()), list[CapacityCount]()
+
+        def count_both(cache: Cache) -> Iterator[None]:
+            yield from count.count(cache)
+            if request.preempts and cache.preemptible:
+                copy = yield from without_preemptible(cache)
+                by_preempting.append(CapacityCount(policy.for_a_copy(), request, time.time()))
+                yield from by_preempting[0].count(copy)
+
+        def result(cache: Cache) -> Headroom:
+            found, quota = count.result(), room_in_quota(cache, request, policy.shape_of(request).totals)
+            more = max(found.fits, by_preempting[0].result().fits) if by_preempting else None
+            return replace(found, quota=quota, fits_by_preempting=more)
+
         limit_s = min(COUNT_S, context.timeout_s / 3) if context.timeout_s else COUNT_S
         if not self._counts.acquire(timeout=limit_s):
             raise Busy(f"the scheduler is counting capacity for {MAX_COUNTS} other callers; try again")
         try:
-            self._scheduler.loop.read_sliced(context, count.count, limit_s)
-            return self._scheduler.loop.read(context, lambda _: count.result())
+            loop.read_sliced(context, count_both, limit_s)
+            return loop.read(context, result)
         finally:
             self._counts.release()
 

@@ -13,9 +13,11 @@ from roost.common.packages import classes_of
 from roost.conductor.actions.instance_operations import Operations
 from roost.conductor.actions.instances import Instances
 from roost.conductor.actions.nodes import Nodes
+from roost.conductor.actions.projects import Projects
 from roost.conductor.actions.strays import Strays
 from roost.conductor.engine.lanes import Engine
 from roost.conductor.engine.ledger_watcher import Watcher
+from roost.conductor.engine.queue_follower import QueueFollower
 from roost.conductor.engine.runner import Runner
 from roost.conductor.engine.silence import Silence
 from roost.conductor.state.node_states import NodeStateCache
@@ -25,7 +27,9 @@ from roost.sched.decision.policy import load_policy
 from roost.sched.fleet.catch_up import CatchUp
 from roost.sched.loop.loop import Loop
 from roost.sched.loop.metrics import Metrics
+from roost.sched.loop.queue_runner import QueueRunner
 from roost.sched.loop.scheduler import Scheduler as Core
+from roost.sched.queue.dispatcher import Dispatcher
 from tests.rig.ledger import configured
 from tests.simulation.chance import Crash
 
@@ -35,7 +39,7 @@ DOWN_S = 30
 @functools.cache
 def _shared():
     """They are slow to make, and keep nothing that bears on a run."""
-    conf = configured({"DEFAULT": {"service_down_time": DOWN_S}})
+    conf = configured({"DEFAULT": {"service_down_time": DOWN_S}, "queue": {"order": "arrival", "preemption_notice": 1}})
     return load_policy(conf), Metrics(), classes_of(rpc, rpc.Methods)
 
 
@@ -49,7 +53,10 @@ class Scheduler(Loop):
         self.broker = Outage(logging.getLogger("roost"), "the broker", self)
         self.catch_up = catch_up = CatchUp()
         store = world.storage.ledger_store(lambda restored: catch_up.begin(self.time(), restored=restored))
-        super().__init__(store, self.broker, clock=self, metrics=metrics, in_service=lambda: policy.in_service)
+        queue = QueueRunner(Dispatcher(lambda: policy, world.chance), catch_up)
+        super().__init__(
+            store, self.broker, clock=self, metrics=metrics, in_service=lambda: policy.in_service, queue=queue
+        )
         core = Core(self, policy, world.chance, catch_up)
         self._endpoint = bus.Endpoint(SchedulerClient.methods, *(kind(core) for kind in methods))
 
@@ -111,7 +118,9 @@ class Conductor:
         """Threads that were started some time ago, and have yet to run."""
         self.engine = Engine(self.runner, self.threads.append, lambda: chance.elapsed)
         push = self.engine.push
-        self.instances = Instances(store, None, scheduler, push, node_states, chance.new_id)
+        self.follower = QueueFollower(store, scheduler, push, compare_s=5)
+        projects = Projects(store, scheduler, lambda: self.follower.news)
+        self.instances = Instances(store, None, scheduler, push, node_states, projects, chance.new_id)
         self.operations = Operations(self.instances, scheduler)
         self.nodes = Nodes(store, scheduler, self._agent, push, chance.new_id)
         self.strays = Strays(store, scheduler, self._agent, push, silence)

@@ -9,12 +9,12 @@ from contextlib import contextmanager
 import sqlalchemy as sa
 
 from roost.common.errors import Conflict, Unavailable
-from roost.conductor.state import events, guest_configs, shared_parts
+from roost.conductor.state import events, guest_configs, shared_parts, usage
 from roost.conductor.state import store as instances
 from roost.sched.ledger import store as ledger
 from roost.sched.ledger.cache import Cache
 
-_MODULES = (ledger, instances, events, guest_configs, shared_parts)
+_MODULES = (ledger, instances, events, guest_configs, shared_parts, usage)
 
 
 @contextmanager
@@ -128,6 +128,12 @@ class _MemoryInstances:
     def on_nodes(self, nodes):
         homes = ((each, (each.home, each.move and each.move.former)) for each in self._rows.values())
         return [each for each, claims in homes if any(where and where.node in nodes for where in claims)]
+
+    def in_line(self):
+        return [each for each in self._rows.values() if each.in_line]
+
+    def ending(self, until, limit):
+        return [each for each in self._rows.values() if each.ends_at and each.ends_at <= until]
 
     def due_projects(self, within_s):
         return sorted({each.project for each in self._due(within_s)})

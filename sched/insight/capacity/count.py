@@ -31,6 +31,7 @@ from roost.sched.ledger.cache import Cache
 from roost.sched.ledger.clone import clone_cache
 from roost.sched.ledger.columns import Interrupted
 from roost.sched.ledger.hosts import HostState
+from roost.sched.ledger.records import ClaimRecord
 from roost.sched.request import Ask
 
 MAX_TRIALS = 100_000
@@ -144,6 +145,15 @@ class CapacityCount:
             used.add(found[0].row)
             self._fits = number
             yield
+
+
+def without_preemptible(cache: Cache) -> Generator[None, None, Cache]:
+    """A copy of the cache in which every preemptible instance has gone."""
+    copy = yield from clone_cache(cache)
+    for key in [key for claims in copy.preemptible.values() for key in claims]:
+        copy.apply(ClaimRecord, key, None)
+        yield
+    return copy
 
 
 def _in_slices(cache: Cache, work: Callable[[], T]) -> Generator[None, None, T]:

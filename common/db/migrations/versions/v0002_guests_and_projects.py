@@ -1,4 +1,4 @@
-"""Finds instances by node and by project, and stores their guests' configs and their large fields apart."""
+"""Indexes instances, stores their guests' configs and large fields apart, and adds quotas, the queue and usage."""
 
 import hashlib
 import json
@@ -19,7 +19,7 @@ PAGE = 1000
 PAGE_CHARACTERS = 16_000_000
 MAX_INLINE_BYTES = 2048
 COLUMNS = {
-    "instances": ("node", "former_node", "awaited_node", "awaited_mark"),
+    "instances": ("node", "former_node", "awaited_node", "awaited_mark", "state", "ends_at"),
     "instance_events": ("details",),
 }
 INDEXES = {
@@ -27,6 +27,11 @@ INDEXES = {
     "instances_former_node": ("instances", ["former_node"]),
     "instances_awaited": ("instances", ["awaited_node", "awaited_mark"]),
     "instances_project_due_at": ("instances", ["project", "due_at"]),
+    "instances_project": ("instances", ["project", "id"]),
+    "instances_state": ("instances", ["state", "id"]),
+    "instances_ends_at": ("instances", ["ends_at"]),
+    "usage_records_ended_at": ("usage_records", ["ended_at"]),
+    "usage_records_project": ("usage_records", ["project", "ended_at"]),
     "event_details_last_event": ("event_details", ["last_event"]),
 }
 TABLES = {
@@ -35,9 +40,10 @@ TABLES = {
     "event_details": ("last_event", sa.BigInteger),
 }
 """Each has an id, this number, and a body."""
+LEDGER_TABLES = ("quotas", "shares", "waiting_requests", "holds", "evictions")
 LARGE_FIELDS = ("resources", "extra_specs", "image_properties", "hints", "avoid", "force")
 
-_INSTANCES = sa.table("instances", *map(sa.column, ("id", "body", "node", "former_node")))
+_INSTANCES = sa.table("instances", *map(sa.column, ("id", "body", "node", "former_node", "state")))
 _PARTS = sa.table("instance_parts", *map(sa.column, ("id", "users", "body")))
 
 
@@ -47,21 +53,39 @@ def upgrade() -> None:
     for table, names in COLUMNS.items():
         present = {each["name"] for each in inspector.get_columns(table)}
         for name in (name for name in names if name not in present):
-            op.add_column(table, sa.Column(name, sa.String(36)))
-    for table, (number, kind) in TABLES.items():
+            op.add_column(table, sa.Column(name, sa.Double() if name == "ends_at" else sa.String(36)))
+    for table, definitions in _new_tables():
         if not inspector.has_table(table):
-            op.create_table(
-                table,
-                sa.Column("id", sa.String(36), primary_key=True),
-                sa.Column(number, kind(), nullable=False),
-                sa.Column("body", DOCUMENT, nullable=False),
-                **TABLE_OPTIONS,
-            )
-    indexes = {each["name"] for table in ("instances", "event_details") for each in inspector.get_indexes(table)}
+            op.create_table(table, *definitions, **TABLE_OPTIONS)
+    indexed = {table for table, _ in INDEXES.values()}
+    indexes = {each["name"] for table in indexed for each in inspector.get_indexes(table)}
     for name, (table, columns) in INDEXES.items():
         if name not in indexes:
             op.create_index(name, table, columns)
     _fill(op.get_bind())
+
+
+def _new_tables() -> Iterator[tuple[str, list[sa.Column[Any]]]]:
+    def required(name: str, kind: sa.types.TypeEngine[Any]) -> sa.Column[Any]:
+        return sa.Column(name, kind, nullable=False)
+
+    for table, (number, kind) in TABLES.items():
+        key = sa.Column("id", sa.String(36), primary_key=True)
+        yield table, [key, required(number, kind()), required("body", DOCUMENT)]
+    for table in LEDGER_TABLES:
+        yield table, [sa.Column("id", sa.String(255), primary_key=True), required("body", DOCUMENT)]
+    yield (
+        "usage_records",
+        [
+            sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), primary_key=True),
+            required("project", sa.String(255)),
+            required("preemptible", sa.Boolean()),
+            required("resource", sa.String(255)),
+            required("amount", sa.BigInteger()),
+            required("began_at", sa.Double()),
+            required("ended_at", sa.Double()),
+        ],
+    )
 
 
 def _fill(connection: sa.Connection) -> None:
@@ -70,7 +94,7 @@ def _fill(connection: sa.Connection) -> None:
     for keys in _pages(connection):
         rows = connection.execute(sa.select(_INSTANCES.c.id, _INSTANCES.c.body).where(_INSTANCES.c.id.in_(keys)))
         instances = {key: json.loads(body) for key, body in rows}
-        connection.execute(update, [{"key": key, **_nodes(each)} for key, each in instances.items()])
+        connection.execute(update, [{"key": key, **_indexed(each)} for key, each in instances.items()])
         if shortened := [{"key": k, "body": _json(each)} for k, each in instances.items() if parts.take_from(each)]:
             connection.execute(update, shortened)
     parts.write_users()
@@ -90,9 +114,9 @@ def _pages(connection: sa.Connection) -> Iterator[list[str]]:
         marker = rows[-1].id
 
 
-def _nodes(instance: dict[str, Any]) -> dict[str, str | None]:
+def _indexed(instance: dict[str, Any]) -> dict[str, str | None]:
     former = instance.get("move", {}).get("former", {})
-    return {"node": instance.get("home", {}).get("node"), "former_node": former.get("node")}
+    return {"node": instance.get("home", {}).get("node"), "former_node": former.get("node"), "state": instance["state"]}
 
 
 def _json(value: object) -> str:

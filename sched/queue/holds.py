@@ -1,0 +1,135 @@
+"""Plans where a waiting request will start, and works out how much of the free room there must be kept for it.
+
+With time limits, the plan is the room that they free soonest, and others may use it until then. Without, it is the
+nodes that are nearest to fitting, and all that the request needs there is kept.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from roost.common.claims import Allocations, Claim, add_usage
+from roost.common.requests import GroupPolicy
+from roost.sched.decision.rank import Decision
+from roost.sched.filters import held_room
+from roost.sched.fitting.equivalence import names_trees_or_aggregates
+from roost.sched.ledger.cache import Cache
+from roost.sched.ledger.hosts import HostState, Mask
+from roost.sched.ledger.records import Hold
+from roost.sched.queue.clearing import find_room
+from roost.sched.queue.leavers import Leavers, Slot, amount_on, likeliest_nodes, opens_at, slots_on
+from roost.sched.queue.placer import Placer, reach_when_cleared
+
+
+class Plan(NamedTuple):
+    nodes: Allocations
+    """What the request takes, by node."""
+    start_at: float
+    """Infinite if it needs the room of claims that have no time limit."""
+    pools: Allocations = {}
+    contested: tuple[str, ...] = ()
+
+
+def plan_hold(placer: Placer, key: str, among: Mask) -> Hold | None:
+    """None if the request would not fit on these nodes even if they were empty."""
+    old, decision = placer.cache.holds.get(key), placer.decision()
+    among, held = among & reach_when_cleared(decision), old.nodes if old else {}
+    plan = plan_by_amounts(placer, decision, among, held) or _plan_by_trial(placer, among, held)
+    if plan is None:
+        return None
+    priority = placer.request.terms.priority
+    if plan.start_at == math.inf:
+        return Hold(key, priority, plan.nodes, plan.pools, None, plan.contested)
+    leavers, kept = _leavers_of(placer), {}
+    for node, amounts in plan.nodes.items():
+        host = placer.cache.hosts.by_id[node]
+        gone = [claim for claim in leavers.on(host) if leavers.leaves_at(claim) <= plan.start_at]
+        lacking = {name: n - sum(amount_on(host, claim, name) for claim in gone) for name, n in amounts.items()}
+        kept[node] = {name: amount for name, amount in lacking.items() if amount > 0}
+    return Hold(key, priority, kept, plan.pools, plan.start_at, plan.contested)
+
+
+def plan_by_amounts(placer: Placer, decision: Decision, among: Mask, held: Collection[str] = ()) -> Plan | None:
+    """The quick way. None if there is no plan, or if more than amounts decides whether the request fits."""
+    shape, hosts, count, leavers = placer.shape, placer.cache.hosts, len(placer.indexes), _leavers_of(placer)
+    if not _is_only_amounts(placer) or placer.hard_group or placer.request.ports or placer.amounts != shape.totals:
+        return None
+    nodes = {host.id: host for host in likeliest_nodes(hosts, among, placer.amounts, leavers, count)}
+    nodes |= {key: host for key in held if (host := hosts.by_id.get(key)) and among[host.row]}
+    slots = [each for host in nodes.values() for each in slots_on(host, placer.amounts, leavers.on(host), count)]
+    if len(slots) < count or not count:
+        return None
+    ranked = sorted((_cost(slot, leavers, held), slot.host.id) for slot in slots)
+    start_at = ranked[count - 1][0][0]
+    if start_at < math.inf:  # of the slots that are in time, the last to open leave the most room to others
+        ranked = sorted((each for each in ranked if each[0][0] <= start_at), key=lambda each: -each[0][0])
+    counts = Counter(node for _, node in ranked[:count])
+    explained = {*shape.totals, held_room.RULE}
+    others = [rule.passes for rule in decision.rules if rule.ever and rule.name not in explained]
+    if not all(_divides(nodes[key], placer) and all(passes[nodes[key].row] for passes in others) for key in counts):
+        return None
+    return Plan(
+        {key: {name: n * amount for name, amount in shape.totals.items()} for key, n in counts.items()}, start_at
+    )
+
+
+def plan_of(placer: Placer, claims: Sequence[Claim], start_at: float) -> Plan:
+    """The plan that holds room for these claims."""
+    cache, nodes, pools = placer.cache, Allocations(), Allocations()
+    devices: set[str] = set()
+    for claim in claims:
+        nodes.setdefault(claim.node, {})
+        for key, amounts in claim.allocations.items():
+            is_own = cache.providers[key].root == claim.node
+            add_usage(nodes if is_own else pools, {claim.node if is_own else key: amounts}, +1)
+            devices.update(amounts if is_own and key != claim.node else ())
+    contested = held_room.wants_of(placer.request, placer.shape) - placer.shape.totals.keys()
+    if not (placer.hard_group and placer.hard_group.policy is GroupPolicy.ANTI_AFFINITY):
+        contested = {each for each in contested if not each.startswith("group ")}
+    interchangeable = _is_only_amounts(placer) and not placer.shape.groups[0].traits
+    return Plan(nodes, start_at, pools, tuple(sorted(contested | (set() if interchangeable else devices))))
+
+
+def is_outdated(cache: Cache, hold: Hold, opened: Collection[str], new_claims: Iterable[Claim]) -> bool:
+    """Whether the hold should be planned again, now that these nodes have more room and these claims have come."""
+    start_at = hold.start_at
+    if any(claim.node in hold.nodes or (start_at and claim.terms.ends_at <= start_at) for claim in new_claims):
+        return True
+    return bool(opened)
+
+
+def nodes_of(cache: Cache, holds: Iterable[Hold]) -> Mask:
+    return cache.hosts.mask_of([node for hold in holds for node in hold.nodes])
+
+
+def _plan_by_trial(placer: Placer, among: Mask, held: Collection[str]) -> Plan | None:
+    timed = _leavers_of(placer)
+    for leavers in (timed, timed._replace(others=True)):
+        if room := find_room(placer, leavers, among, among, partial(_cost, leavers=leavers, held=held)):
+            return plan_of(placer, room.claims, max(map(leavers.leaves_at, room.leavers), default=0))
+    return None
+
+
+def _leavers_of(placer: Placer) -> Leavers:
+    return Leavers(timed=True, preemptible=placer.request.preempts)
+
+
+def _cost(slot: Slot, leavers: Leavers, held: Collection[str]) -> tuple[float, ...]:
+    """Among equals, a node that is held stays held."""
+    distance = slot.needed if leavers.others else slot.shortfall
+    return opens_at(slot, leavers), distance, slot.host.id not in held
+
+
+def _is_only_amounts(placer: Placer) -> bool:
+    shape = placer.shape
+    return not (shape.numa or len(shape.groups) > 1 or shape.groups[0].suffix or names_trees_or_aggregates(shape))
+
+
+def _divides(host: HostState, placer: Placer) -> bool:
+    """Whether the node's totals tell how many instances its providers can take."""
+    if len(host.tree) == 1:
+        return True
+    pieces = (n == 1 or sum(name in p.inventories for p in host.tree) == 1 for name, n in placer.amounts.items())
+    return not placer.shape.groups[0].traits and all(pieces)

@@ -1,0 +1,248 @@
+"""One pass over the queue: preemptors first, then the first in line, then backfill (rule 28).
+
+The first in line gets a hold. If time limits give no date for its start, it may wait for ever, so the next that
+wants other room gets a hold too, and so on. Any other request starts wherever the holds let it.
+"""
+
+import math
+from collections.abc import Callable, Collection, Sequence
+
+import numpy as np
+from msgspec.structs import replace
+
+from roost.common.errors import OverQuota, RoostError
+from roost.sched.claims import quotas
+from roost.sched.filters.held_room import binds
+from roost.sched.ledger.hosts import Mask
+from roost.sched.ledger.records import Hold, WaitingRequest
+from roost.sched.ledger.waiting_line import Places
+from roost.sched.queue import preemption
+from roost.sched.queue.holds import is_outdated, nodes_of, plan_hold
+from roost.sched.queue.openings import Openings
+from roost.sched.queue.order import Order, record_shares
+from roost.sched.queue.placer import Moment, Placer, fixed_reach
+from roost.sched.queue.screens import fit_on, has_room
+
+MAX_HOLDS = 8
+MAX_REACHES = 256
+
+
+class Pass:
+    """`stale` has the holds to plan again, and is left with those that the pass did not get to."""
+
+    def __init__(self, moment: Moment, order: Order, seen: int, stale: set[str], is_over: Callable[[], bool]) -> None:
+        self._moment = moment
+        self._cache = cache = moment.cache
+        self._line = cache.line
+        self._order = order
+        self._seen = seen
+        self._stale = stale
+        self._is_over = is_over
+        self._serving = moment.serving
+        self._opened: set[str] = set()
+        self._reaches: list[Mask] = cache.hosts.memo("reaches", self._no_reaches)
+
+    def run(self) -> bool:
+        """Returns False if its time ran out."""
+        self._take_in_changes()
+        self._follow_preemptors()
+        while self._line and (self._serve_first() or self._backfill()):
+            self._take_in_changes()
+            if self._is_over():
+                self._line.untried |= self._line.may_fit
+                return False
+        self._line.may_fit[:] = self._line.untried[:] = False
+        return True
+
+    def _take_in_changes(self) -> None:
+        cache, line, moment = self._cache, self._line, self._moment
+        found = Openings(moment, cache.changes[self._seen :])
+        projects = sorted(cache.projects.changed)
+        record_shares(cache, projects, moment.policy.queue, moment.now)
+        self._order.update(projects, moment.now)
+        for project in (each for each in projects if each in line.instances_of):
+            for preemptible in (False, True) if cache.quotas or line.over_quota.any() else ():
+                quotas.mark_over_quota(cache, (project, preemptible))
+        cache.projects.changed.clear()
+        self._seen = len(cache.changes)
+        if found.everything:
+            line.untried[:] = True
+        if found.everything or found.more_to_hold:
+            line.cannot_hold[:] = False
+        if found.nodes:
+            self._opened |= found.nodes
+            line.may_fit |= fit_on(moment, self._rows_of(found.nodes), self._reaches)
+        for hold in self._queue_holds():
+            if found.everything or is_outdated(cache, hold, found.nodes, found.new_claims):
+                self._stale.add(hold.id)
+
+    def _follow_preemptors(self) -> None:
+        cache, line, moment = self._cache, self._line, self._moment
+        holds = sorted((cache.holds[key] for key in line.preempting), key=lambda hold: hold.evicting_since or 0)
+        evictions = [each for each in cache.evictions.values() if not each.abandoned] if holds else []
+        awaited = {each.node for each in evictions} | {each.for_request for each in evictions}
+        for index, hold in enumerate(holds):
+            waiting, place, own = cache.waiting[hold.id], line.place_of[hold.id], nodes_of(cache, [hold])
+            is_cleared = awaited.isdisjoint((hold.id, *hold.nodes))
+            behind = {each.id for each in (*holds[index:], *self._queue_holds())}
+            if is_cleared and self._start(waiting, behind, own):
+                continue
+            if (is_cleared or line.may_fit[place] or line.untried[place]) and self._start(waiting, {hold.id}):
+                continue
+            is_overdue = preemption.is_overdue(hold, moment.policy.queue.notice_s, moment.now)
+            if is_cleared or is_overdue or np.count_nonzero(own & self._serving) < len(hold.nodes):
+                preemption.release(cache, hold.id, abandon=is_overdue)
+                cache.put(replace(waiting, preempting=False, ready=not waiting.request.queue))
+        if holds:
+            self._take_in_changes()
+
+    def _serve_first(self) -> bool:
+        """Returns True if a request has started, or time has run out, before the holds were settled."""
+        cache, line = self._cache, self._line
+        places = (line.in_line & ~line.over_quota & ~line.cannot_hold).nonzero()[0]
+        settled: list[Hold] = []
+        while len(places) and len(settled) < MAX_HOLDS:
+            place = self._order.first(places, self._moment.now)
+            waiting = line.at(place)
+            hold, behind = cache.holds.get(waiting.id), {each.id for each in self._queue_holds() if each not in settled}
+            if (hold is None or line.may_fit[place] or line.untried[place]) and self._try(place, behind, None):
+                return True
+            taken = [*settled, *(each for each in cache.holds.values() if each.evicting_since is not None)]
+            overlaps = hold and any(not hold.nodes.keys().isdisjoint(each.nodes) for each in taken)
+            if hold is None or overlaps or hold.id in self._stale:
+                hold = self._plan(waiting, behind, taken)
+            if hold is None:
+                line.cannot_hold[places] |= (line.kind[places] == waiting.kind) & (
+                    line.count[places] >= line.count[place]
+                )
+                places = places.compress(~line.cannot_hold.take(places))
+                if self._is_over():
+                    return True
+            elif hold.start_at is None:
+                settled.append(hold)
+                same_nodes = line.constraints.take(places) == waiting.constraints
+                places = places.compress(~(same_nodes & line.at_least(waiting.amounts, places)))
+            else:
+                settled.append(hold)
+                break
+        if outdated := [hold for hold in self._queue_holds() if hold not in settled]:
+            for hold in outdated:
+                cache.remove(hold)
+            self._take_in_changes()
+        self._stale.clear()
+        return False
+
+    def _plan(self, waiting: WaitingRequest, behind: Collection[str], taken: Sequence[Hold]) -> Hold | None:
+        cache = self._cache
+        try:
+            placer = Placer(self._moment, waiting.request, waiting.request_id, behind)
+            hold = plan_hold(placer, waiting.id, ~nodes_of(cache, taken))
+        except RoostError:
+            return None
+        if hold and hold != cache.holds.get(hold.id):
+            cache.put(hold)
+            self._take_in_changes()
+            place = self._line.place_of[waiting.id]
+            self._line.may_fit[place] = False  # what it has let go of is no news to it
+        self._stale.discard(waiting.id)
+        return hold
+
+    def _backfill(self) -> bool:
+        """Returns True if a request has started, or time has run out."""
+        line, holds = self._line, self._queue_holds()
+        if line.may_fit.any():
+            line.may_fit &= fit_on(self._moment, self._rows_of(self._opened), self._reaches, holds)
+        wanted = line.in_line & ~line.over_quota & (line.untried | line.may_fit)
+        wanted[[line.place_of[hold.id] for hold in holds]] = False
+        places = wanted.nonzero()[0]
+        while len(places):
+            if self._try(self._order.first_to_backfill(places, self._moment.now), (), places) or self._is_over():
+                return True
+            places = places.compress(line.untried.take(places) | line.may_fit.take(places))
+        return False
+
+    def _try(self, place: int, ahead_of: Collection[str], others: Places | None) -> bool:
+        """Start a request, or begin its preemption. If it fails, those of `others` that must fail too are not tried."""
+        cache, line, moment = self._cache, self._line, self._moment
+        waiting = line.at(place)
+        request, count, evicts = (
+            waiting.request,
+            len(waiting.request.instances),
+            bool(cache.preemptible) and waiting.request.preempts,
+        )
+        holds = [h for h in cache.holds.values() if h.id not in ahead_of and binds(h, request.terms, moment.now)]
+        holds = [hold for hold in holds if not evicts or hold.evicting_since is None]
+        among = self._serving & self._reaches[line.reach[place]]
+        unreserved = count - sum(claim in cache.claims for claim in request.claims)
+        is_screened_out = not has_room(moment, waiting.amounts, unreserved, holds, among, evicts=evicts)
+        if not is_screened_out and self._start_or_preempt(waiting, ahead_of):
+            return True
+        line.untried[place] = line.may_fit[place] = False
+        if others is not None:
+            if is_screened_out:
+                alike = line.at_least(waiting.amounts, others)
+                alike &= line.reach.take(others) == line.reach[place] if line.reach[place] else True
+            else:
+                alike = line.kind.take(others) == waiting.kind
+            failing = others.compress(alike & self._no_better_off(place, others))
+            line.untried[failing] = line.may_fit[failing] = False
+        return False
+
+    def _no_better_off(self, place: int, others: Places) -> Mask:
+        line = self._line
+        found: Mask = (line.count.take(others) >= line.count[place]) & (
+            line.preempts.take(others) <= line.preempts[place]
+        )
+        if holds := self._queue_holds():
+            priority = min((hold.priority for hold in holds if hold.priority >= line.priority[place]), default=math.inf)
+            found &= line.priority.take(others) <= priority
+            if any(hold.start_at is not None for hold in holds):
+                found &= line.time_limit.take(others) >= line.time_limit[place]
+        return found
+
+    def _start_or_preempt(self, waiting: WaitingRequest, ahead_of: Collection[str]) -> bool:
+        cache, hold = self._cache, self._cache.holds.get(waiting.id)
+        if self._start(waiting, ahead_of):
+            return True
+        # The node that weighs most for a group's first member may be one where the rest cannot follow.
+        if hold and waiting.request.group and self._start(waiting, ahead_of, nodes_of(cache, [hold])):
+            return True
+        placer = Placer(self._moment, waiting.request, waiting.request_id, ahead_of)
+        if preemption.preempt(placer, waiting):
+            return True
+        if not (self._line.reach[self._line.place_of[waiting.id]] or waiting.request.hints):
+            self._note_reach(waiting.kind, fixed_reach(placer.decision()))
+        return False
+
+    def _start(self, waiting: WaitingRequest, ahead_of: Collection[str], among: Mask | None = None) -> bool:
+        """A request that meets an error leaves the queue too, so that its conductor gets that error."""
+        cache, mark = self._cache, len(self._cache.changes)
+        try:
+            if not Placer(self._moment, waiting.request, waiting.request_id, ahead_of).reserve_all(among):
+                return False
+        except RoostError as error:
+            cache.roll_back(mark)
+            if isinstance(error, OverQuota):
+                return False
+        preemption.release(cache, waiting.id)
+        cache.put(replace(waiting, preempting=False, ready=True))
+        return True
+
+    def _note_reach(self, kind: int, reach: Mask) -> None:
+        number = next((n for n, known in enumerate(self._reaches) if n and np.array_equal(known, reach)), 0)
+        if not number and len(self._reaches) < MAX_REACHES:
+            number = len(self._reaches)
+            self._reaches.append(reach)
+        self._line.reach[self._line.kind == kind] = number
+
+    def _no_reaches(self) -> list[Mask]:
+        self._line.reach[:] = 0
+        return [np.ones(self._cache.hosts.size, np.bool_)]
+
+    def _queue_holds(self) -> list[Hold]:
+        return [hold for hold in self._cache.holds.values() if hold.evicting_since is None]
+
+    def _rows_of(self, nodes: Collection[str]) -> Places:
+        by_id = self._cache.hosts.by_id
+        rows = np.array([by_id[node].row for node in nodes if node in by_id], np.intp)
+        return rows.compress(self._serving.take(rows))

@@ -1,0 +1,92 @@
+"""Cheap tests by amounts, which spare the queue most decisions that would fail. They never rule out one that fits."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from roost.common.requests import GroupPolicy
+from roost.common.resources import Amounts
+from roost.sched.filters.capacity import free_with_pools, is_pooled
+from roost.sched.filters.held_room import sum_of
+from roost.sched.filters.metadata import values_of
+from roost.sched.ledger.cache import Cache
+from roost.sched.ledger.hosts import Mask, Rows, Vector
+from roost.sched.ledger.records import Hold
+from roost.sched.queue.leavers import VICTIMS
+from roost.sched.queue.placer import Moment, Placer, reach_when_cleared
+
+_FEW_ROWS = 4
+
+
+def has_room(moment: Moment, amounts: Amounts, count: int, holds: Sequence[Hold], among: Mask, *, evicts: bool) -> bool:
+    rooms = {name: _room(moment.cache, name, holds, evicts) for name in amounts}
+    fits = among.copy()
+    for name, amount in amounts.items():
+        fits &= rooms[name] >= amount
+    found = int(np.count_nonzero(fits))
+    if found >= count or not found:
+        return found >= count
+    copies = [rooms[name].compress(fits) // amount for name, amount in amounts.items()]
+    return bool(np.minimum.reduce(copies).sum() >= count)
+
+
+def fit_on(moment: Moment, rows: Rows, reaches: Sequence[Mask], holds: Sequence[Hold] = ()) -> NDArray[np.bool_]:
+    """Which rows of the waiting line could have one instance on one of these nodes. Many nodes are taken as one."""
+    cache, line = moment.cache, moment.cache.line
+    found = np.zeros(len(line.in_line), np.bool_)
+    if not len(rows):
+        return found
+    cases: list[tuple[NDArray[np.bool_] | bool, Sequence[Hold], bool]] = [(True, holds, False)]
+    if holds:
+        exempt = line.priority > min(hold.priority for hold in holds)
+        if starts := [hold.start_at for hold in holds if hold.start_at is not None]:
+            exempt |= line.time_limit <= max(starts) - moment.now
+        cases.append((exempt, (), False))
+    if cache.preemptible:
+        cases += [(line.preempts & applies, bound_by, True) for applies, bound_by, _ in cases]
+    for applies, bound_by, evicts in cases:
+        rooms = {name: _room(cache, name, bound_by, evicts).take(rows) for name in line.amounts}
+        for some in [slice(n, n + 1) for n in range(len(rows))] if len(rows) <= _FEW_ROWS else [slice(None)]:
+            fits = np.array([mask[rows[some]].any() for mask in reaches]).take(line.reach) if len(reaches) > 1 else True
+            fits = np.broadcast_to(fits & applies, len(found)).copy()
+            for name, amounts in line.amounts.items():
+                fits &= amounts <= max(0, rooms[name][some].max())
+            found |= fits
+    return found
+
+
+def most_when_empty(placer: Placer) -> float:
+    """No more instances of the request than this could be placed, even on an empty fleet."""
+    cache, hosts, group = placer.cache, placer.cache.hosts, placer.hard_group
+    rows = reach_when_cleared(placer.decision(), in_service=False).nonzero()[0]
+    copies = np.full(len(rows), 1 if placer.request.ports else np.inf)
+    for name, amount in placer.amounts.items():
+        copies = np.minimum(copies, hosts.capacity(name).take(rows) // amount)
+    pooled = {name: amount for name, amount in placer.shape.totals.items() if name not in placer.amounts}
+    bounds = [float(hosts.capacity(name).sum()) // amount for name, amount in pooled.items()]
+    if group and group.policy is GroupPolicy.ANTI_AFFINITY:
+        copies = np.minimum(copies, group.max_server_per_host)
+    if group and (key := group.domain):
+        places = hosts.column(("values of", key), lambda host: frozenset(values_of(host, key)), object).take(rows)
+        in_place: dict[str, float] = {}
+        for values, count in zip(places.tolist(), copies.tolist(), strict=True):
+            in_place.update({value: in_place.get(value, 0) + count for value in values})
+        copies = np.array(list(in_place.values()))
+        if group.policy is GroupPolicy.ANTI_AFFINITY:
+            copies = np.minimum(copies, group.max_server_per_host)
+    together = group and group.policy is GroupPolicy.AFFINITY
+    return min([float(copies.max(initial=0) if together else copies.sum()), *bounds]) if cache.nodes else 0
+
+
+def _room(cache: Cache, name: str, holds: Sequence[Hold], evicts: bool) -> Vector:
+    hosts = cache.hosts
+    room = free_with_pools(hosts, name)
+    if evicts:
+        room = room + VICTIMS.amounts(hosts, name)
+        if is_pooled(hosts, name):
+            room += sum(used.get(name, 0) for (_, preemptible), used in cache.projects.used.items() if preemptible)
+    if holds and name in (held := sum_of(hosts, holds)).amounts:
+        room = room.copy()
+        room[held.rows] -= held.amounts[name]
+    return room
