@@ -60,7 +60,7 @@ def _first_refusal(row: Row) -> str | None:
 
 def _waits(row: Row) -> str | None:
     return (
-        "mean {mean:.0f} s, p99 {p99:.0f} s, longest {longest:.0f} s".format(**row["waits"]) if row["waits"] else None
+        "mean {mean:.0f} s, p99 {p99:.0f} s, longest {longest:.0f} s".format(**row["waits"]) if "waits" in row else None
     )
 
 
@@ -71,8 +71,8 @@ _LINES: Columns = {
     "peak_used": lambda row: _percent(row, row["peak_used"]),
     "first_refusal": _first_refusal,
     "used_then": _at_first_refusal,
-    "preempted": lambda row: row["preempted"] or None,
-    "never_started": lambda row: row["never_started"] or None,
+    "preempted": lambda row: row.get("preempted"),
+    "never_started": lambda row: row.get("never_started") or None,
     "waits": _waits,
 }
 _COLUMNS: Columns = {

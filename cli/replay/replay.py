@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from msgspec import UNSET, UnsetType
 from oslo_config import cfg
 
 from roost.agent.drivers.simulated.driver import FACTS
@@ -78,9 +79,11 @@ class Result(View, frozen=True):
     capacity: Amounts
     peak_used: Amounts
     first_refusal: FirstRefusal | None
-    preempted: int = 0
-    never_started: int = 0
-    waits: Waits | None = None
+    preempted: int | UnsetType = UNSET
+    """Only if any was."""
+    never_started: int | UnsetType = UNSET
+    waits: Waits | UnsetType = UNSET
+    """These two only with a queue."""
 
 
 def cache_of(fleet: Fleet, conf: cfg.ConfigOpts) -> Cache:
@@ -154,9 +157,9 @@ class Replay:
             dict(capacity),
             dict(self._peak),
             self._first_refusal,
-            self._preempted,
-            self._arrivals - self._refused - len(self._waits),
-            _summary(self._waits) if self._queue else None,
+            self._preempted or UNSET,
+            self._arrivals - self._refused - len(self._waits) if self._queue else UNSET,
+            _summary(self._waits) if self._queue else UNSET,
         )
 
     def _depart_until(self, until: float) -> None:
@@ -186,7 +189,6 @@ class Replay:
             terms=arrival.terms,
             queue=self._queue,
             preempts=not arrival.terms.preemptible and (self._queue or bool(self.cache.preemptible)),
-            waiting_since=None if is_first else NOW + arrival.at,
         )
         self._select(_Asked(arrival, request, is_first), at)
 

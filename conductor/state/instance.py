@@ -346,7 +346,7 @@ def has_work(instance: Instance) -> bool:
     """Whether the instance's workflow has a step to take. A delete has none while it waits for a fenced node."""
     if instance.state is not InstanceState.DELETING:
         if instance.in_line:
-            return bool(instance.following)
+            return bool(instance.following or next_drop(instance))
         is_due = instance.exited or (instance.state is InstanceState.PREEMPTED and instance.placing.queue)
         return instance.state.busy or is_due or bool(instance.following or next_drop(instance))
     return bool(instance.attempt or next_drop(instance) or not instance.drops) or awaiting_fence(instance) != instance

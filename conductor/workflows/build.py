@@ -60,7 +60,7 @@ def _select(instance: Instance, attempt: Attempt, now: float) -> Select:
     awaits_image = bool(request.image) and age_s < IMAGE_WAIT_S
     request = replace(request, avoid=avoid, cautious=age_s > FRESH_S, awaits_image=awaits_image)
     if request.queue:
-        request = replace(request, waiting_since=instance.created_at)
+        request = replace(request, waiting_since=instance.begun_at)
     return Select(request, instance.batch or attempt.claim, answered)
 
 

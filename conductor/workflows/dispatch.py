@@ -11,11 +11,11 @@ from roost.conductor.workflows.instructions import Instruction
 def next_step(instance: Instance, now: float, retries: Retries) -> Instruction | None:
     if instance.following:
         return follow.next_step(instance, instance.following, now, retries.new_id)
-    if instance.in_line:
-        return None
     if instance.end:
         return end.next_step(instance, instance.end, now)
     match instance.state:
+        case _ if instance.in_line:
+            pass
         case InstanceState.STOPPED if instance.exited:
             return end.confirm_exit(instance)
         case InstanceState.PREEMPTED if instance.placing.queue and not next_drop(instance):

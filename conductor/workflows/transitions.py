@@ -65,5 +65,6 @@ def apply_power_report(instance: Instance, power: Power, at: tuple[int, int]) ->
 
 def noting_exit(instance: Instance) -> Instance:
     """Call it where the guest was meant to be running."""
-    exited = instance.placing.job and instance.state is InstanceState.STOPPED
-    return replace(instance, exited=exited, reason=None if exited else instance.reason)
+    if instance.placing.job and instance.state is InstanceState.STOPPED:
+        return replace(instance, exited=True, failed=False, reason=None)
+    return replace(instance, exited=False) if instance.exited else instance

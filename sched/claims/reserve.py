@@ -135,7 +135,13 @@ def _check_known(cache: Cache, request: Request, known: Sequence[str]) -> None:
     """A caller that does not know where its instance already runs must not be given a second place for it."""
     held = [cache.claims[claim.id] for key in request.instances for claim in cache.of_instance.get(key, ())]
     listed = {*known, *request.claims} if held else set()
-    unknown = [r for r in held if r.state is not ClaimState.RESERVED and (r.reported_id or r.id) not in listed]
+    # A claim that a restored ledger has displaced may have the very id that is asked for, and is no repeat of it.
+    unknown = [
+        each
+        for each in held
+        if each.state is not ClaimState.RESERVED
+        and (each.reported_id not in known if each.reported_id else each.id not in listed)
+    ]
     if unknown:
         instances = sorted({record.claim.instance for record in unknown})
         raise Conflict(f"the instance also has the claim {unknown[0].id}", with_unknown_claims=instances)

@@ -17,7 +17,7 @@ from roost.common.resources import Writer
 from roost.common.sharing.quotas import EVERY_PROJECT
 from roost.sched.ledger.hosts import Follows, Hosts
 from roost.sched.ledger.interning import intern_parts
-from roost.sched.ledger.projects import Projects
+from roost.sched.ledger.projects import ProjectUse
 from roost.sched.ledger.records import (
     TABLE_NAMES,
     Aggregate,
@@ -110,7 +110,7 @@ class Cache:
         """The claims that have a time limit, by node."""
         self.preemptible: Index[Claim] = Index()
         """By node."""
-        self.projects = Projects()
+        self.projects = ProjectUse()
         self.line = WaitingLine()
         self.memos_of_holds: dict[Hashable, Any] = {}
         """Emptied when any hold changes."""

@@ -10,7 +10,7 @@ Account = tuple[str, bool]
 """A project, and whether it is its preemptible instances that are meant. Each has its own quota."""
 
 
-class Projects:
+class ProjectUse:
     def __init__(self) -> None:
         self.used: dict[Account, Amounts] = {}
         """By resource class, and `instances`. An account with no instance is absent."""

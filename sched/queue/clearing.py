@@ -16,7 +16,7 @@ from roost.common.requests import GroupPolicy
 from roost.sched.claims.lifecycle import ClaimEvent, admit, advance
 from roost.sched.ledger.hosts import HostState, Mask
 from roost.sched.ledger.records import ClaimRecord
-from roost.sched.queue.leavers import Leavers, Slot, likeliest_nodes, slots_on
+from roost.sched.queue.leavers import Leavers, Vacancy, likeliest_nodes, vacancies_on
 from roost.sched.queue.placer import Placer, reach_when_cleared
 
 STEPS_PER_MISS = 500
@@ -26,7 +26,7 @@ DOMAINS = 4
 MAX_ELSEWHERE = 2000
 """How many claims on other nodes are considered, for their part of a pool or their place in a group."""
 
-Cost = Callable[[Slot], tuple[float, ...]]
+Cost = Callable[[Vacancy], tuple[float, ...]]
 
 
 class Room(NamedTuple):
@@ -37,7 +37,7 @@ class Room(NamedTuple):
 
 
 def find_room(placer: Placer, leavers: Leavers, usable: Mask, clearable: Mask, cost: Cost) -> Room | None:
-    """The cheapest slots are cleared first."""
+    """The cheapest vacancies are cleared first."""
     group = placer.hard_group
     is_bound_to_domain = bool(group and group.domain and group.policy is GroupPolicy.AFFINITY)
     for elsewhere in (False, True) if placer.amounts != placer.shape.totals or (group and group.domain) else (False,):
@@ -64,6 +64,7 @@ class _Search:
         self._allowed = allowed
         self._unvisited = clearable & allowed
         self._cost = cost
+        self._own = set(placer.request.claims)
         self._cleared = placer.cache.hosts.mask_of(())
         self._removed: dict[str, ClaimRecord] = {}
         self._for_others: set[str] = set()
@@ -82,14 +83,14 @@ class _Search:
         self._cleared |= (
             self._cache.hosts.mask_of([claim.node for claim in self.placed.values()]) & ~self._evicting_on()
         )
-        while (left := self._unplaced()) and placer.budget.steps > 0 and (slots := self._next_slots(len(left))):
+        while (left := self._unplaced()) and placer.budget.steps > 0 and (vacancies := self._next_vacancies(len(left))):
             full: set[str] = set()
-            for slot in slots:
-                if slot.host.id not in full and left and placer.budget.steps > 0:
-                    if self._fill(slot, left[-1]):
+            for vacancy in vacancies:
+                if vacancy.host.id not in full and left and placer.budget.steps > 0:
+                    if self._fill(vacancy, left[-1]):
                         left.pop()
                     else:
-                        full.add(slot.host.id)
+                        full.add(vacancy.host.id)
         return not self._unplaced()
 
     def trimmed(self) -> Room:
@@ -100,7 +101,7 @@ class _Search:
     def _unplaced(self) -> list[int]:
         return [index for index in reversed(self._placer.indexes) if index not in self.placed]
 
-    def _next_slots(self, count: int) -> list[Slot]:
+    def _next_vacancies(self, count: int) -> list[Vacancy]:
         placer, hosts, group = self._placer, self._cache.hosts, self._placer.hard_group
         among = self._unvisited & reach_when_cleared(placer.decision(self._unplaced()[0]))
         among &= self._leavers.nodes(hosts)
@@ -114,23 +115,26 @@ class _Search:
         nodes = likeliest_nodes(hosts, among, wanted, self._leavers, max(1, count // together))
         self._unvisited &= ~hosts.mask_of([host.id for host in nodes])
         placer.budget.steps -= len(nodes)
-        slots = [each for host in nodes for each in slots_on(host, placer.amounts, self._leavers.on(host), count)]
+        vacancies = [each for host in nodes for each in vacancies_on(host, placer.amounts, self._leavers_on(host), count)]
         if together > 1:
-            last = {slot.host.id: slot for slot in slots}
-            slots = [last[slot.host.id] for slot in slots]
-        return sorted(slots, key=self._cost)
+            last = {vacancy.host.id: vacancy for vacancy in vacancies}
+            vacancies = [last[vacancy.host.id] for vacancy in vacancies]
+        return sorted(vacancies, key=self._cost)
 
-    def _fill(self, slot: Slot, index: int) -> bool:
-        """Place one instance on the slot's node. Amounts alone may not be what keeps it out."""
-        cache, host = self._cache, slot.host
+    def _leavers_on(self, host: HostState) -> list[Claim]:
+        return [claim for claim in self._leavers.on(host) if claim.id not in self._own]
+
+    def _fill(self, vacancy: Vacancy, index: int) -> bool:
+        """Place one instance on the vacancy's node. Amounts alone may not be what keeps it out."""
+        cache, host = self._cache, vacancy.host
         mark, removed, was_cleared = len(cache.changes), len(self._removed), self._cleared[host.row]
         if not was_cleared:
             self._bring_in_preemptors(host)
         self._cleared[host.row] = True
-        self._remove(slot.leavers[: slot.needed])
+        self._remove(vacancy.leavers[: vacancy.needed])
         only = cache.hosts.mask_of([host.id])
         found = self._reserve([index], only)
-        if found or (self._remove(slot.leavers) and (found := self._reserve([index], only))):
+        if found or (self._remove(vacancy.leavers) and (found := self._reserve([index], only))):
             self.placed |= found
             return True
         cache.roll_back(mark)
@@ -209,7 +213,7 @@ class _Search:
         }
         apart = group.id if group and group.policy is GroupPolicy.ANTI_AFFINITY else None
         nodes = self._unvisited & self._leavers.nodes(hosts)
-        every = (claim for row in nodes.nonzero()[0].tolist() for claim in self._leavers.on(hosts.at(row)))
+        every = (claim for row in nodes.nonzero()[0].tolist() for claim in self._leavers_on(hosts.at(row)))
         claims = (
             [c for c in itertools.islice(every, MAX_ELSEWHERE) if c.id not in cache.evictions] if short or apart else []
         )

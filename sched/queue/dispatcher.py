@@ -12,7 +12,7 @@ from collections.abc import Callable
 from roost.sched.decision.policy import Policy
 from roost.sched.ledger.cache import Cache
 from roost.sched.queue import preemption
-from roost.sched.queue.order import Order, outdated_shares, record_shares
+from roost.sched.queue.order import Ranking, outdated_shares, record_shares
 from roost.sched.queue.passes import Pass
 from roost.sched.queue.placer import Moment
 
@@ -28,7 +28,7 @@ class Dispatcher:
         self._retry_s = retry_s
         self._retried_at = self._shared_at = -math.inf
         self._retried_with: Policy | None = None
-        self._order: Order | None = None
+        self._order: Ranking | None = None
         self._stale: set[str] = set()
         self.unfinished = False
         """The last pass ran out of time."""
@@ -63,7 +63,7 @@ class Dispatcher:
             self._stale.update(cache.holds)
         self._stale.update(self._broken_holds(cache, now))
         if not (self._order and self._order.is_current(cache, policy.queue, now)):
-            self._order = Order(cache, policy.queue, now)
+            self._order = Ranking(cache, policy.queue, now)
         self.unfinished = not Pass(
             Moment.of(cache, policy, now, self._rng), self._order, seen, self._stale, is_over
         ).run()

@@ -19,7 +19,7 @@ from roost.sched.ledger.cache import Cache
 from roost.sched.ledger.hosts import HostState, Mask
 from roost.sched.ledger.records import Hold
 from roost.sched.queue.clearing import find_room
-from roost.sched.queue.leavers import Leavers, Slot, amount_on, likeliest_nodes, opens_at, slots_on
+from roost.sched.queue.leavers import Leavers, Vacancy, amount_on, likeliest_nodes, opens_at, vacancies_on
 from roost.sched.queue.placer import Placer, reach_when_cleared
 
 
@@ -58,14 +58,14 @@ def plan_by_amounts(placer: Placer, decision: Decision, among: Mask, held: Colle
         return None
     nodes = {host.id: host for host in likeliest_nodes(hosts, among, placer.amounts, leavers, count)}
     nodes |= {key: host for key in held if (host := hosts.by_id.get(key)) and among[host.row]}
-    slots = [each for host in nodes.values() for each in slots_on(host, placer.amounts, leavers.on(host), count)]
-    if len(slots) < count or not count:
+    vacancies = [each for host in nodes.values() for each in vacancies_on(host, placer.amounts, leavers.on(host), count)]
+    if len(vacancies) < count or not count:
         return None
-    ranked = sorted((_cost(slot, leavers, held), slot.host.id) for slot in slots)
+    ranked = sorted((_cost(vacancy, leavers, held), vacancy.host.row, vacancy.host.id) for vacancy in vacancies)
     start_at = ranked[count - 1][0][0]
-    if start_at < math.inf:  # of the slots that are in time, the last to open leave the most room to others
+    if start_at < math.inf:  # of the vacancies that are in time, the last to open leave the most room to others
         ranked = sorted((each for each in ranked if each[0][0] <= start_at), key=lambda each: -each[0][0])
-    counts = Counter(node for _, node in ranked[:count])
+    counts = Counter(node for *_, node in ranked[:count])
     explained = {*shape.totals, held_room.RULE}
     others = [rule.passes for rule in decision.rules if rule.ever and rule.name not in explained]
     if not all(_divides(nodes[key], placer) and all(passes[nodes[key].row] for passes in others) for key in counts):
@@ -116,10 +116,10 @@ def _leavers_of(placer: Placer) -> Leavers:
     return Leavers(timed=True, preemptible=placer.request.preempts)
 
 
-def _cost(slot: Slot, leavers: Leavers, held: Collection[str]) -> tuple[float, ...]:
+def _cost(vacancy: Vacancy, leavers: Leavers, held: Collection[str]) -> tuple[float, ...]:
     """Among equals, a node that is held stays held."""
-    distance = slot.needed if leavers.others else slot.shortfall
-    return opens_at(slot, leavers), distance, slot.host.id not in held
+    distance = vacancy.needed if leavers.others else vacancy.shortfall
+    return opens_at(vacancy, leavers), distance, vacancy.host.id not in held
 
 
 def _is_only_amounts(placer: Placer) -> bool:

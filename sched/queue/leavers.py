@@ -57,9 +57,9 @@ class Leavers(NamedTuple):
         present = Leavers(self.timed and bool(cache.timed), self.preemptible and bool(cache.preemptible))
         if not any(present):
             return 0.0
-        return hosts.column_of_class(f"held by {present}", name, present._amount_on, follows=Follows.CLAIMS)
+        return hosts.column_of_class(f"held by {present}", name, present.amount_on_node, follows=Follows.CLAIMS)
 
-    def _amount_on(self, host: HostState, name: str) -> int:
+    def amount_on_node(self, host: HostState, name: str) -> int:
         return sum(amount_on(host, claim, name) for claim in self._unordered(host))
 
     def _unordered(self, host: HostState) -> Collection[Claim]:
@@ -71,7 +71,7 @@ class Leavers(NamedTuple):
 VICTIMS = Leavers(preemptible=True)
 
 
-class Slot(NamedTuple):
+class Vacancy(NamedTuple):
     """Room for one more instance on a node, by amounts alone."""
 
     host: HostState
@@ -90,7 +90,7 @@ def amount_on(host: HostState, claim: Claim, name: str) -> int:
     return total
 
 
-def slots_on(host: HostState, amounts: Amounts, leavers: list[Claim], most: int) -> Iterator[Slot]:
+def vacancies_on(host: HostState, amounts: Amounts, leavers: list[Claim], most: int) -> Iterator[Vacancy]:
     capacity = {name: host.capacity(name) for name in amounts}
     free, gone = {name: capacity[name] - host.used(name) for name in amounts}, 0
     for count in range(1, min([most, *(capacity[name] // amount for name, amount in amounts.items())]) + 1):
@@ -98,7 +98,7 @@ def slots_on(host: HostState, amounts: Amounts, leavers: list[Claim], most: int)
             for name in amounts:
                 free[name] += amount_on(host, leavers[gone], name)
             gone += 1
-        yield Slot(host, leavers, gone, sum(count - free[name] / amounts[name] for name in short))
+        yield Vacancy(host, leavers, gone, sum(count - free[name] / amounts[name] for name in short))
 
 
 def likeliest_nodes(hosts: Hosts, among: Mask, amounts: Amounts, leavers: Leavers, count: int) -> list[HostState]:
@@ -136,8 +136,8 @@ def _first_and_last_end(host: HostState) -> tuple[float, float]:
     return (min(ends), max(ends)) if ends else (0, 0)
 
 
-def opens_at(slot: Slot, leavers: Leavers) -> float:
-    """0 if the slot is free now."""
-    if slot.shortfall:
+def opens_at(vacancy: Vacancy, leavers: Leavers) -> float:
+    """0 if the vacancy is free now."""
+    if vacancy.shortfall:
         return math.inf
-    return leavers.leaves_at(slot.leavers[slot.needed - 1]) if slot.needed else 0
+    return leavers.leaves_at(vacancy.leavers[vacancy.needed - 1]) if vacancy.needed else 0

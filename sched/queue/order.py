@@ -13,10 +13,10 @@ from roost.sched.ledger.records import Share
 from roost.sched.ledger.waiting_line import Places
 
 STALE_S = 60.0
-"""How long an `Order` may be kept while the shares decay."""
+"""How long a `Ranking` may be kept while the shares decay."""
 
 
-class Order:
+class Ranking:
     def __init__(self, cache: Cache, policy: QueuePolicy, now: float) -> None:
         self._cache = cache
         self._line = cache.line
@@ -43,9 +43,10 @@ class Order:
         return int(self._earliest(self._foremost(places, now)))
 
     def first_to_backfill(self, places: Places, now: float) -> int:
-        """The shortest time limit goes first, since it gives its room back soonest."""
-        places = self._foremost(places, now)
-        return self._earliest(_with_least(places, self._line.time_limit.take(places)))
+        """Highest response ratio next: the longest wait for its time limit. Short ones go first, and long ones age."""
+        line, places = self._line, self._foremost(places, now)
+        ratios = np.maximum(now - line.since.take(places), 1) / line.time_limit.take(places)
+        return self._earliest(_with_least(places, -ratios))
 
     def sorted(self, places: Places, now: float) -> Places:
         line = self._line

@@ -19,7 +19,7 @@ from roost.sched.ledger.waiting_line import Places
 from roost.sched.queue import preemption
 from roost.sched.queue.holds import is_outdated, nodes_of, plan_hold
 from roost.sched.queue.openings import Openings
-from roost.sched.queue.order import Order, record_shares
+from roost.sched.queue.order import Ranking, record_shares
 from roost.sched.queue.placer import Moment, Placer, fixed_reach
 from roost.sched.queue.screens import fit_on, has_room
 
@@ -30,7 +30,7 @@ MAX_REACHES = 256
 class Pass:
     """`stale` has the holds to plan again, and is left with those that the pass did not get to."""
 
-    def __init__(self, moment: Moment, order: Order, seen: int, stale: set[str], is_over: Callable[[], bool]) -> None:
+    def __init__(self, moment: Moment, order: Ranking, seen: int, stale: set[str], is_over: Callable[[], bool]) -> None:
         self._moment = moment
         self._cache = cache = moment.cache
         self._line = cache.line

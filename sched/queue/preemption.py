@@ -14,7 +14,7 @@ from roost.sched.ledger.cache import Cache
 from roost.sched.ledger.records import Eviction, Hold, WaitingRequest
 from roost.sched.queue.clearing import Room, find_room
 from roost.sched.queue.holds import nodes_of, plan_of
-from roost.sched.queue.leavers import VICTIMS, Slot
+from roost.sched.queue.leavers import VICTIMS, Vacancy
 from roost.sched.queue.placer import Placer
 from roost.sched.queue.screens import has_room
 
@@ -33,10 +33,10 @@ def find_victims(placer: Placer) -> Room | None:
         return None
     binding = [hold for hold in binding_holds(cache.hosts, placer.ask()) if hold.evicting_since is None]
 
-    def cost(slot: Slot) -> tuple[float, ...]:
-        victims = [claim for claim in slot.leavers[: slot.needed] if claim.id not in cache.evictions]
+    def cost(vacancy: Vacancy) -> tuple[float, ...]:
+        victims = [claim for claim in vacancy.leavers[: vacancy.needed] if claim.id not in cache.evictions]
         highest = max((claim.terms.priority for claim in victims), default=-math.inf)
-        return slot.shortfall, highest, len(victims), -min((claim.terms.since for claim in victims), default=0)
+        return vacancy.shortfall, highest, len(victims), -min((claim.terms.since for claim in victims), default=0)
 
     return find_room(placer, VICTIMS, moment.serving, ~nodes_of(cache, binding), cost)
 

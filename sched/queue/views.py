@@ -18,7 +18,7 @@ from roost.sched.ledger.cache import Cache
 from roost.sched.ledger.projects import Account
 from roost.sched.ledger.records import ClaimRecord, WaitingRequest
 from roost.sched.queue.holds import plan_by_amounts
-from roost.sched.queue.order import Order
+from roost.sched.queue.order import Ranking
 from roost.sched.queue.placer import Moment, Placer, reach_when_cleared
 
 ESTIMATED = 10
@@ -32,7 +32,7 @@ class QueueView:
         self._moment = moment
         self._cache = cache = moment.cache
         line = cache.line
-        ranked = Order(cache, moment.policy.queue, moment.now).sorted(line.in_line.nonzero()[0], moment.now)
+        ranked = Ranking(cache, moment.policy.queue, moment.now).sorted(line.in_line.nonzero()[0], moment.now)
         preempting = sorted(line.preempting, key=lambda key: cache.holds[key].evicting_since or 0)
         self.places = np.concatenate([np.array([line.place_of[key] for key in preempting], np.intp), ranked])
         """The rows of the waiting line, in order."""

@@ -16,6 +16,7 @@ from roost.agent.claims.journal import JournalEntry
 from roost.cli.commands import build_parser
 from roost.cli.sample_config import list_options
 from roost.common import errors
+from roost.common.context import Context, Role
 from roost.common.clients import AgentClient, ConductorClient, SchedulerClient
 from roost.common.http.routing import routes_in
 from roost.common.instances import Flavor
@@ -119,9 +120,10 @@ def other_lines():
         yield from [(f"old options {section}", old)] if old else ()
     for route in routes_in(conductor_api):
         fields = [*url_parameters(route).__struct_fields__, *getattr(route.body, "__struct_fields__", ())]
-        yield f"route {route.verb} {route.path}", [f"role:{route.role}", f"status:{route.status}", *fields]
+        roles = [f"role:{role}" for role in Role if Context(role=role).has(route.role)]
+        yield f"route {route.verb} {route.path}", [*roles, f"status:{route.status}", *fields]
     for route in routes_in(resource_view):
-        yield f"route {route.verb} {route.path}", [f"since:{route.since}", f"roles:{','.join(sorted(route.role))}"]
+        yield f"route {route.verb} {route.path}", [f"since:{route.since}", *(f"roles:{r}" for r in sorted(route.role))]
     for client in (SchedulerClient, ConductorClient, AgentClient):
         for name, method in client.methods.items():
             fields = msgspec.structs.fields(method.arguments)

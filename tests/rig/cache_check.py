@@ -1,6 +1,6 @@
 """Recomputes a cache's indexes and columns from its records, and compares. Fixtures do this at teardown."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from contextlib import contextmanager
 
 import numpy as np
@@ -48,6 +48,9 @@ def differences(cache):
     held = {key: sorted(claims, key=lambda claim: claim.id) for key, claims in cache.of_instance.items()}
     if held != _claims_by_instance(cache):
         found.append("of_instance")
+    if cache.projects.used != _use_by_project(cache):
+        found.append("projects")
+    found += _wrong_in_queue(cache)
     hosts = cache.hosts
     rows = {host.id: row for row, host in enumerate(hosts.states) if host}
     roots = {key for key, provider in cache.providers.items() if provider.parent is None}
@@ -67,6 +70,8 @@ def _indexes(cache):
         "on_node": _grouped((each.claim.node, each.id, each) for each in claims),
         "in_group": _grouped((each.claim.group, each.id, each.claim) for each in claims if each.claim.group),
         "on_port": _grouped((port.on_host, each.id, each.claim.node) for each in claims for port in each.claim.ports),
+        "timed": _grouped((c.node, c.id, c) for c in (each.claim for each in claims) if c.terms.time_limit),
+        "preemptible": _grouped((c.node, c.id, c) for c in (each.claim for each in claims) if c.terms.preemptible),
         "tombstones": _grouped((each.node, each.claim, each) for each in cache.records[Tombstone].values()),
     }
 
@@ -84,6 +89,34 @@ def _claims_by_instance(cache):
         if record.writer is Writer.AGENT:
             by_instance[record.claim.instance].append(record.claim)
     return by_instance
+
+
+def _use_by_project(cache):
+    used = defaultdict(Counter)
+    for claims in _claims_by_instance(cache).values():
+        largest = defaultdict(Counter)
+        for claim in claims:
+            largest[claim.project, claim.terms.preemptible] |= Counter(claim.resources, instances=1)
+        for account, amounts in largest.items():
+            used[account] += amounts
+    return used
+
+
+def _wrong_in_queue(cache):
+    line, live = cache.line, {key: each for key, each in cache.waiting.items() if not each.ready}
+    rows = {
+        key: (line.at(row), line.count[row], {name: n[row] for name, n in line.amounts.items() if n[row]})
+        for key, row in line.place_of.items()
+    }
+    if rows != {key: (each, len(each.request.instances), each.amounts) for key, each in live.items()}:
+        yield "line"
+    if line.of_claim != {claim: each for each in cache.waiting.values() for claim in each.request.claims}:
+        yield "line by claim"
+    evicting = {key for key, hold in cache.holds.items() if hold.evicting_since is not None}
+    if cache.holds.keys() - live.keys() or evicting != line.preempting.keys():
+        yield "holds"
+    if {each.for_request for each in cache.evictions.values() if not each.abandoned} - evicting:
+        yield "evictions"
 
 
 def _usage(cache):

@@ -93,6 +93,25 @@ class ThereIsNoTrash(Rules):
         return [_without(order, "trash") for order in body] if name == "answer to get_drop_orders" else body
 
 
+class EveryRequestIsAMove(Rules):
+    def rewrite(self, name, body):
+        if name != "select_destinations" or "move" in body["request"]:
+            return body
+        return {"request": body["request"] | {"move": {"same_shape": True}}}
+
+
+class LaterRequestsComeFirst(Rules):
+    def __init__(self):
+        self._arrivals = 0
+
+    def rewrite(self, name, body):
+        if name != "select_destinations":
+            return body
+        self._arrivals += 1
+        terms = body["request"].get("terms", {}) | {"priority": self._arrivals}
+        return {"request": body["request"] | {"terms": terms}}
+
+
 def _without(message, *fields):
     return {key: value for key, value in message.items() if key not in fields}
 
@@ -107,4 +126,6 @@ BROKEN = {
     21: AheadIsAFailure,
     22: CopiesAreTakenOnTrust,
     24: ThereIsNoTrash,
+    26: EveryRequestIsAMove,
+    28: LaterRequestsComeFirst,
 }

@@ -19,8 +19,8 @@ def key_of(claim):
 
 
 def bare(claim):
-    """The claim as the ledger has it."""
-    return replace(claim, instance_record="")
+    """The claim as the ledger has it, but for its time: a restored ledger may have decided the same claim again."""
+    return replace(claim, instance_record="", terms=replace(claim.terms, since=0))
 
 
 class Hardware:

@@ -92,6 +92,8 @@ class Machine:
                 return wire.plain(self.agent.journal_view(**arguments))
             except Crash:
                 raise Unavailable(f"{self.name} does not answer") from None
+        if name == "get_log":
+            return "the guest's last words"
         assert name == "execute_orders"
         acks, orders = [], wire.parse(arguments["orders"], list[Order], "the orders")
         for order, result in zip(orders, self.agent.accept(orders), strict=True):

@@ -2,9 +2,12 @@
 
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from roost.common.context import Context
 from roost.common.errors import Conflict, NotFound, Unavailable
 from roost.common.instances import Build, InstanceState, Sizing
+from tests.simulation import teams
 from tests.simulation.fleet import DEVICE_CLASSES
 
 MAX_INSTANCES = 5
@@ -17,7 +20,10 @@ def _context(world):
 def use(world, conductor):
     chance = world.chance
     instances = [each for each in world.storage.instances.values() if not each.tombstoned]
-    if chance.random() < 0.6 * (1 - len(instances) / MAX_INSTANCES) or not instances:
+    if world.has_teams and chance.random() < 0.08:
+        return teams.change_quota(world, conductor)
+    most = 2 * teams.MAX_INSTANCES if world.has_teams else MAX_INSTANCES
+    if chance.random() < (0.9 if world.has_teams else 0.6) * (1 - len(instances) / most) or not instances:
         return _build(world, conductor)
     idle = [each for each in instances if each.home and not each.state.busy]
     instance = chance.choice(idle if idle and chance.random() < 0.85 else instances)
@@ -52,6 +58,9 @@ def _build(world, conductor):
         extra_specs={"hw:cpu_policy": "dedicated"} if chance.random() < 0.25 else {},
         group=chance.choice((None, None, "together", "apart")),
     )
+    if world.has_teams:
+        request = replace(request, resources=request.resources | {"VCPU": chance.randint(2, 4)})
+        request = replace(request, **teams.fields_of_build(chance))
     conductor.instances.build_instances(_context(world), request)
 
 
@@ -95,7 +104,7 @@ def adopt_strays(world, conductor):
             continue
         with suppress(Conflict, NotFound, Unavailable):
             try:
-                conductor.strays.adopt_instance(_context(world), record.id, f"a{record.claim.instance[:3]}")
+                conductor.strays.adopt_instance(_context(world), record.id, f"a{record.claim.instance[:8]}")
                 world.chance.note("guest adopted", record.id[:6])
             except Conflict as error:
                 if "audit --destroy" in error.message:

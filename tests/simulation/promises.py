@@ -40,6 +40,10 @@ class Promises:
     def ledger_changed(self, cache):
         self._world.committed()
         self._note_reports(cache)
+        self._check_claims(cache)
+        self._world.teams.ledger_changed(cache)
+
+    def _check_claims(self, cache):
         before, self._counted = self._counted, _claims_in(cache)
         if before == self._counted:
             return
@@ -47,7 +51,7 @@ class Promises:
         for claim in (claim for key, claim in self._counted.items() if before.get(key) != claim):
             self._world.chance.say("ledger: +", claim.id[:6], cache.providers[claim.node].name, claim.pool)
             record = cache.claims.get(claim.id)
-            if record and record.claim == claim and record.state == "reserved":
+            if record and bare(record.claim) == claim and record.state == "reserved":
                 self._decided.setdefault(claim.id, []).append(claim)
                 self._check_reservation(cache, claim, before.values(), claims)
                 self._world.data.reserved(claim, self._counted)
@@ -66,6 +70,7 @@ class Promises:
         if new is None:
             return require(old.state is InstanceState.DELETING, "an instance was forgotten:", old.name)
         self.dropped.update(drop.selection.claim for drop in new.drops)
+        self._world.teams.instance_changed(old, new)
         require(new.reason or not (new.failed or new.state is InstanceState.ERROR), "no reason is given:", new.name)
         if old and old.state.busy and not new.state.busy:
             self._world.chance.seen[f"{new.operation} {'failed' if new.failed else 'done'}"] += 1
@@ -73,7 +78,7 @@ class Promises:
             self._world.chance.seen["guest followed"] += 1
         if old and new.state is InstanceState.STOPPED and old.state is InstanceState.STOPPING and not new.failed:
             self._stopped.add(new.id)
-        elif new.state is InstanceState.STARTING:
+        elif new.state in (InstanceState.STARTING, InstanceState.PREEMPTED):
             self._stopped.discard(new.id)
             self._starts.add(new.id)
         parked = {drop.selection.claim for drop in old.drops if drop.parked} if old else ()
@@ -113,13 +118,15 @@ class Promises:
         for instance in instances:
             lost = instance.power is Power.MISSING or instance.id in world.vanished
             waiting = [drop.selection for drop in instance.drops if drop.awaits_home and lost]
-            if instance.state.busy or instance.following or len(instance.drops) > len(waiting):
+            is_busy = (instance.state.busy and instance.state is not InstanceState.WAITING) or instance.exited
+            is_busy |= instance.state is InstanceState.PREEMPTED and instance.placing.queue
+            if is_busy or instance.following or len(instance.drops) > len(waiting):
                 return f"{_summary(instance)} has not come to rest"
-            wanted |= {key_of(where.decision): where.decision for where in (*instance.in_use, *waiting)}
+            wanted |= {key_of(where.decision): bare(where.decision) for where in (*instance.in_use, *waiting)}
         machines = [machine for machine in world.machines.values() if not machine.retired]
         nodes = {node for machine in machines for node in machine.driver.node_ids}
         held = [h.claim for m in machines for n in m.driver.node_ids for h in m.agent.tracker.held_on(n)]
-        held = {key_of(claim): claim for claim in held}
+        held = {key_of(claim): bare(claim) for claim in held}
         guests = {key: guest for key, guest in self._real.guests.items() if guest.claim.node in nodes}
         if held != self._counted:
             pairs = ((held.get(key), self._counted.get(key)) for key in sorted(held.keys() | self._counted.keys()))
@@ -153,10 +160,11 @@ class Promises:
 
     def _check_reservation(self, cache, claim, before, claims):
         """Claims that were reported in the same batch may have come after it, so they are left out."""
-        reserved = [record.claim for record in cache.claims.values() if record.state == "reserved"]
+        reserved = [bare(record.claim) for record in cache.claims.values() if record.state == "reserved"]
         known = [each for each in claims if each in before or each in reserved]
         _check_exclusive(claim, [each for each in known if each.node == claim.node])
         self._check_liveness(claim)
+        self._world.teams.reserved(cache, claim, known)
         self._check_capacity(cache, claim, known)
         self._check_anti_affinity(cache, claim, known)
         self._check_affinity(cache, claim, before, known)
@@ -216,7 +224,7 @@ def _claims_in(cache):
     claims = (
         replace(each.claim, id=each.reported_id) if each.reported_id else each.claim for each in cache.claims.values()
     )
-    return {key_of(claim): claim for claim in claims}
+    return {key_of(claim): bare(claim) for claim in claims}
 
 
 def _check_exclusive(claim, neighbours):

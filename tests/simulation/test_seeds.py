@@ -32,6 +32,7 @@ def test_the_promises_hold_through_every_fault_and_outcome():
         "guest adopted",
         "disk trashed",
         "confirm done",
+        *("wait ended", "every wait ended", "eviction ordered", "preempted", "finished"),
         *(f"{op} {end}" for op in moves for end in ("done", "failed")),
     ]
     assert [what for what in wanted if not seen[what]] == []

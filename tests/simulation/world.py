@@ -21,9 +21,11 @@ from tests.simulation.machines import REPORT_S, Machine
 from tests.simulation.network import Network
 from tests.simulation.promises import Promises
 from tests.simulation.storage import MemoryStorage, SqlStorage
+from tests.simulation.teams import TeamPromises
 
 STEPS = 160
 SQL_EVERY = 20
+TEAMS_EVERY = 3
 SETTLE_ROUNDS = 40
 
 
@@ -63,7 +65,8 @@ FAULTS = {
 class World:
     """It starts with every node reporting, and with no faults."""
 
-    def __init__(self, seed, *, sql, rules=Rules, say=None):
+    def __init__(self, seed, *, sql, rules=Rules, say=None, has_teams=False):
+        self.has_teams = has_teams
         self.chance = chance = Chance(seed, say)
         self.rules = rules()
         self.hardware = Hardware()
@@ -71,7 +74,7 @@ class World:
         self.backups, self.restores, self.broker_back_at = [], 0, 0
         self.deaf_s = 0
         """For how long, in all, some scheduler has been without its broker or database."""
-        self.promises, self.data = Promises(self), Data(self)
+        self.promises, self.data, self.teams = Promises(self), Data(self), TeamPromises(self)
         self.storage = (SqlStorage if sql else MemoryStorage)(chance, self.promises)
         self.network = Network(chance, self._route, self.meanwhile, self.rules.rewrite)
         self.schedulers = {name: Scheduler(name, self) for name in ("s1", "s2")}
@@ -127,6 +130,8 @@ class World:
                 machine.work()
             elif machine.agent and (draw < 0.01 or chance.elapsed > machine.reported_at + 2 * REPORT_S):
                 machine.report()
+            elif self.has_teams and draw < 0.1:
+                conductor.follower.look()
             elif draw < 0.65:
                 conductor.step()
             elif draw < 0.79:
@@ -149,6 +154,7 @@ class World:
         self.storage.restore(backup)
         self.restores += 1
         self.promises.database_restored()
+        self.teams.database_restored()
 
     def roll_call(self):
         for machine in self.machines.values():
@@ -169,7 +175,7 @@ class World:
         self.chance.say("the faults end")
         for _ in range(SETTLE_ROUNDS):
             self._round()
-            if not (complaint := self.promises.unsettled()) and not self.network.late:
+            if not (complaint := self.promises.unsettled() or self.teams.unsettled()) and not self.network.late:
                 return
             self.chance.elapsed += REPORT_S
         raise Violation(f"it does not converge: {complaint}")
@@ -196,6 +202,7 @@ class World:
             each.finish()
         with _outcome_ignored():
             conductor.watcher.look()
+            conductor.follower.look()
         people.adopt_strays(self, conductor)
 
     def _tend_schedulers(self):
@@ -282,13 +289,15 @@ def _outcome_ignored():
 
 def run(seed, rules=Rules, say=None):
     """Raises `Violation` if a promise is broken. Returns how often each fault and outcome was seen."""
-    with World(seed, sql=seed % SQL_EVERY == 0, rules=rules, say=say).running() as world:
+    has_teams = seed % TEAMS_EVERY == 0
+    with World(seed, sql=seed % SQL_EVERY == 0, rules=rules, say=say, has_teams=has_teams).running() as world:
         chance = world.chance
         chance.rates = {fault: rate * chance.choice((0, 0, 0.3, 1)) for fault, rate in FAULTS.items()}
         chance.rates["power cut"] = FAULTS["power cut"] * chance.choice((0, 0.5, 1))
-        for _ in range(STEPS):
+        for _ in range(STEPS * (1 + has_teams)):
             world.step()
         world.settle()
+        world.teams.check_no_starving()
         if wrong := differences(world.storage.cache):
             raise Violation(f"the cache differs from its records in {wrong}")
     return chance.seen

@@ -104,9 +104,28 @@ def test_only_an_admin_exports_the_fleet(local_cloud, cli, monkeypatch):
     assert "admin" in ran.err
 
 
+def _event(at, what, instance, project, resources):
+    return {"at": at, "what": what, "instance": instance, "project": project, "resources": resources, "extra_specs": {}}
+
+
+def test_a_trace_keeps_projects_and_leaves_the_wait_out_of_a_lifetime(tmp_path):
+    events = [
+        _event(10, "requested", "job", "=red, team", {"VCPU": 1}),
+        _event(11, "waiting", "job", "=red, team", {}),
+        _event(12, "requested", "vm", "default", {"VCPU": 2}),
+        _event(40, "scheduling", "job", "=red, team", {}),
+        _event(45, "finished", "job", "=red, team", {}),
+        _event(90, "deleted", "job", "=red, team", {}),
+    ]
+    with (tmp_path / "trace.csv").open("w") as out:
+        write_trace(events, [], out)
+    rows = [(each.at, each.lifetime, each.project) for each in read_trace(tmp_path / "trace.csv")]
+    assert rows == [(0, 5, "=red, team"), (2, None, "default")]
+
+
 def test_a_resize_ends_one_row_and_starts_another_and_older_instances_come_first():
     def event(at, what, instance, **resources):
-        return {"at": at, "what": what, "instance": instance, "resources": resources, "extra_specs": {}}
+        return _event(at, what, instance, "default", resources)
 
     events = [
         event(100, "deleted", "forgotten"),
@@ -116,7 +135,7 @@ def test_a_resize_ends_one_row_and_starts_another_and_older_instances_come_first
         event(119, "deleted", "grows"),
     ]
     out = io.StringIO()
-    write_trace(events, [{"id": "old", "node": "cn", "resources": {"VCPU": 4}}], out)
+    write_trace(events, [{"id": "old", "node": "cn", "project": "default", "resources": {"VCPU": 4}}], out)
     assert out.getvalue().split() == ["at,lifetime,VCPU", "0,,4", "10,10.25,1", "20.25,0,2"]
 
 

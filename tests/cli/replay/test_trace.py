@@ -41,7 +41,7 @@ SAVED = {
 
 @pytest.mark.parametrize("form", SAVED)
 def test_a_trace_reads_the_same_however_it_was_saved(read, form):
-    assert read(SAVED[form]) == ARRIVALS
+    assert [each[:3] for each in read(SAVED[form])] == ARRIVALS
 
 
 def test_arrivals_at_one_time_keep_their_order(read):

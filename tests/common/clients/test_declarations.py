@@ -18,10 +18,13 @@ from roost.common.wire import Amount
 FLEET = {"nodes": [{"name": "A", "resources": {"VCPU": 8}}]}
 OPEN_TO = {
     Role.READER: "get_instances get_group get_groups describe_group explain_request update_resource_stats "
-    "usage_claim usage_update usage_drop get_images",
+    "usage_claim usage_update usage_drop get_images get_queue get_quota get_quotas get_usage",
     Role.MEMBER: "select_destinations create_group delete_group build_instances delete_instance stop_instance "
     "start_instance resize_instance migrate_instance confirm_move revert_move reboot_instance get_instance_log "
-    "get_instance_config",
+    "get_instance_config check_quota",
+    Role.AUDITOR: "try_moves find_selections find_instance_claims get_claims get_refusals count_capacity get_fleet_map "
+    "get_node_specs get_seeds get_nodes get_node get_node_states locate_nodes get_aggregates get_aggregate get_pools "
+    "get_pool get_queue_places get_fencing_cost get_trash",
 }
 
 

@@ -17,15 +17,20 @@ FLEET = {"nodes": [{"name": "A", "resources": {"VCPU": 8}}]}
 
 # Stated apart from the routes' own declarations. Whatever is not listed is for admins.
 READERS = (
-    r"GET /v1/(instances|flavors|groups|events|images)\b.*(?<!/log)(?<!/config)"
+    r"GET /v1/(instances|flavors|groups|events|images|quotas?|queue|usage)\b.*(?<!/log)(?<!/config)"
     r"|POST /v1/(instance-lookups|explain)"
 )
 MEMBERS = r"(POST|DELETE) /v1/(instances|groups)\b.*|GET /v1/instances/.*/(log|config)"
+AUDITORS = r"GET .*|POST /v1/capacity"
 
 
-def least_role(route):
+def roles_of(route):
     line = f"{route.verb} {route.path}"
-    return Role.READER if re.fullmatch(READERS, line) else Role.MEMBER if re.fullmatch(MEMBERS, line) else Role.ADMIN
+    if re.fullmatch(READERS, line):
+        return set(Role)
+    if re.fullmatch(MEMBERS, line):
+        return {Role.MEMBER, Role.ADMIN}
+    return {Role.AUDITOR, Role.ADMIN} if re.fullmatch(AUDITORS, line) else {Role.ADMIN}
 
 
 def api_for(cloud, role, project="default"):
@@ -42,12 +47,23 @@ def outcome(api, route, name="nothing"):
 
 def test_each_route_admits_only_its_roles(local_cloud):
     cloud = local_cloud(FLEET)
-    ranks = list(Role)
-    callers = {role: api_for(cloud, role) for role in ranks}
+    callers = {role: api_for(cloud, role) for role in Role}
     for route in all_routes():
         assert outcome(Api(cloud.url, "guess"), route) is NotAuthenticated, route.path
-        admitted = [role for role in ranks if outcome(callers[role], route) is not Forbidden]
-        assert admitted == ranks[ranks.index(least_role(route)) :], f"{route.verb} {route.path}"
+        admitted = {role for role in Role if outcome(callers[role], route, "default") is not Forbidden}
+        assert admitted == roles_of(route), f"{route.verb} {route.path}"
+
+
+def test_an_auditor_gets_what_an_admin_does_from_every_route_that_reads(local_cloud):
+    cloud = local_cloud(FLEET)
+    api_for(cloud, Role.MEMBER, "one").post("instances", body={"name": "A", "resources": {"VCPU": 1}})
+    cloud.settled("A")
+    auditor, admin = api_for(cloud, Role.AUDITOR), api_for(cloud, Role.ADMIN)
+    for route in all_routes():
+        if route.verb == "GET" and Role.AUDITOR in roles_of(route):
+            assert outcome(auditor, route, "A") is outcome(admin, route, "A"), route.path
+    assert [each["project"] for each in auditor.get("instances")] == ["one"]
+    assert (auditor.get("audit")["differences"], auditor.get("trash")["unasked"]) == ([], admin.get("trash")["unasked"])
 
 
 def test_a_member_acts_only_within_its_project(local_cloud):
