@@ -1,7 +1,7 @@
 """What a long queue costs inside the process: a plain decision, and a release with the pass over the queue after it.
 
-The fleet is full, with 20 claims on each node, but for some room on a few. The requests that wait are too large for that
-room. They come from many projects, each with a quota, in many shapes, and some are batches.
+The fleet is full, with 20 claims on each node, but for some room on a few. The requests that wait are too large for
+that room. They come from many projects, a tenth of them near their quota, in many shapes, and some are batches.
 """
 
 import argparse
@@ -37,8 +37,8 @@ class FullFleet:
         self.started = 0
         change_quota(self.cache, EVERY_PROJECT, QuotaChange({"VCPU": 64 * nodes, "instances": 20 * nodes}))
         for vcpus in ON_EACH_NODE:
-            for _ in range(PROJECTS):
-                self.ask(self.request(vcpus, nodes // PROJECTS))
+            for project in range(PROJECTS):
+                self.ask(replace(self.request(vcpus, nodes // PROJECTS), project=f"p{project}"))
         self.running = []
         for key, record in list(self.cache.claims.items()):
             self.running.append(key)
@@ -48,6 +48,9 @@ class FullFleet:
         smallest = (key for key in self.running if self.cache.claims[key].claim.resources["VCPU"] == 1)
         for key in list({self.cache.claims[key].claim.node: key for key in smallest}.values())[: nodes // 10]:
             advance(self.cache, ClaimEvent.REPORT_GONE, self.cache.claims[key])
+        for project in range(0, PROJECTS, 10):
+            used = self.cache.projects.used[f"p{project}", False]["VCPU"]
+            change_quota(self.cache, f"p{project}", QuotaChange({"VCPU": used + 100}))
         self.serve()
 
     def request(self, vcpus, count=1, *, queue=False):
@@ -74,7 +77,7 @@ class FullFleet:
     def decision_s(self):
         """With the pass that follows it in the same commit."""
         key = new_id()
-        request = Request((key,), PLAIN, claims=(key,), project="p0", preempts=True)
+        request = Request((key,), PLAIN, claims=(key,), project="p1", preempts=True)
         start = time.perf_counter()
         self.ask(request)
         self.serve()
@@ -97,6 +100,13 @@ class FullFleet:
         self.serve()
         return taken
 
+    def thorough_pass_s(self):
+        """The loop makes one each second, if there has been a release."""
+        start = time.perf_counter()
+        if self.dispatcher.is_due(self.cache, self.now):
+            self.serve()
+        return time.perf_counter() - start
+
     def _vary_time_limit(self, record):
         claim = replace(record.claim, terms=replace(record.claim.terms, time_limit=self.rng.uniform(600, 86400)))
         advance(self.cache, ClaimEvent.AMEND, replace(record, claim=claim))
@@ -108,19 +118,25 @@ def main(arguments=None):
     parser.add_argument("--waiting", type=int, default=10_000)
     parser.add_argument("--rounds", type=int, default=20)
     args = parser.parse_args(arguments)
-    print("| Time limits | Decision, none waiting | With the queue | A release, median | Mean | Releases that start one |")
-    print("|---|---|---|---|---|---|")
+    print("| Time limits | Decision, none waiting | With the queue | Release | Its mean | Thorough pass | Starts |")
+    print("|---|---|---|---|---|---|---|")
     for timed in (False, True):
         without, queued = FullFleet(args.nodes, timed=timed), FullFleet(args.nodes, timed=timed)
         queued.fill_queue(args.waiting)
-        plain, slowed, releases = [], [], []
+        plain, slowed, releases, passes = [], [], [], []
         for _ in range(args.rounds):  # in turns, so that a change in the machine's speed falls on all
             plain += [without.decision_s() for _ in range(25)]
             slowed += [queued.decision_s() for _ in range(25)]
             releases += [queued.release_s() for _ in range(25)]
+            passes.append(queued.thorough_pass_s())
             queued.fill_queue(args.waiting)
         unit = statistics.median(plain)
-        ratios = (statistics.median(slowed), statistics.median(releases), statistics.fmean(releases))
+        ratios = (
+            statistics.median(slowed),
+            statistics.median(releases),
+            statistics.fmean(releases),
+            statistics.median(passes),
+        )
         cells = " | ".join(f"{each / unit:.2f}" for each in ratios)
         started = queued.started / len(releases)
         print(f"| {'on all' if timed else 'none'} | {1000 * unit:.2f} ms | {cells} | {started:.0%} |", flush=True)

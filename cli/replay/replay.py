@@ -225,14 +225,14 @@ class Replay:
         cache = self.cache
         while cache.changes and (self._queue or cache.waiting):
             self._dispatcher.run(cache, NOW + at)
+            if not cache.line.ready and self._dispatcher.is_due(cache, NOW + at):
+                self._dispatcher.run(cache, NOW + at, len(cache.changes))
             for _, key, old, new in cache.changes:
                 if isinstance(new, Eviction) and old is None:
                     heapq.heappush(self._departures, (round(at + self.policy.queue.notice_s, 6), key, True))
             cache.changes.clear()
             for waiting in list(cache.line.ready.values()):
                 self._select(self._unplaced[waiting.request.claims[0]], at)
-            if all(change.new is None for change in cache.changes):  # they have only been collected
-                break
         cache.changes.clear()
 
     def _count(self, claim: Claim, sign: int) -> None:

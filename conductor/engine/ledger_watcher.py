@@ -80,6 +80,8 @@ class Watcher:
             own = guests.get(instance.id, [])
             if instance.following:
                 settled = False
+            elif instance.attempt and instance.in_line and any(each.claim == instance.attempt.claim for each in own):
+                swaps.append((instance, instance.with_survey()))  # it was built after the backup was taken
             elif _is_behind(instance, {(each.claim, each.node) for each in own}, nodes):
                 behind.append(instance)
             elif (new := _with_power(instance, own)) is None:

@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 from msgspec.structs import replace
 
 from roost.common.errors import InvalidInput, OverQuota, quoted
@@ -103,6 +104,8 @@ def check_request(
     if not (cache.quotas and instances) or is_exempt(request):
         return
     wanted = growth_of(cache, amounts, instances)
+    if not _is_near(cache, account_of(request), wanted):
+        return
     if short := [each for each in allowances(cache, request, wanted, ahead) if wanted[each.name] > each.left]:
         worst = next((each for each in short if wanted[each.name] > each.limit), short[0])
         raise worst.refusal(wanted[worst.name])
@@ -149,10 +152,15 @@ def allowances(cache: Cache, request: Request, wanted: Amounts, ahead: Ahead | N
 
 def mark_over_quota(cache: Cache, account: Account) -> None:
     """Note which of the account's waiting requests `check_request` would refuse."""
-    line, places = cache.line, cache.line.places_of(account)
-    over = places < 0
-    if len(places) and (limits := limits_of(cache, account)):
-        used, (held, firsts) = cache.projects.used.get(account, {}), Ahead.of(cache, account)
+    line, limits, used = cache.line, limits_of(cache, account), cache.projects.used.get(account, {})
+    is_near = account in line.wanted and _is_near(cache, account, {})
+    if not (is_near or account in line.near_quota):
+        return
+    (line.near_quota.add if is_near else line.near_quota.discard)(account)
+    places = line.places_of(account)
+    over = np.zeros(len(places), np.bool_)
+    if is_near:
+        held, firsts = Ahead.of(cache, account)
         for name, limit in limits.items():
             totals = line.total(name, places)
             ahead = totals[places == firsts[name]].item() * (places != firsts[name]) if name in firsts else 0
@@ -188,6 +196,12 @@ def quota_view(cache: Cache, project: str) -> QuotaView:
         return limits, dict.fromkeys(limits, 0) | cache.projects.used.get((project, preemptible), {})
 
     return QuotaView(project, *limits_and_use(False), *limits_and_use(True), _max_priority(cache, project))
+
+
+def _is_near(cache: Cache, account: Account, more: Amounts) -> bool:
+    """Whether the account would pass a limit if it got this much more, and all that it waits for."""
+    used, waiting = cache.projects.used.get(account, {}), cache.line.wanted.get(account) or Amounts()
+    return any(used.get(k, 0) + waiting.get(k, 0) + more.get(k, 0) > n for k, n in limits_of(cache, account).items())
 
 
 def _max_priority(cache: Cache, project: str) -> int | None:

@@ -191,6 +191,10 @@ class Hold(Value, frozen=True):
     """Set if the room comes from evictions. Then the hold binds every request, whatever its priority."""
     claims: tuple[Claim, ...] = ()
     """With evictions, the placement that was proved."""
+    rank: int = 0
+    """Without, its order among such holds. A hold does not bind the request of an earlier one."""
+    shortfall: float = 0
+    """With no `start_at`, how far the worst of its nodes is from fitting. Another node must be nearer to replace it."""
 
 
 class Eviction(Value, frozen=True):

@@ -29,6 +29,10 @@ class WaitingLine:
         self.instances_of = Counter[str]()
         self.bytes_of = Counter[str]()
         """These two are by project."""
+        self.wanted: dict[Account, Counter[str]] = {}
+        """What all of an account's requests come to, by resource class and `instances`."""
+        self.near_quota: set[Account] = set()
+        """The accounts that may have a row marked `over_quota`."""
         self.place_of: dict[str, int] = {}
         self.last_arrival = 0.0
         self.version = 0
@@ -89,6 +93,7 @@ class WaitingLine:
             self.preempting[record.id] = record
         self.instances_of[request.project] += len(request.instances)
         self.bytes_of[request.project] += record.size
+        self._count_wanted(record, +1)
         if request.group:
             self.in_group.setdefault(request.group.id, set()).add(record.id)
         if not self._spare:
@@ -118,6 +123,7 @@ class WaitingLine:
         self.preempting.pop(record.id, None)
         self.instances_of[request.project] -= len(request.instances)
         self.bytes_of[request.project] -= record.size
+        self._count_wanted(record, -1)
         if not self.instances_of[request.project]:
             del self.instances_of[request.project], self.bytes_of[request.project]
         if request.group:
@@ -135,6 +141,14 @@ class WaitingLine:
                 del self.amounts[name], self._users_of_class[name]
         if not self.place_of and len(self._records) > _FIRST_SIZE:
             self._clear_columns()
+
+    def _count_wanted(self, record: WaitingRequest, sign: int) -> None:
+        request = record.request
+        account, count = (request.project, request.terms.preemptible), sign * len(request.instances)
+        wanted = self.wanted.setdefault(account, Counter())
+        wanted.update({name: count * amount for name, amount in (record.amounts | {INSTANCES: 1}).items()})
+        if not wanted[INSTANCES]:
+            del self.wanted[account]
 
     def _clear_columns(self) -> None:
         def column(dtype: type) -> NDArray[Any]:

@@ -62,6 +62,7 @@ class _Search:
         self._cache = placer.cache
         self._leavers = leavers
         self._allowed = allowed
+        self._clearable = clearable
         self._unvisited = clearable & allowed
         self._cost = cost
         self._own = set(placer.request.claims)
@@ -115,7 +116,9 @@ class _Search:
         nodes = likeliest_nodes(hosts, among, wanted, self._leavers, max(1, count // together))
         self._unvisited &= ~hosts.mask_of([host.id for host in nodes])
         placer.budget.steps -= len(nodes)
-        vacancies = [each for host in nodes for each in vacancies_on(host, placer.amounts, self._leavers_on(host), count)]
+        vacancies = [
+            each for host in nodes for each in vacancies_on(host, placer.amounts, self._leavers_on(host), count)
+        ]
         if together > 1:
             last = {vacancy.host.id: vacancy for vacancy in vacancies}
             vacancies = [last[vacancy.host.id] for vacancy in vacancies]
@@ -212,7 +215,7 @@ class _Search:
             and reach[hosts.pool_users()[pool.id]].any()
         }
         apart = group.id if group and group.policy is GroupPolicy.ANTI_AFFINITY else None
-        nodes = self._unvisited & self._leavers.nodes(hosts)
+        nodes = self._clearable & self._leavers.nodes(hosts)
         every = (claim for row in nodes.nonzero()[0].tolist() for claim in self._leavers_on(hosts.at(row)))
         claims = (
             [c for c in itertools.islice(every, MAX_ELSEWHERE) if c.id not in cache.evictions] if short or apart else []

@@ -12,9 +12,11 @@ from collections.abc import Callable
 from roost.sched.decision.policy import Policy
 from roost.sched.ledger.cache import Cache
 from roost.sched.queue import preemption
+from roost.sched.queue.holds import is_outdated
+from roost.sched.queue.openings import Openings
 from roost.sched.queue.order import Ranking, outdated_shares, record_shares
-from roost.sched.queue.passes import Pass
-from roost.sched.queue.placer import Moment
+from roost.sched.queue.passes import Backlog, Pass
+from roost.sched.queue.placer import Moment, for_waiting_requests
 
 RETRY_S = 30.0
 SHARES_S = 1.0
@@ -28,8 +30,10 @@ class Dispatcher:
         self._retry_s = retry_s
         self._retried_at = self._shared_at = -math.inf
         self._retried_with: Policy | None = None
-        self._order: Ranking | None = None
-        self._stale: set[str] = set()
+        self._ranking: Ranking | None = None
+        self._backlog = Backlog()
+        self._is_owed = False
+        """A thorough pass is due."""
         self.unfinished = False
         """The last pass ran out of time."""
 
@@ -38,16 +42,17 @@ class Dispatcher:
         self._retried_with, self.unfinished = None, False
 
     def is_due(self, cache: Cache, now: float) -> bool:
-        """Whether `run` has something to do though nothing has changed in the ledger. It changes no record."""
-        line = cache.line
-        if line and (self._must_retry(now) or (line.untried & ~line.over_quota).any()):
-            return True
-        shares = outdated_shares(cache, cache.projects.changed)
-        return bool(shares or self._broken_holds(cache, now) or self._ended_evictions(cache, now))
+        """Whether to call `run` though the ledger has not changed. Ask about once a second. It changes no record."""
+        line, shares = cache.line, outdated_shares(cache, cache.projects.changed)
+        self._backlog.stale.update(broken := self._broken_holds(cache, now))
+        if line and not self._is_owed:
+            is_behind = self._backlog.wants_thorough_pass or (line.untried & ~line.over_quota).any()
+            self._is_owed = bool(is_behind or shares or broken or self._must_retry(now))
+        return bool((line and self._is_owed) or shares or self._ended_evictions(cache, now))
 
     def run(self, cache: Cache, now: float, seen: int = 0, is_over: Callable[[], bool] = lambda: False) -> None:
         """Act on `cache.changes`, from the one at `seen`."""
-        policy, self.unfinished = self._policy(), False
+        policy, was_unfinished, self.unfinished = self._policy(), self.unfinished, False
         for key in self._ended_evictions(cache, now):
             cache.remove(cache.evictions[key])
         if not cache.line:
@@ -57,16 +62,26 @@ class Dispatcher:
                 self._shared_at = now
             return
         if self._must_retry(now):
-            self._retried_at, self._retried_with = now, policy
-            cache.line.untried[:], cache.line.cannot_hold[:] = True, False
-            cache.projects.changed.update(cache.line.instances_of)
-            self._stale.update(cache.holds)
-        self._stale.update(self._broken_holds(cache, now))
-        if not (self._order and self._order.is_current(cache, policy.queue, now)):
-            self._order = Ranking(cache, policy.queue, now)
-        self.unfinished = not Pass(
-            Moment.of(cache, policy, now, self._rng), self._order, seen, self._stale, is_over
-        ).run()
+            self._retry(cache, policy, now)
+        moment = Moment(cache, self._deciding_policy, now, self._rng)
+        found = Openings(moment, cache.changes[seen:])
+        thorough, self._is_owed = self._is_owed or found.arrivals or found.everything, False
+        if found.is_empty and not (thorough or was_unfinished or self._disturbs_a_hold(cache, found)):
+            return
+        if not (self._ranking and self._ranking.is_current(cache, policy.queue, now)):
+            self._ranking = Ranking(cache, policy.queue, now)
+        self.unfinished = not Pass(moment, self._ranking, self._backlog, is_over).run(found, thorough=thorough)
+
+    def _retry(self, cache: Cache, policy: Policy, now: float) -> None:
+        self._retried_at, self._retried_with, self._is_owed = now, policy, True
+        self._deciding_policy = for_waiting_requests(policy)
+        cache.line.untried[:], cache.line.cannot_hold[:] = True, False
+        cache.projects.changed.update(cache.line.instances_of)
+        self._backlog.stale.update(cache.holds)
+
+    def _disturbs_a_hold(self, cache: Cache, found: Openings) -> bool:
+        holds = (hold for hold in cache.holds.values() if hold.evicting_since is None and not hold.rank)
+        return bool(found.new_claims) and any(is_outdated(cache, hold, (), found.new_claims) for hold in holds)
 
     def _must_retry(self, now: float) -> bool:
         return self._retried_with is not self._policy() or abs(now - self._retried_at) >= self._retry_s

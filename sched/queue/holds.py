@@ -5,6 +5,7 @@ nodes that are nearest to fitting, and all that the request needs there is kept.
 """
 
 import math
+import sys
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from functools import partial
@@ -14,13 +15,16 @@ from roost.common.claims import Allocations, Claim, add_usage
 from roost.common.requests import GroupPolicy
 from roost.sched.decision.rank import Decision
 from roost.sched.filters import held_room
+from roost.sched.filters.capacity import is_pooled
 from roost.sched.fitting.equivalence import names_trees_or_aggregates
 from roost.sched.ledger.cache import Cache
 from roost.sched.ledger.hosts import HostState, Mask
-from roost.sched.ledger.records import Hold
+from roost.sched.ledger.records import Hold, WaitingRequest
 from roost.sched.queue.clearing import find_room
 from roost.sched.queue.leavers import Leavers, Vacancy, amount_on, likeliest_nodes, opens_at, vacancies_on
 from roost.sched.queue.placer import Placer, reach_when_cleared
+
+_FEW_NODES = 16
 
 
 class Plan(NamedTuple):
@@ -30,25 +34,28 @@ class Plan(NamedTuple):
     """Infinite if it needs the room of claims that have no time limit."""
     pools: Allocations = {}
     contested: tuple[str, ...] = ()
+    shortfall: float = math.inf
+    """As in a `Hold`, if amounts alone have decided."""
 
 
-def plan_hold(placer: Placer, key: str, among: Mask) -> Hold | None:
+def plan_hold(placer: Placer, key: str, among: Mask, rank: int) -> Hold | None:
     """None if the request would not fit on these nodes even if they were empty."""
     old, decision = placer.cache.holds.get(key), placer.decision()
-    among, held = among & reach_when_cleared(decision), old.nodes if old else {}
-    plan = plan_by_amounts(placer, decision, among, held) or _plan_by_trial(placer, among, held)
+    usable, held = among & reach_when_cleared(decision), old.nodes if old else {}
+    plan = plan_by_amounts(placer, decision, usable, held) or _plan_by_trial(placer, usable, among, held)
     if plan is None:
         return None
     priority = placer.request.terms.priority
     if plan.start_at == math.inf:
-        return Hold(key, priority, plan.nodes, plan.pools, None, plan.contested)
+        shortfall = min(plan.shortfall, sys.float_info.max)
+        return Hold(key, priority, plan.nodes, plan.pools, None, plan.contested, rank=rank, shortfall=shortfall)
     leavers, kept = _leavers_of(placer), {}
     for node, amounts in plan.nodes.items():
         host = placer.cache.hosts.by_id[node]
         gone = [claim for claim in leavers.on(host) if leavers.leaves_at(claim) <= plan.start_at]
         lacking = {name: n - sum(amount_on(host, claim, name) for claim in gone) for name, n in amounts.items()}
         kept[node] = {name: amount for name, amount in lacking.items() if amount > 0}
-    return Hold(key, priority, kept, plan.pools, plan.start_at, plan.contested)
+    return Hold(key, priority, kept, plan.pools, plan.start_at, plan.contested, rank=rank)
 
 
 def plan_by_amounts(placer: Placer, decision: Decision, among: Mask, held: Collection[str] = ()) -> Plan | None:
@@ -58,11 +65,13 @@ def plan_by_amounts(placer: Placer, decision: Decision, among: Mask, held: Colle
         return None
     nodes = {host.id: host for host in likeliest_nodes(hosts, among, placer.amounts, leavers, count)}
     nodes |= {key: host for key in held if (host := hosts.by_id.get(key)) and among[host.row]}
-    vacancies = [each for host in nodes.values() for each in vacancies_on(host, placer.amounts, leavers.on(host), count)]
+    vacancies = [
+        each for host in nodes.values() for each in vacancies_on(host, placer.amounts, leavers.on(host), count)
+    ]
     if len(vacancies) < count or not count:
         return None
     ranked = sorted((_cost(vacancy, leavers, held), vacancy.host.row, vacancy.host.id) for vacancy in vacancies)
-    start_at = ranked[count - 1][0][0]
+    start_at, shortfall, _ = ranked[count - 1][0]
     if start_at < math.inf:  # of the vacancies that are in time, the last to open leave the most room to others
         ranked = sorted((each for each in ranked if each[0][0] <= start_at), key=lambda each: -each[0][0])
     counts = Counter(node for *_, node in ranked[:count])
@@ -70,9 +79,8 @@ def plan_by_amounts(placer: Placer, decision: Decision, among: Mask, held: Colle
     others = [rule.passes for rule in decision.rules if rule.ever and rule.name not in explained]
     if not all(_divides(nodes[key], placer) and all(passes[nodes[key].row] for passes in others) for key in counts):
         return None
-    return Plan(
-        {key: {name: n * amount for name, amount in shape.totals.items()} for key, n in counts.items()}, start_at
-    )
+    taken = {key: {name: n * amount for name, amount in shape.totals.items()} for key, n in counts.items()}
+    return Plan(taken, start_at, shortfall=shortfall)
 
 
 def plan_of(placer: Placer, claims: Sequence[Claim], start_at: float) -> Plan:
@@ -92,22 +100,34 @@ def plan_of(placer: Placer, claims: Sequence[Claim], start_at: float) -> Plan:
     return Plan(nodes, start_at, pools, tuple(sorted(contested | (set() if interchangeable else devices))))
 
 
-def is_outdated(cache: Cache, hold: Hold, opened: Collection[str], new_claims: Iterable[Claim]) -> bool:
-    """Whether the hold should be planned again, now that these nodes have more room and these claims have come."""
-    start_at = hold.start_at
-    if any(claim.node in hold.nodes or (start_at and claim.terms.ends_at <= start_at) for claim in new_claims):
+def is_outdated(cache: Cache, hold: Hold, opened: Collection[str], new_claims: Collection[Claim]) -> bool:
+    """Whether a new plan could differ, now that these nodes have more room and these claims have come."""
+    if any(node in hold.nodes for node in (*opened, *(claim.node for claim in new_claims))):
         return True
-    return bool(opened)
+    # A node that has taken a claim which ends in time could stand in for one that is held and free.
+    in_time = [claim.node for claim in new_claims if hold.start_at and claim.terms.ends_at <= hold.start_at]
+    hosts = [host for node in {*opened, *in_time} if (host := cache.hosts.by_id.get(node))]
+    return len(hosts) > _FEW_NODES or any(_could_serve(host, cache.waiting[hold.id], hold) for host in hosts)
+
+
+def _could_serve(host: HostState, waiting: WaitingRequest, hold: Hold) -> bool:
+    leavers = Leavers(timed=True, preemptible=waiting.request.preempts)
+    amounts = {name: n for name, n in waiting.amounts.items() if not is_pooled(host.cache.hosts, name)}
+    if not (vacancy := next(vacancies_on(host, amounts, leavers.on(host), 1), None)):
+        return False
+    if hold.start_at is None:
+        return vacancy.shortfall < hold.shortfall
+    return opens_at(vacancy, leavers) <= hold.start_at
 
 
 def nodes_of(cache: Cache, holds: Iterable[Hold]) -> Mask:
     return cache.hosts.mask_of([node for hold in holds for node in hold.nodes])
 
 
-def _plan_by_trial(placer: Placer, among: Mask, held: Collection[str]) -> Plan | None:
+def _plan_by_trial(placer: Placer, usable: Mask, clearable: Mask, held: Collection[str]) -> Plan | None:
     timed = _leavers_of(placer)
     for leavers in (timed, timed._replace(others=True)):
-        if room := find_room(placer, leavers, among, among, partial(_cost, leavers=leavers, held=held)):
+        if room := find_room(placer, leavers, usable, clearable, partial(_cost, leavers=leavers, held=held)):
             return plan_of(placer, room.claims, max(map(leavers.leaves_at, room.leavers), default=0))
     return None
 

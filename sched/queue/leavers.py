@@ -4,6 +4,7 @@ Vectors give a rough score to every node, and only the best few are worked out c
 """
 
 import math
+from collections import Counter
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
@@ -83,22 +84,32 @@ class Vacancy(NamedTuple):
 
 
 def amount_on(host: HostState, claim: Claim, name: str) -> int:
-    tree, total = host.cache.trees[host.id], 0
+    return _amounts_on(host, claim).get(name, 0)
+
+
+def _amounts_on(host: HostState, claim: Claim) -> Amounts:
+    if len(claim.allocations) == 1 and host.id in claim.allocations:
+        return claim.allocations[host.id]
+    tree, total = host.cache.trees[host.id], Counter[str]()
     for key, amounts in claim.allocations.items():
-        if name in amounts and key in tree:
-            total += amounts[name]
+        total.update(amounts if key in tree else ())
     return total
 
 
 def vacancies_on(host: HostState, amounts: Amounts, leavers: list[Claim], most: int) -> Iterator[Vacancy]:
-    capacity = {name: host.capacity(name) for name in amounts}
-    free, gone = {name: capacity[name] - host.used(name) for name in amounts}, 0
-    for count in range(1, min([most, *(capacity[name] // amount for name, amount in amounts.items())]) + 1):
-        while (short := [n for n, amount in amounts.items() if free[n] < count * amount]) and gone < len(leavers):
+    lacking, gone = {}, 0
+    for name, amount in amounts.items():
+        capacity = host.capacity(name)
+        lacking[name], most = host.used(name) - capacity, min(most, capacity // amount)
+    for _ in range(most):
+        for name, amount in amounts.items():
+            lacking[name] += amount
+        while (is_short := max(lacking.values(), default=0) > 0) and gone < len(leavers):
+            freed, gone = _amounts_on(host, leavers[gone]), gone + 1
             for name in amounts:
-                free[name] += amount_on(host, leavers[gone], name)
-            gone += 1
-        yield Vacancy(host, leavers, gone, sum(count - free[name] / amounts[name] for name in short))
+                lacking[name] -= freed.get(name, 0)
+        shortfall = sum(max(0, lacking[name]) / amount for name, amount in amounts.items()) if is_short else 0
+        yield Vacancy(host, leavers, gone, shortfall)
 
 
 def likeliest_nodes(hosts: Hosts, among: Mask, amounts: Amounts, leavers: Leavers, count: int) -> list[HostState]:

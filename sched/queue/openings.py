@@ -6,7 +6,17 @@ import numpy as np
 
 from roost.common.claims import Claim
 from roost.sched.ledger.cache import Change
-from roost.sched.ledger.records import Aggregate, ClaimRecord, Heartbeat, Hold, Node, Provider, Quota
+from roost.sched.ledger.records import (
+    Aggregate,
+    ClaimRecord,
+    Eviction,
+    Heartbeat,
+    Hold,
+    Node,
+    Provider,
+    Quota,
+    WaitingRequest,
+)
 from roost.sched.queue.placer import Moment
 
 
@@ -21,6 +31,10 @@ class Openings:
         """The fleet's description or a quota has changed."""
         self.more_to_hold = False
         """Some node may be held that could not be before."""
+        self.arrivals = False
+        """A request has joined the queue, or has come back to it."""
+        self.departures = False
+        """One has left it, or a victim has gone."""
         for _, key, old, new in changes:
             match old or new:
                 case ClaimRecord():
@@ -37,6 +51,15 @@ class Openings:
                     self._came_into_service(root)
                 case Provider() | Aggregate() | Quota():
                     self.everything = True
+                case WaitingRequest() if isinstance(new, WaitingRequest) and not (new.ready or new.preempting):
+                    self.arrivals = True
+                case WaitingRequest(ready=False) | Eviction():
+                    self.departures = True
+
+    @property
+    def is_empty(self) -> bool:
+        """New claims alone let nothing start."""
+        return not (self.nodes or self.everything or self.arrivals or self.departures)
 
     def _claim_changed(self, old: object, new: object) -> None:
         if isinstance(new, ClaimRecord) and old is None:

@@ -2,10 +2,15 @@
 
 The first in line gets a hold. If time limits give no date for its start, it may wait for ever, so the next that
 wants other room gets a hold too, and so on. Any other request starts wherever the holds let it.
+
+Planning a hold costs about two decisions. So a pass that follows a release plans only the first, and leaves the others
+as they are. A **thorough** pass, which follows an arrival or else comes within a second, plans them all.
 """
 
+import itertools
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 from msgspec.structs import replace
@@ -27,24 +32,34 @@ MAX_HOLDS = 8
 MAX_REACHES = 256
 
 
-class Pass:
-    """`stale` has the holds to plan again, and is left with those that the pass did not get to."""
+@dataclass
+class Backlog:
+    """What one pass leaves to the next."""
 
-    def __init__(self, moment: Moment, order: Ranking, seen: int, stale: set[str], is_over: Callable[[], bool]) -> None:
+    stale: set[str] = field(default_factory=set)
+    """The holds to plan again."""
+    wants_thorough_pass: bool = False
+
+
+class Pass:
+    def __init__(self, moment: Moment, ranking: Ranking, backlog: Backlog, is_over: Callable[[], bool]) -> None:
         self._moment = moment
         self._cache = cache = moment.cache
         self._line = cache.line
-        self._order = order
-        self._seen = seen
-        self._stale = stale
+        self._order = ranking
+        self._seen = len(cache.changes)
+        self._backlog = backlog
+        self._stale = backlog.stale
         self._is_over = is_over
+        self._is_thorough = self._has_started = False
         self._serving = moment.serving
         self._opened: set[str] = set()
         self._reaches: list[Mask] = cache.hosts.memo("reaches", self._no_reaches)
 
-    def run(self) -> bool:
+    def run(self, found: Openings, *, thorough: bool) -> bool:
         """Returns False if its time ran out."""
-        self._take_in_changes()
+        self._is_thorough, self._backlog.wants_thorough_pass = thorough, True
+        self._take_in_changes(found)
         self._follow_preemptors()
         while self._line and (self._serve_first() or self._backfill()):
             self._take_in_changes()
@@ -52,18 +67,18 @@ class Pass:
                 self._line.untried |= self._line.may_fit
                 return False
         self._line.may_fit[:] = self._line.untried[:] = False
+        self._backlog.wants_thorough_pass = not thorough
         return True
 
-    def _take_in_changes(self) -> None:
+    def _take_in_changes(self, found: Openings | None = None) -> None:
         cache, line, moment = self._cache, self._line, self._moment
-        found = Openings(moment, cache.changes[self._seen :])
-        projects = sorted(cache.projects.changed)
-        record_shares(cache, projects, moment.policy.queue, moment.now)
-        self._order.update(projects, moment.now)
-        for project in (each for each in projects if each in line.instances_of):
-            for preemptible in (False, True) if cache.quotas or line.over_quota.any() else ():
-                quotas.mark_over_quota(cache, (project, preemptible))
-        cache.projects.changed.clear()
+        found = found or Openings(moment, cache.changes[self._seen :])
+        if projects := sorted(cache.projects.changed):
+            record_shares(cache, projects, moment.policy.queue, moment.now)
+            self._order.update(projects, moment.now)
+            for account in itertools.product(projects, (False, True)) if cache.quotas or line.near_quota else ():
+                quotas.mark_over_quota(cache, account)
+            cache.projects.changed.clear()
         self._seen = len(cache.changes)
         if found.everything:
             line.untried[:] = True
@@ -73,7 +88,9 @@ class Pass:
             self._opened |= found.nodes
             line.may_fit |= fit_on(moment, self._rows_of(found.nodes), self._reaches)
         for hold in self._queue_holds():
-            if found.everything or is_outdated(cache, hold, found.nodes, found.new_claims):
+            if hold.id not in self._stale and (
+                hold.rank or found.everything or is_outdated(cache, hold, found.nodes, found.new_claims)
+            ):
                 self._stale.add(hold.id)
 
     def _follow_preemptors(self) -> None:
@@ -100,57 +117,77 @@ class Pass:
         """Returns True if a request has started, or time has run out, before the holds were settled."""
         cache, line = self._cache, self._line
         places = (line.in_line & ~line.over_quota & ~line.cannot_hold).nonzero()[0]
-        settled: list[Hold] = []
-        while len(places) and len(settled) < MAX_HOLDS:
-            place = self._order.first(places, self._moment.now)
+        settled: dict[str, Hold] = {}
+        while len(places) and len(settled) < (MAX_HOLDS if self._is_thorough else 1):
+            place = self._first_of(places)
             waiting = line.at(place)
-            hold, behind = cache.holds.get(waiting.id), {each.id for each in self._queue_holds() if each not in settled}
-            if (hold is None or line.may_fit[place] or line.untried[place]) and self._try(place, behind, None):
+            hold, behind = cache.holds.get(waiting.id), {each.id for each in self._queue_holds()} - settled.keys()
+            is_promoted = hold is None or hold.rank > len(settled)
+            if (is_promoted or line.may_fit[place] or line.untried[place]) and self._try(place, behind, None):
                 return True
-            taken = [*settled, *(each for each in cache.holds.values() if each.evicting_since is not None)]
-            overlaps = hold and any(not hold.nodes.keys().isdisjoint(each.nodes) for each in taken)
-            if hold is None or overlaps or hold.id in self._stale:
-                hold = self._plan(waiting, behind, taken)
+            taken = [*settled.values(), *(each for each in cache.holds.values() if each.evicting_since is not None)]
+            if hold is None or hold.rank != len(settled) or hold.id in self._stale or _overlaps(hold, taken):
+                hold = self._plan(waiting, behind, taken, len(settled))
             if hold is None:
-                line.cannot_hold[places] |= (line.kind[places] == waiting.kind) & (
-                    line.count[places] >= line.count[place]
-                )
+                no_smaller = line.count.take(places) >= line.count[place]
+                line.cannot_hold[places] |= no_smaller & (line.kind.take(places) == waiting.kind)
                 places = places.compress(~line.cannot_hold.take(places))
                 if self._is_over():
                     return True
-            elif hold.start_at is None:
-                settled.append(hold)
-                same_nodes = line.constraints.take(places) == waiting.constraints
-                places = places.compress(~(same_nodes & line.at_least(waiting.amounts, places)))
-            else:
-                settled.append(hold)
+                continue
+            settled[hold.id] = hold
+            if hold.start_at is not None or not self._is_thorough:
                 break
-        if outdated := [hold for hold in self._queue_holds() if hold not in settled]:
-            for hold in outdated:
+            same_nodes = line.constraints.take(places) == waiting.constraints
+            places = places.compress(~(same_nodes & line.at_least(waiting.amounts, places)))
+        return self._settle_others(settled)
+
+    def _first_of(self, places: Places) -> int:
+        """Shares move with every claim. Between thorough passes the first stays first, unless another is untried."""
+        line, first = self._line, next((hold for hold in self._queue_holds() if not hold.rank), None)
+        if first and not self._is_thorough and not (line.untried & ~line.over_quota).any():
+            place = line.place_of[first.id]
+            if not (line.over_quota[place] or line.cannot_hold[place]):
+                return place
+        return self._order.first(places, self._moment.now)
+
+    def _settle_others(self, settled: dict[str, Hold]) -> bool:
+        """Remove the holds that are out of turn. Returns True if the request of one that stays has started."""
+        cache, line = self._cache, self._line
+        others = sorted((each for each in self._queue_holds() if each.id not in settled), key=lambda hold: hold.rank)
+        may_stay = not self._is_thorough and all(hold.start_at is None for hold in settled.values()) and bool(settled)
+        staying = [each for each in others if may_stay and each.rank and not _overlaps(each, settled.values())]
+        if len(staying) < len(others):
+            for hold in (each for each in others if each not in staying):
                 cache.remove(hold)
             self._take_in_changes()
-        self._stale.clear()
+        self._stale.intersection_update(hold.id for hold in staying)
+        for index, hold in enumerate(staying):
+            place = line.place_of[hold.id]
+            is_due = (line.may_fit[place] or line.untried[place]) and not line.over_quota[place]
+            if is_due and self._try(place, {each.id for each in staying[index:]}, None):
+                return True
         return False
 
-    def _plan(self, waiting: WaitingRequest, behind: Collection[str], taken: Sequence[Hold]) -> Hold | None:
+    def _plan(self, waiting: WaitingRequest, behind: Collection[str], taken: Sequence[Hold], rank: int) -> Hold | None:
         cache = self._cache
         try:
             placer = Placer(self._moment, waiting.request, waiting.request_id, behind)
-            hold = plan_hold(placer, waiting.id, ~nodes_of(cache, taken))
+            hold = plan_hold(placer, waiting.id, ~nodes_of(cache, taken), rank)
         except RoostError:
             return None
         if hold and hold != cache.holds.get(hold.id):
             cache.put(hold)
             self._take_in_changes()
-            place = self._line.place_of[waiting.id]
-            self._line.may_fit[place] = False  # what it has let go of is no news to it
+            self._line.may_fit[self._line.place_of[waiting.id]] = False  # what it has let go of is no news to it
         self._stale.discard(waiting.id)
         return hold
 
     def _backfill(self) -> bool:
         """Returns True if a request has started, or time has run out."""
         line, holds = self._line, self._queue_holds()
-        if line.may_fit.any():
+        is_narrower = self._has_started or any(not self._opened.isdisjoint(hold.nodes) for hold in holds)
+        if is_narrower and line.may_fit.any():
             line.may_fit &= fit_on(self._moment, self._rows_of(self._opened), self._reaches, holds)
         wanted = line.in_line & ~line.over_quota & (line.untried | line.may_fit)
         wanted[[line.place_of[hold.id] for hold in holds]] = False
@@ -196,8 +233,9 @@ class Pass:
         if holds := self._queue_holds():
             priority = min((hold.priority for hold in holds if hold.priority >= line.priority[place]), default=math.inf)
             found &= line.priority.take(others) <= priority
-            if any(hold.start_at is not None for hold in holds):
-                found &= line.time_limit.take(others) >= line.time_limit[place]
+            spans = (hold.start_at - self._moment.now for hold in holds if hold.start_at is not None)
+            if outlasted := [span for span in spans if line.time_limit[place] > span]:
+                found &= line.time_limit.take(others) > max(outlasted)
         return found
 
     def _start_or_preempt(self, waiting: WaitingRequest, ahead_of: Collection[str]) -> bool:
@@ -224,6 +262,7 @@ class Pass:
             cache.roll_back(mark)
             if isinstance(error, OverQuota):
                 return False
+        self._has_started = True
         preemption.release(cache, waiting.id)
         cache.put(replace(waiting, preempting=False, ready=True))
         return True
@@ -246,3 +285,7 @@ class Pass:
         by_id = self._cache.hosts.by_id
         rows = np.array([by_id[node].row for node in nodes if node in by_id], np.intp)
         return rows.compress(self._serving.take(rows))
+
+
+def _overlaps(hold: Hold, others: Iterable[Hold]) -> bool:
+    return any(not hold.nodes.keys().isdisjoint(each.nodes) for each in others)

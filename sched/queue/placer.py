@@ -21,6 +21,11 @@ _FINAL = ("in service", "affinity")
 """Rules that a node does not come to pass because claims leave it."""
 
 
+def for_waiting_requests(policy: Policy) -> Policy:
+    """The weighers learnt of the request when it arrived, and its conductor has no use for alternates."""
+    return dataclasses.replace(policy, learns=False, alternates=0)
+
+
 @dataclasses.dataclass(frozen=True)
 class Moment:
     """All that a decision depends on, other than the request."""
@@ -32,8 +37,7 @@ class Moment:
 
     @classmethod
     def of(cls, cache: Cache, policy: Policy, now: float, rng: random.Random) -> "Moment":
-        """The weighers learnt of the request when it arrived, and its conductor has no use for alternates."""
-        return cls(cache, dataclasses.replace(policy, learns=False, alternates=0), now, rng)
+        return cls(cache, for_waiting_requests(policy), now, rng)
 
     @property
     def serving(self) -> Mask:

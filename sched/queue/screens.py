@@ -1,6 +1,6 @@
 """Cheap tests by amounts, which spare the queue most decisions that would fail. They never rule out one that fits."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,38 +20,40 @@ _FEW_ROWS = 4
 
 
 def has_room(moment: Moment, amounts: Amounts, count: int, holds: Sequence[Hold], among: Mask, *, evicts: bool) -> bool:
-    rooms = {name: _room(moment.cache, name, holds, evicts) for name in amounts}
-    fits = among.copy()
+    rooms, fits = {name: _room(moment.cache, name, evicts) for name in amounts}, among.copy()
     for name, amount in amounts.items():
         fits &= rooms[name] >= amount
-    found = int(np.count_nonzero(fits))
-    if found >= count or not found:
-        return found >= count
-    copies = [rooms[name].compress(fits) // amount for name, amount in amounts.items()]
-    return bool(np.minimum.reduce(copies).sum() >= count)
+    if not len(rows := fits.nonzero()[0]):
+        return not count
+    if len(rows) >= count + sum(len(hold.nodes) for hold in holds) and not any(hold.pools for hold in holds):
+        return True
+    kept = _kept_on(moment.cache, rows, holds)
+    copies = [(rooms[name].take(rows) - kept.get(name, 0)) // amount for name, amount in amounts.items()]
+    return bool(np.maximum(np.minimum.reduce(copies), 0).sum() >= count)
 
 
 def fit_on(moment: Moment, rows: Rows, reaches: Sequence[Mask], holds: Sequence[Hold] = ()) -> NDArray[np.bool_]:
     """Which rows of the waiting line could have one instance on one of these nodes. Many nodes are taken as one."""
     cache, line = moment.cache, moment.cache.line
     found = np.zeros(len(line.in_line), np.bool_)
-    if not len(rows):
-        return found
-    cases: list[tuple[NDArray[np.bool_] | bool, Sequence[Hold], bool]] = [(True, holds, False)]
-    if holds:
+    kept = _kept_on(cache, rows, holds)
+    cases: list[tuple[NDArray[np.bool_] | None, Mapping[str, Vector], bool]] = [(None, kept, False)]
+    if kept:
         exempt = line.priority > min(hold.priority for hold in holds)
         if starts := [hold.start_at for hold in holds if hold.start_at is not None]:
             exempt |= line.time_limit <= max(starts) - moment.now
-        cases.append((exempt, (), False))
+        cases.append((exempt, {}, False))
     if cache.preemptible:
-        cases += [(line.preempts & applies, bound_by, True) for applies, bound_by, _ in cases]
-    for applies, bound_by, evicts in cases:
-        rooms = {name: _room(cache, name, bound_by, evicts).take(rows) for name in line.amounts}
-        for some in [slice(n, n + 1) for n in range(len(rows))] if len(rows) <= _FEW_ROWS else [slice(None)]:
-            fits = np.array([mask[rows[some]].any() for mask in reaches]).take(line.reach) if len(reaches) > 1 else True
-            fits = np.broadcast_to(fits & applies, len(found)).copy()
+        cases += [(line.preempts if some is None else line.preempts & some, less, True) for some, less, _ in cases]
+    parts = [slice(n, n + 1) for n in range(len(rows))] if len(rows) <= _FEW_ROWS else [slice(None)]
+    for applies, less, evicts in cases if parts else ():
+        rooms = {name: (_room(cache, name, evicts).take(rows) - less.get(name, 0)).tolist() for name in line.amounts}
+        for part in parts:
+            fits = np.ones(len(found), np.bool_) if applies is None else applies.copy()
+            if len(reaches) > 1:
+                fits &= np.array([mask[rows[part]].any() for mask in reaches]).take(line.reach)
             for name, amounts in line.amounts.items():
-                fits &= amounts <= max(0, rooms[name][some].max())
+                fits &= amounts <= max(0, *rooms[name][part])
             found |= fits
     return found
 
@@ -79,14 +81,20 @@ def most_when_empty(placer: Placer) -> float:
     return min([float(copies.max(initial=0) if together else copies.sum()), *bounds]) if cache.nodes else 0
 
 
-def _room(cache: Cache, name: str, holds: Sequence[Hold], evicts: bool) -> Vector:
+def _room(cache: Cache, name: str, evicts: bool) -> Vector:
     hosts = cache.hosts
     room = free_with_pools(hosts, name)
     if evicts:
         room = room + VICTIMS.amounts(hosts, name)
         if is_pooled(hosts, name):
             room += sum(used.get(name, 0) for (_, preemptible), used in cache.projects.used.items() if preemptible)
-    if holds and name in (held := sum_of(hosts, holds)).amounts:
-        room = room.copy()
-        room[held.rows] -= held.amounts[name]
     return room
+
+
+def _kept_on(cache: Cache, rows: Rows, holds: Sequence[Hold]) -> dict[str, Vector]:
+    """What the holds keep free on each of these nodes, by resource class. Empty if they are on none."""
+    if not holds or not len((held := sum_of(cache.hosts, holds)).rows):
+        return {}
+    places = np.minimum(held.rows.searchsorted(rows), len(held.rows) - 1)
+    is_held = held.rows.take(places) == rows
+    return {name: each.take(places) * is_held for name, each in held.amounts.items()} if is_held.any() else {}

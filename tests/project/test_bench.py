@@ -2,7 +2,7 @@ import gzip
 
 import pytest
 
-from bench import agents, costliest
+from bench import agents, costliest, waiting
 from bench.packing import main
 
 
@@ -27,6 +27,12 @@ def test_openb_fits_each_share_on_one_device(tmp_path, capsys):
 def test_decisions_are_timed_under_both_strategies(capsys):
     main(["decision", "--nodes", "10", "--decisions", "10"])
     assert [row[0] for row in last_rows(capsys)] == ["spread", "pack"]
+
+
+@pytest.mark.long
+def test_releases_start_waiting_requests_with_and_without_time_limits(capsys):
+    waiting.main(["--nodes", "200", "--waiting", "100", "--rounds", "2"])
+    assert [float(row[-2].strip("%")) > 0 for row in last_rows(capsys)[1:]] == [True, True]
 
 
 @pytest.mark.long

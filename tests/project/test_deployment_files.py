@@ -8,7 +8,6 @@ import urllib.request
 import pytest
 
 from roost.common.instances import Flavor
-
 from tests.rig.deployment import BIN
 from tests.rig.needs import ROOT, need
 

@@ -16,8 +16,8 @@ from roost.agent.claims.journal import JournalEntry
 from roost.cli.commands import build_parser
 from roost.cli.sample_config import list_options
 from roost.common import errors
-from roost.common.context import Context, Role
 from roost.common.clients import AgentClient, ConductorClient, SchedulerClient
+from roost.common.context import Context, Role
 from roost.common.http.routing import routes_in
 from roost.common.instances import Flavor
 from roost.common.orders import Ack, Order

@@ -119,7 +119,9 @@ class TeamPromises:
                 break
         left = set(self._earlier)
         self._delete([each for key, each in instances.items() if key not in left])
-        require(left == self._earlier, "later requests have starved", *(instances[k].name for k in left - self._earlier))
+        require(
+            left == self._earlier, "later requests have starved", *(instances[k].name for k in left - self._earlier)
+        )
 
     def _delete(self, instances):
         for each in (each for each in instances if not each.tombstoned):
@@ -135,7 +137,9 @@ class TeamPromises:
         if self._world.restores:  # a report in the same commit may have brought back a claim
             return
         staying = [each.claim for each in cache.claims.values() if each.id not in cache.evictions]
-        for provider, name in {(key, name) for c in hold.claims for key, each in c.allocations.items() for name in each}:
+        for provider, name in {
+            (key, name) for c in hold.claims for key, each in c.allocations.items() for name in each
+        }:
             needs = Counter()
             for claim in (*staying, *hold.claims):
                 needs[claim.instance] = max(needs[claim.instance], claim.allocations.get(provider, {}).get(name, 0))

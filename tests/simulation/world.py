@@ -202,7 +202,8 @@ class World:
             each.finish()
         with _outcome_ignored():
             conductor.watcher.look()
-            conductor.follower.look()
+            for each in self.conductors.values():
+                each.follower.look()
         people.adopt_strays(self, conductor)
 
     def _tend_schedulers(self):

@@ -50,7 +50,9 @@ def sync(cli, folder, url):
     ran = cli(None, "db", "sync", "--config-file", config_for(folder, url))
     with contextlib.closing(Database(url)) as database, database.reading() as connection:
         assert (ran.status, ran.out) == (0, f"the database has schema {schema.versions(database)[1]}\n")
-        declared = [module.METADATA for module in (tokens, events, flavors, guest_configs, shared_parts, store, usage, ledger)]
+        declared = [
+            module.METADATA for module in (tokens, events, flavors, guest_configs, shared_parts, store, usage, ledger)
+        ]
         assert compare_metadata(MigrationContext.configure(connection), declared) == []
     after = rows_of(url)
     for table in before.keys() - {"alembic_version"}:

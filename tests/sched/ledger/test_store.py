@@ -41,7 +41,9 @@ def seen_by(scheduler):
 
 
 def test_the_migrations_make_the_tables_that_the_code_expects(database):
-    declared = [module.METADATA for module in (tokens, events, flavors, guest_configs, shared_parts, store, usage, ledger)]
+    declared = [
+        module.METADATA for module in (tokens, events, flavors, guest_configs, shared_parts, store, usage, ledger)
+    ]
     with database.reading() as connection:
         assert compare_metadata(MigrationContext.configure(connection), declared) == []
 
