@@ -112,8 +112,10 @@ class _Table:
             raise InvalidInput(f"count must be from 1 to {MAX_INSTANCES}, not {count}")
         if (preemptible := _TRUTHS.get(cells.get("preemptible", "").lower())) is None:
             raise InvalidInput(f"preemptible must be true or false, not {quoted(cells['preemptible'])}")
+        if not (signed := re.fullmatch(r"([-\N{MINUS SIGN}]?)\+?([0-9]{1,15})([.,]0{1,2})?", priority)):
+            raise InvalidInput(f"priority must be a whole number, not {quoted(priority)}")
         terms = {
-            "priority": self._whole("priority", priority.removeprefix("-")) * (-1 if priority[0] == "-" else 1),
+            "priority": -int(signed[2]) if signed[1] else int(signed[2]),
             "preemptible": preemptible,
             "time_limit": self._number("time_limit", cells.get("time_limit") or "0") or None,
         }
