@@ -118,9 +118,7 @@ def main(arguments=None):
     parser.add_argument("--waiting", type=int, default=10_000)
     parser.add_argument("--rounds", type=int, default=20)
     args = parser.parse_args(arguments)
-    print(
-        "| Time limits | Decision, none waiting | With the queue | Release | Its mean | Thorough pass | Starts, of releases |"
-    )
+    print("| Time limits | Decision, none waiting | With the queue | Release | Its mean | Thorough pass | Starts |")
     print("|---|---|---|---|---|---|---|")
     for timed in (False, True):
         without, queued = FullFleet(args.nodes, timed=timed), FullFleet(args.nodes, timed=timed)
