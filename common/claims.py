@@ -99,6 +99,11 @@ class Terms(Value, frozen=True):
     """When the time limit began to run. In a request, 0 stands for the time of the reservation."""
 
     @property
+    def precedence(self) -> int:
+        """Its priority in the queue. A preemptible request comes after every other, as any of them could evict it."""
+        return self.priority - self.preemptible * (2 * MAX_PRIORITY + 1)
+
+    @property
     def ends_at(self) -> float:
         return self.since + self.time_limit if self.time_limit else math.inf
 

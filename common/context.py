@@ -5,7 +5,7 @@ from enum import StrEnum
 
 from msgspec.structs import replace
 
-from roost.common.errors import Forbidden, quoted
+from roost.common.errors import Forbidden, InvalidInput, quoted
 from roost.common.wire import Seconds, Text, Value
 
 DEFAULT_PROJECT = "default"
@@ -62,6 +62,8 @@ class Context(Value, frozen=True):
         return project or self.scope
 
     def acting_in(self, project: str | None) -> "Context":
+        if project == "*":
+            raise InvalidInput("* is no project: it stands for the default quota")
         return replace(self, project_id=self.scope_within(project)) if project else self
 
 

@@ -14,6 +14,7 @@ COMMANDS = Commands()
 
 _EVERY_PROJECT = "*"
 _PRIORITY = "priority"
+_NAMES = {"instances": "instances", _PRIORITY: _PRIORITY, "vcpus": "VCPU", "ram": "MEMORY_MB", "disk": "DISK_GB"}
 _PROJECT = arg("project", metavar="PROJECT", help="a project, or '*' for the default that every project has")
 _PREEMPTIBLE = arg("--preemptible", action="store_true", help="the separate quota of its preemptible instances")
 _COLUMNS: Columns = {
@@ -100,13 +101,15 @@ def _against(used: Mapping[str, int], limits: Mapping[str, int]) -> str:
 
 
 def _name(text: str) -> str:
-    return text.lower() if text.lower() in ("instances", _PRIORITY) else text.upper()
+    return _NAMES.get(text.lower(), text.upper())
 
 
 def _number(name: str, text: str) -> int:
     if name != _PRIORITY:
         return -1 if text.lower() in ("unlimited", "-1") else limit_of(name, text)
+    from roost.common.claims import MAX_PRIORITY
+
     try:
-        return int(text)
+        return MAX_PRIORITY if text.lower() == "unlimited" else int(text)
     except ValueError:
         raise InvalidInput(f"priority must be a whole number, not {quoted(text)}") from None

@@ -22,6 +22,7 @@ class _Interval:
     project: str
     start_ms: int
     end_ms: int | None = None
+    has_waited: bool = False
     waited_ms: int = 0
 
 
@@ -47,16 +48,22 @@ def _intervals(events: Iterable[Row], instances: Sequence[Row]) -> list[_Interva
     intervals: list[_Interval] = []
     present: dict[str, _Interval] = {}
     without_events = {instance["id"]: instance for instance in instances if instance["node"]}
-    waiting: set[str] = set()
+    evicted: dict[str, _Interval] = {}
     first_ms = now_ms = 0
     for event in events:
         # Conductors' clocks may differ, so the order of events is trusted over their timestamps.
         now_ms = max(now_ms, round(event["at"] * 1000))
         first_ms = first_ms or now_ms
         has_shape = event["resources"] or event["extra_specs"]
-        if event["instance"] in waiting and (interval := present.get(event["instance"])):
+        interval = present.get(key := event["instance"])
+        if event["what"] in ("waiting", "scheduling") and interval:
+            interval.has_waited = True
+        elif event["what"] == "building" and interval and interval.has_waited:
             interval.waited_ms = now_ms - interval.start_ms
-        (waiting.add if event["what"] == "waiting" else waiting.discard)(event["instance"])
+        if event["what"] == "preempted" and interval:
+            evicted[key] = interval
+        elif event["what"] == "scheduling" and (last := evicted.pop(key, None)):
+            intervals.append(present.setdefault(key, _Interval(last.cells, last.project, now_ms, has_waited=True)))
         if (has_shape or event["what"] in ("deleted", "finished", "preempted")) and (
             interval := present.pop(event["instance"], None)
         ):

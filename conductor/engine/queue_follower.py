@@ -16,6 +16,8 @@ from roost.conductor.workflows.attempts import out_of_line
 COMPARE_S = 60.0
 """How often all waiting instances are compared with the queue. They differ after a late message, or a restore."""
 ENDS_PER_LOOK = 1000
+UNCOLLECTED_S = 0.25
+"""How soon to look again while requests are ready. The news may come before an instance is stored as waiting."""
 
 
 class QueueFollower:
@@ -51,7 +53,7 @@ class QueueFollower:
         if abs(self._store.clock() - self._compared_at) >= self._compare_s:
             self._compare()
             self._compared_at = self._store.clock()
-        return pause_s
+        return min(pause_s, UNCOLLECTED_S) if news.ready else pause_s
 
     def _still_wanted(self, claims: Mapping[str, str]) -> list[Instance]:
         """The outlines of the instances that are trying to get these claims. Any other claim is withdrawn."""
@@ -76,7 +78,9 @@ class QueueFollower:
         outlines = {each.id: each for each in (*ending, *self._store.outlines(sorted({*victims, *self._warned})))}
 
         def next_version(instance: Instance) -> Instance:
-            order = next(filter(None, (orders.get((instance.id, key)) for key in sorted(instance.claim_ids))), None)
+            # A claim that a move has left behind goes by itself.
+            claims = sorted(each.claim for each in (instance.attempt, *instance.in_use) if each)
+            order = next(filter(None, (orders.get((instance.id, key)) for key in claims)), None)
             return end.with_clock(instance, now, Notice(now + order.notice_s, order.cause) if order else None)
 
         changing = self._store.filled([each for each in outlines.values() if next_version(each) != each])

@@ -14,7 +14,7 @@ from msgspec.structs import asdict, replace
 
 from roost.common.chunks import chunks
 from roost.common.db.engine import DOCUMENT, TABLE_OPTIONS, Database
-from roost.common.instances import Operation
+from roost.common.instances import InstanceState, Operation
 from roost.common.logs import events as log_lines
 from roost.common.names import random_id
 from roost.common.requests import Properties
@@ -187,7 +187,9 @@ def _shown(instance: Instance) -> tuple[object, ...]:
 
 
 def _remark(old: Instance, new: Instance) -> str | None:
-    """What the owner should know of a change of home, beyond the new node."""
+    """What the owner should know that the instance does not show."""
+    if old.notice and not new.notice and new.state is not InstanceState.DELETING:
+        return "its eviction was called off"
     if new.home is None or (old.home and (old.home.claim, old.home.node) == (new.home.claim, new.home.node)):
         return None
     if old.following:

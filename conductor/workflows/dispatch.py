@@ -16,7 +16,7 @@ def next_step(instance: Instance, now: float, retries: Retries) -> Instruction |
     match instance.state:
         case _ if instance.in_line:
             pass
-        case InstanceState.STOPPED if instance.exited:
+        case InstanceState.STOPPED | InstanceState.VERIFY if instance.exited:
             return end.confirm_exit(instance)
         case InstanceState.PREEMPTED if instance.placing.queue and not next_drop(instance):
             return end.wait_again(instance)

@@ -60,11 +60,13 @@ def apply_power_report(instance: Instance, power: Power, at: tuple[int, int]) ->
     state = instance.state if instance.move else _STATES.get(power, InstanceState.ERROR)
     reason = _UNEXPECTED_POWER_REASONS.get(power)
     failed = instance.failed and bool(reason)
-    return noting_exit(replace(instance, state=state, power=power, power_at=at, reason=reason, failed=failed))
+    reported = replace(instance, state=state, power=power, power_at=at, reason=reason, failed=failed, exited=False)
+    return noting_exit(reported) if instance.power is Power.RUNNING else reported
 
 
 def noting_exit(instance: Instance) -> Instance:
     """Call it where the guest was meant to be running."""
-    if instance.placing.job and instance.state is InstanceState.STOPPED:
+    is_idle = instance.state in (InstanceState.STOPPED, InstanceState.VERIFY)
+    if instance.placing.job and is_idle and instance.power is Power.STOPPED:
         return replace(instance, exited=True, failed=False, reason=None)
-    return replace(instance, exited=False) if instance.exited else instance
+    return instance

@@ -20,7 +20,7 @@ from roost.common.resources import Amounts
 from roost.common.sharing.quotas import EVERY_PROJECT, INSTANCES, UNLIMITED, QuotaChange, QuotaRoom, QuotaView
 from roost.sched.ledger.cache import Cache
 from roost.sched.ledger.projects import Account, largest_amounts
-from roost.sched.ledger.records import Quota
+from roost.sched.ledger.records import Quota, WaitingRequest
 
 _NONE = Quota("")
 
@@ -167,6 +167,23 @@ def mark_over_quota(cache: Cache, account: Account) -> None:
             over |= (totals > 0) & (totals + ahead > limit - used.get(name, 0) - held[name])
     line.untried[places] |= line.over_quota[places] & ~over
     line.over_quota[places] = over
+
+
+def preempting_past_limits(cache: Cache, requests: Sequence[WaitingRequest]) -> set[str]:
+    """Those of these preemptors that a lowered quota would refuse, after the ones before them had started."""
+    promised: dict[Account, Counter[str]] = {}
+    refused = set()
+    for each in (each for each in requests if cache.quotas and not is_exempt(each.request)):
+        account, growth = account_of(each.request), growth_of(cache, each.amounts, each.request.instances)
+        used, limits = (
+            promised.setdefault(account, Counter(cache.projects.used.get(account))),
+            limits_of(cache, account),
+        )
+        if any(used[name] + amount > limits.get(name, math.inf) for name, amount in growth.items()):
+            refused.add(each.id)
+        else:
+            used.update(growth)
+    return refused
 
 
 def room_in_quota(cache: Cache, request: Request, amounts: Amounts) -> QuotaRoom | None:

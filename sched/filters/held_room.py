@@ -1,17 +1,18 @@
 """Keeps other requests out of the room that is held for waiting ones (rules 28 and 29)."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from roost.common.claims import Terms
-from roost.common.requests import Request
+from roost.common.requests import Group, GroupPolicy, Request
 from roost.common.resources import Amounts
 from roost.common.shape import Shape
 from roost.sched.filters.base import Filter, Rule, always
 from roost.sched.filters.capacity import free_with_pools, is_pooled
+from roost.sched.filters.metadata import values_of, with_value
 from roost.sched.ledger.hosts import Hosts, HostState, Mask, Rows, Vector
 from roost.sched.ledger.projects import largest_amounts
 from roost.sched.ledger.records import Hold
@@ -65,9 +66,23 @@ class HeldRoom(Filter):
 
         why = "holds its room for a request that waits"
         again = None if any(hold.pools for hold in holds) else still_passes
-        return [
-            Rule(RULE, passes, lambda host: why, always, lambda: np.zeros(hosts.size), room_of_all, still_passes=again)
-        ]
+        rule = Rule(
+            RULE, passes, lambda host: why, always, lambda: np.zeros(hosts.size), room_of_all, still_passes=again
+        )
+        return [rule, *_group_rules(hosts, ask.request.group, holds)]
+
+
+def _group_rules(hosts: Hosts, group: Group | None, holds: Sequence[Hold]) -> Iterator[Rule]:
+    """A member that is preempting has no claim yet, and its group must not be taken elsewhere meanwhile."""
+    if group is None or not (nodes := {c.node for hold in holds for c in hold.claims if c.group == group.id}):
+        return
+    near = hosts.mask_of(nodes)
+    if key := group.domain:
+        near = with_value(hosts, key, {value for row in near.nonzero()[0] for value in values_of(hosts.at(row), key)})
+    if group.policy is GroupPolicy.AFFINITY:
+        yield Rule("affinity", near, lambda host: "is apart from a member of its group that is preempting", always)
+    elif group.policy is GroupPolicy.ANTI_AFFINITY and key:
+        yield Rule("anti-affinity", ~near, lambda host: f"is in the {key} of a member that is preempting", always)
 
 
 def binding_holds(hosts: Hosts, ask: Ask) -> list[Hold]:
@@ -83,7 +98,7 @@ def binds(hold: Hold, terms: Terms, now: float) -> bool:
     if hold.evicting_since is not None:
         return True
     ends_at = (terms.since or now) + (terms.time_limit or math.inf)
-    return terms.priority <= hold.priority and (hold.start_at is None or ends_at > hold.start_at)
+    return terms.precedence <= hold.priority and (hold.start_at is None or ends_at > hold.start_at)
 
 
 def wants_of(request: Request, shape: Shape) -> set[str]:

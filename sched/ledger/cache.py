@@ -212,6 +212,8 @@ class Cache:
             self.projects.changed.update(each.request.project for each in (old, new) if each)
         elif kind is Hold:
             self.memos_of_holds.clear()
+            if old and not (new and old.nodes.keys() <= new.nodes.keys()):
+                self.line.cannot_hold[:] = False
         elif kind is Quota or kind is Share:
             self.projects.changed.update(self.line.instances_of if key == EVERY_PROJECT else [key])
 

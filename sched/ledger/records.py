@@ -140,8 +140,8 @@ class Quota(Value, frozen=True):
     """A project's own limits, by resource class or `instances`. For the others it has those of the default quota."""
 
     id: str
-    limits: Amounts = {}
-    preemptible_limits: Amounts = {}
+    limits: dict[str, int] = {}
+    preemptible_limits: dict[str, int] = {}
     max_priority: int | None = None
 
 
@@ -180,6 +180,7 @@ class Hold(Value, frozen=True):
 
     id: str
     priority: int
+    """The `precedence` of the request."""
     nodes: Allocations
     """By node, how much of what is free there must stay free."""
     pools: Allocations = {}

@@ -102,7 +102,7 @@ class WaitingLine:
         self._records[place] = record
         self.in_line[place], self.untried[place] = not record.preempting, True
         self.may_fit[place] = self.over_quota[place] = self.cannot_hold[place] = False
-        self.priority[place], self.since[place] = request.terms.priority, record.since
+        self.priority[place], self.since[place] = request.terms.precedence, record.since
         self.count[place], self.time_limit[place] = len(request.instances), request.terms.time_limit or math.inf
         self.preemptible[place], self.preempts[place] = request.terms.preemptible, request.preempts
         self.kind[place], self.constraints[place], self.reach[place] = record.kind, record.constraints, 0

@@ -1,5 +1,6 @@
 """Gives the queue its part of each batch, and tells the conductors what has come of it."""
 
+import logging
 import threading
 from collections.abc import Sequence
 from functools import partial
@@ -34,6 +35,8 @@ class QueueRunner:
         """One pass, over the batch's changes from the one at `seen`."""
         job = Job(partial(self._pass, seen=seen, clock=clock), "")
         job.execute(cache, 0)
+        if job.error:
+            event(LOG, "a pass over the queue failed", logging.ERROR, cause=job.error.message)
         return job
 
     def rolled_back(self) -> None:

@@ -17,6 +17,7 @@ from roost.sched.queue.openings import Openings
 from roost.sched.queue.order import Ranking, outdated_shares, record_shares
 from roost.sched.queue.passes import Backlog, Pass
 from roost.sched.queue.placer import Moment, for_waiting_requests
+from roost.sched.queue.screens import Reaches
 
 RETRY_S = 30.0
 SHARES_S = 1.0
@@ -76,6 +77,7 @@ class Dispatcher:
         self._retried_at, self._retried_with, self._is_owed = now, policy, True
         self._deciding_policy = for_waiting_requests(policy)
         cache.line.untried[:], cache.line.cannot_hold[:] = True, False
+        Reaches.of(cache).forget()
         cache.projects.changed.update(cache.line.instances_of)
         self._backlog.stale.update(cache.holds)
 

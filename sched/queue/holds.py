@@ -4,12 +4,16 @@ With time limits, the plan is the room that they free soonest, and others may us
 nodes that are nearest to fitting, and all that the request needs there is kept.
 """
 
+import heapq
+import itertools
 import math
 import sys
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from roost.common.claims import Allocations, Claim, add_usage
 from roost.common.requests import GroupPolicy
@@ -45,7 +49,7 @@ def plan_hold(placer: Placer, key: str, among: Mask, rank: int) -> Hold | None:
     plan = plan_by_amounts(placer, decision, usable, held) or _plan_by_trial(placer, usable, among, held)
     if plan is None:
         return None
-    priority = placer.request.terms.priority
+    priority = placer.request.terms.precedence
     if plan.start_at == math.inf:
         shortfall = min(plan.shortfall, sys.float_info.max)
         return Hold(key, priority, plan.nodes, plan.pools, None, plan.contested, rank=rank, shortfall=shortfall)
@@ -61,19 +65,18 @@ def plan_hold(placer: Placer, key: str, among: Mask, rank: int) -> Hold | None:
 def plan_by_amounts(placer: Placer, decision: Decision, among: Mask, held: Collection[str] = ()) -> Plan | None:
     """The quick way. None if there is no plan, or if more than amounts decides whether the request fits."""
     shape, hosts, count, leavers = placer.shape, placer.cache.hosts, len(placer.indexes), _leavers_of(placer)
-    if not _is_only_amounts(placer) or placer.hard_group or placer.request.ports or placer.amounts != shape.totals:
+    if _needs_trial(placer):
         return None
     nodes = {host.id: host for host in likeliest_nodes(hosts, among, placer.amounts, leavers, count)}
     nodes |= {key: host for key in held if (host := hosts.by_id.get(key)) and among[host.row]}
-    vacancies = [
-        each for host in nodes.values() for each in vacancies_on(host, placer.amounts, leavers.on(host), count)
-    ]
-    if len(vacancies) < count or not count:
+    on_each = (vacancies_on(host, placer.amounts, leavers.on(host), count) for host in nodes.values())
+    soonest = heapq.merge(*(((_cost(v, leavers, held), v.host.row, v.host.id) for v in each) for each in on_each))
+    if len(ranked := list(itertools.islice(soonest, count))) < count or not count:
         return None
-    ranked = sorted((_cost(vacancy, leavers, held), vacancy.host.row, vacancy.host.id) for vacancy in vacancies)
-    start_at, shortfall, _ = ranked[count - 1][0]
+    start_at, shortfall, _ = ranked[-1][0]
     if start_at < math.inf:  # of the vacancies that are in time, the last to open leave the most room to others
-        ranked = sorted((each for each in ranked if each[0][0] <= start_at), key=lambda each: -each[0][0])
+        ranked += itertools.islice(itertools.takewhile(lambda each: each[0][0] <= start_at, soonest), 2 * count + 8)
+        ranked.sort(key=lambda each: -each[0][0])
     counts = Counter(node for *_, node in ranked[:count])
     explained = {*shape.totals, held_room.RULE}
     others = [rule.passes for rule in decision.rules if rule.ever and rule.name not in explained]
@@ -98,6 +101,22 @@ def plan_of(placer: Placer, claims: Sequence[Claim], start_at: float) -> Plan:
         contested = {each for each in contested if not each.startswith("group ")}
     interchangeable = _is_only_amounts(placer) and not placer.shape.groups[0].traits
     return Plan(nodes, start_at, pools, tuple(sorted(contested | (set() if interchangeable else devices))))
+
+
+def planning_s(placer: Placer) -> float:
+    """Roughly how long a plan takes."""
+    return len(placer.indexes) * (1e-3 if _needs_trial(placer) else 5e-5)
+
+
+def with_freed_room(cache: Cache, hold: Hold, gone: Iterable[Claim]) -> Hold:
+    """The hold until it is planned again. It counted on these claims to leave, so their room is now to be kept."""
+    waiting, nodes = cache.waiting[hold.id], dict(hold.nodes)
+    leavers = Leavers(timed=True, preemptible=waiting.request.preempts)
+    for claim in gone if hold.start_at is not None else ():
+        if claim.node in nodes and claim.node in cache.trees and leavers.leaves_at(claim) <= (hold.start_at or 0):
+            host, kept = cache.hosts.by_id[claim.node], nodes[claim.node]
+            nodes[claim.node] = {name: kept.get(name, 0) + amount_on(host, claim, name) for name in waiting.amounts}
+    return replace(hold, nodes=nodes)
 
 
 def is_outdated(cache: Cache, hold: Hold, opened: Collection[str], new_claims: Collection[Claim]) -> bool:
@@ -140,6 +159,11 @@ def _cost(vacancy: Vacancy, leavers: Leavers, held: Collection[str]) -> tuple[fl
     """Among equals, a node that is held stays held."""
     distance = vacancy.needed if leavers.others else vacancy.shortfall
     return opens_at(vacancy, leavers), distance, vacancy.host.id not in held
+
+
+def _needs_trial(placer: Placer) -> bool:
+    is_pooled_somewhere = placer.amounts != placer.shape.totals
+    return is_pooled_somewhere or not _is_only_amounts(placer) or bool(placer.hard_group or placer.request.ports)
 
 
 def _is_only_amounts(placer: Placer) -> bool:

@@ -5,7 +5,7 @@ Vectors give a rough score to every node, and only the best few are worked out c
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -96,11 +96,14 @@ def _amounts_on(host: HostState, claim: Claim) -> Amounts:
     return total
 
 
-def vacancies_on(host: HostState, amounts: Amounts, leavers: list[Claim], most: int) -> Iterator[Vacancy]:
+def vacancies_on(
+    host: HostState, amounts: Amounts, leavers: list[Claim], most: int, kept: Mapping[str, int] = {}
+) -> Iterator[Vacancy]:
+    """`kept` is what must stay free there."""
     lacking, gone = {}, 0
     for name, amount in amounts.items():
         capacity = host.capacity(name)
-        lacking[name], most = host.used(name) - capacity, min(most, capacity // amount)
+        lacking[name], most = host.used(name) + kept.get(name, 0) - capacity, min(most, capacity // amount)
     for _ in range(most):
         for name, amount in amounts.items():
             lacking[name] += amount
@@ -120,7 +123,8 @@ def likeliest_nodes(hosts: Hosts, among: Mask, amounts: Amounts, leavers: Leaver
         best = np.argpartition(scores, min(2 * count + SPARE_NODES, len(rows) - 1))[: 2 * count + SPARE_NODES]
         best = best.take(np.lexsort((best, scores.take(best))))
         # Nodes that tie with the last that is needed are kept, so that a hold can leave free nodes to others.
-        ties = int(scores.take(best).searchsorted(scores[best[count - 1]], "right"))
+        last = scores[best[count - 1]]
+        ties = int(scores.take(best).searchsorted(last, "right")) if hosts.cache.timed and last < _NEVER else 0
         rows = rows.take(best[: max(count + SPARE_NODES, ties)])
     return [hosts.at(row) for row in rows.tolist()]
 

@@ -27,6 +27,7 @@ class Openings:
         self.nodes: set[str] = set()
         """Those that have gained room, or have come into service."""
         self.new_claims: list[Claim] = []
+        self.gone_claims: list[Claim] = []
         self.everything = False
         """The fleet's description or a quota has changed."""
         self.more_to_hold = False
@@ -41,7 +42,6 @@ class Openings:
                     self._claim_changed(old, new)
                 case Hold(nodes=nodes) if old:
                     self.nodes.update(nodes)
-                    self.more_to_hold |= not isinstance(new, Hold) or new.nodes.keys() != nodes.keys()
                     self.everything |= isinstance(old, Hold) and bool(old.pools) and new is None
                 case Node() if _serves_otherwise(old, new):
                     self._came_into_service(key)
@@ -73,6 +73,7 @@ class Openings:
         """A claim's place in a group or a pool may be what a request waits for on another node."""
         cache, line = self._cache, self._cache.line
         self.nodes.add(claim.node)
+        self.gone_claims.append(claim)
         for key in claim.allocations.keys() & cache.pools.keys():
             kept = [hold.pools[key] for hold in cache.holds.values() if key in hold.pools]
             for name, amount in claim.allocations[key].items():

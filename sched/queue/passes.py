@@ -7,6 +7,7 @@ Planning a hold costs about two decisions. So a pass that follows a release plan
 as they are. A **thorough** pass, which follows an arrival or else comes within a second, plans them all.
 """
 
+import contextlib
 import itertools
 import math
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -22,14 +23,16 @@ from roost.sched.ledger.hosts import Mask
 from roost.sched.ledger.records import Hold, WaitingRequest
 from roost.sched.ledger.waiting_line import Places
 from roost.sched.queue import preemption
-from roost.sched.queue.holds import is_outdated, nodes_of, plan_hold
+from roost.sched.queue.holds import is_outdated, nodes_of, plan_hold, planning_s, with_freed_room
 from roost.sched.queue.openings import Openings
 from roost.sched.queue.order import Ranking, record_shares
 from roost.sched.queue.placer import Moment, Placer, fixed_reach
-from roost.sched.queue.screens import fit_on, has_room
+from roost.sched.queue.screens import Reaches, fit_on, has_room
 
 MAX_HOLDS = 8
-MAX_REACHES = 256
+COSTLY_S = 0.01
+REST = 20
+"""After a costly plan there is no other for this many times as long, so that large batches cannot fill the loop."""
 
 
 @dataclass
@@ -39,6 +42,10 @@ class Backlog:
     stale: set[str] = field(default_factory=set)
     """The holds to plan again."""
     wants_thorough_pass: bool = False
+    rest: tuple[float, float] = (0, 0)
+    """From when until when no costly plan is made."""
+    put_off: set[str] = field(default_factory=set)
+    """The requests whose plans wait for that."""
 
 
 class Pass:
@@ -54,11 +61,14 @@ class Pass:
         self._is_thorough = self._has_started = False
         self._serving = moment.serving
         self._opened: set[str] = set()
-        self._reaches: list[Mask] = cache.hosts.memo("reaches", self._no_reaches)
+        self._reaches = Reaches.of(cache)
 
     def run(self, found: Openings, *, thorough: bool) -> bool:
         """Returns False if its time ran out."""
         self._is_thorough, self._backlog.wants_thorough_pass = thorough, True
+        if thorough:
+            self._stale.update(self._backlog.put_off)
+            self._backlog.put_off.clear()
         self._take_in_changes(found)
         self._follow_preemptors()
         while self._line and (self._serve_first() or self._backfill()):
@@ -67,7 +77,7 @@ class Pass:
                 self._line.untried |= self._line.may_fit
                 return False
         self._line.may_fit[:] = self._line.untried[:] = False
-        self._backlog.wants_thorough_pass = not thorough
+        self._backlog.wants_thorough_pass = not thorough or bool(self._backlog.put_off)
         return True
 
     def _take_in_changes(self, found: Openings | None = None) -> None:
@@ -79,6 +89,8 @@ class Pass:
             for account in itertools.product(projects, (False, True)) if cache.quotas or line.near_quota else ():
                 quotas.mark_over_quota(cache, account)
             cache.projects.changed.clear()
+        for hold in self._queue_holds() if found.gone_claims else ():
+            cache.put(with_freed_room(cache, hold, found.gone_claims))
         self._seen = len(cache.changes)
         if found.everything:
             line.untried[:] = True
@@ -98,24 +110,34 @@ class Pass:
         holds = sorted((cache.holds[key] for key in line.preempting), key=lambda hold: hold.evicting_since or 0)
         evictions = [each for each in cache.evictions.values() if not each.abandoned] if holds else []
         awaited = {each.node for each in evictions} | {each.for_request for each in evictions}
-        for index, hold in enumerate(holds):
-            waiting, place, own = cache.waiting[hold.id], line.place_of[hold.id], nodes_of(cache, [hold])
-            is_cleared = awaited.isdisjoint((hold.id, *hold.nodes))
-            behind = {each.id for each in (*holds[index:], *self._queue_holds())}
-            if is_cleared and self._start(waiting, behind, own):
-                continue
-            if (is_cleared or line.may_fit[place] or line.untried[place]) and self._start(waiting, {hold.id}):
-                continue
-            is_overdue = preemption.is_overdue(hold, moment.policy.queue.notice_s, moment.now)
-            if is_cleared or is_overdue or np.count_nonzero(own & self._serving) < len(hold.nodes):
-                preemption.release(cache, hold.id, abandon=is_overdue)
-                cache.put(replace(waiting, preempting=False, ready=not waiting.request.queue))
+        over_quota = quotas.preempting_past_limits(cache, [cache.waiting[hold.id] for hold in holds])
+        behind = set(cache.holds)
+        for hold in holds:
+            waiting, place = cache.waiting[hold.id], line.place_of[hold.id]
+            is_cleared, is_untried = awaited.isdisjoint((hold.id, *hold.nodes)), bool(line.untried[place])
+            has_started = is_cleared and self._start(waiting, behind, nodes_of(cache, [hold]))
+            if not (
+                has_started or ((is_cleared or line.may_fit[place] or is_untried) and self._start(waiting, {hold.id}))
+            ):
+                is_overdue = preemption.is_overdue(hold, moment.policy.queue.notice_s, moment.now)
+                is_broken = hold.id in over_quota or len(self._rows_of(hold.nodes)) < len(hold.nodes)
+                if is_cleared or is_overdue or is_broken or (is_untried and not self._is_proved(waiting, hold, behind)):
+                    preemption.release(cache, hold.id, abandon=is_overdue)
+                    cache.put(replace(waiting, preempting=False, ready=not waiting.request.queue))
+            behind.discard(hold.id)
         if holds:
             self._take_in_changes()
+
+    def _is_proved(self, waiting: WaitingRequest, hold: Hold, behind: Collection[str]) -> bool:
+        try:
+            return preemption.is_still_proved(Placer(self._moment, waiting.request, ahead_of=behind), hold)
+        except RoostError:
+            return False
 
     def _serve_first(self) -> bool:
         """Returns True if a request has started, or time has run out, before the holds were settled."""
         cache, line = self._cache, self._line
+        line.cannot_hold[[line.place_of[key] for key in cache.holds]] = False  # another scheduler may have planned it
         places = (line.in_line & ~line.over_quota & ~line.cannot_hold).nonzero()[0]
         settled: dict[str, Hold] = {}
         while len(places) and len(settled) < (MAX_HOLDS if self._is_thorough else 1):
@@ -125,13 +147,14 @@ class Pass:
             is_promoted = hold is None or hold.rank > len(settled)
             if (is_promoted or line.may_fit[place] or line.untried[place]) and self._try(place, behind, None):
                 return True
-            taken = [*settled.values(), *(each for each in cache.holds.values() if each.evicting_since is not None)]
-            if hold is None or hold.rank != len(settled) or hold.id in self._stale or _overlaps(hold, taken):
-                hold = self._plan(waiting, behind, taken, len(settled))
+            is_sound = hold is not None and hold.id not in self._stale and not _overlaps(hold, settled.values())
+            if hold is None or not is_sound or hold.rank != len(settled):
+                hold = self._plan(waiting, behind, list(settled.values()))
             if hold is None:
-                no_smaller = line.count.take(places) >= line.count[place]
-                line.cannot_hold[places] |= no_smaller & (line.kind.take(places) == waiting.kind)
-                places = places.compress(~line.cannot_hold.take(places))
+                if waiting.id not in self._backlog.put_off:
+                    no_smaller = line.count.take(places) >= line.count[place]
+                    line.cannot_hold[places] |= no_smaller & (line.kind.take(places) == waiting.kind)
+                places = places.compress(~line.cannot_hold.take(places) & (places != place))
                 if self._is_over():
                     return True
                 continue
@@ -169,14 +192,23 @@ class Pass:
                 return True
         return False
 
-    def _plan(self, waiting: WaitingRequest, behind: Collection[str], taken: Sequence[Hold], rank: int) -> Hold | None:
-        cache = self._cache
+    def _plan(self, waiting: WaitingRequest, behind: Collection[str], earlier: Sequence[Hold]) -> Hold | None:
+        """The hold that the request now has, if any. A costly plan is put off until the loop has had its rest."""
+        cache, backlog, now = self._cache, self._backlog, self._moment.now
+        old = cache.holds.get(waiting.id)
         try:
             placer = Placer(self._moment, waiting.request, waiting.request_id, behind)
-            hold = plan_hold(placer, waiting.id, ~nodes_of(cache, taken), rank)
+            is_costly = (cost_s := planning_s(placer)) > COSTLY_S
+            if is_costly and backlog.rest[0] <= now < backlog.rest[1]:
+                backlog.put_off.add(waiting.id)
+                hold = replace(old, rank=len(earlier)) if old and not _overlaps(old, earlier) else None
+            else:
+                backlog.rest = (now, now + REST * cost_s) if is_costly else backlog.rest
+                backlog.put_off.discard(waiting.id)
+                hold = plan_hold(placer, waiting.id, ~nodes_of(cache, earlier), len(earlier))
         except RoostError:
             return None
-        if hold and hold != cache.holds.get(hold.id):
+        if hold and hold != old:
             cache.put(hold)
             self._take_in_changes()
             self._line.may_fit[self._line.place_of[waiting.id]] = False  # what it has let go of is no news to it
@@ -209,7 +241,7 @@ class Pass:
         )
         holds = [h for h in cache.holds.values() if h.id not in ahead_of and binds(h, request.terms, moment.now)]
         holds = [hold for hold in holds if not evicts or hold.evicting_since is None]
-        among = self._serving & self._reaches[line.reach[place]]
+        among = self._serving & self._reaches.masks[line.reach[place]]
         unreserved = count - sum(claim in cache.claims for claim in request.claims)
         is_screened_out = not has_room(moment, waiting.amounts, unreserved, holds, among, evicts=evicts)
         if not is_screened_out and self._start_or_preempt(waiting, ahead_of):
@@ -245,11 +277,12 @@ class Pass:
         # The node that weighs most for a group's first member may be one where the rest cannot follow.
         if hold and waiting.request.group and self._start(waiting, ahead_of, nodes_of(cache, [hold])):
             return True
-        placer = Placer(self._moment, waiting.request, waiting.request_id, ahead_of)
-        if preemption.preempt(placer, waiting):
-            return True
-        if not (self._line.reach[self._line.place_of[waiting.id]] or waiting.request.hints):
-            self._note_reach(waiting.kind, fixed_reach(placer.decision()))
+        with contextlib.suppress(RoostError):  # as from a plug-in, which must not stop the queue for others
+            placer = Placer(self._moment, waiting.request, waiting.request_id, ahead_of)
+            if preemption.preempt(placer, waiting):
+                return True
+            if not (self._line.reach[self._line.place_of[waiting.id]] or waiting.request.hints):
+                self._reaches.note(waiting.kind, fixed_reach(placer.decision()))
         return False
 
     def _start(self, waiting: WaitingRequest, ahead_of: Collection[str], among: Mask | None = None) -> bool:
@@ -266,17 +299,6 @@ class Pass:
         preemption.release(cache, waiting.id)
         cache.put(replace(waiting, preempting=False, ready=True))
         return True
-
-    def _note_reach(self, kind: int, reach: Mask) -> None:
-        number = next((n for n, known in enumerate(self._reaches) if n and np.array_equal(known, reach)), 0)
-        if not number and len(self._reaches) < MAX_REACHES:
-            number = len(self._reaches)
-            self._reaches.append(reach)
-        self._line.reach[self._line.kind == kind] = number
-
-    def _no_reaches(self) -> list[Mask]:
-        self._line.reach[:] = 0
-        return [np.ones(self._cache.hosts.size, np.bool_)]
 
     def _queue_holds(self) -> list[Hold]:
         return [hold for hold in self._cache.holds.values() if hold.evicting_since is None]

@@ -9,6 +9,7 @@ import math
 from msgspec.structs import replace
 
 from roost.common.errors import quoted
+from roost.sched.claims.lifecycle import ClaimEvent, advance
 from roost.sched.filters.held_room import binding_holds
 from roost.sched.ledger.cache import Cache
 from roost.sched.ledger.records import Eviction, Hold, WaitingRequest
@@ -49,15 +50,37 @@ def preempt(placer: Placer, waiting: WaitingRequest) -> bool:
     latest = max((hold.evicting_since or 0 for hold in cache.holds.values()), default=0)
     since = max(now, math.nextafter(latest, math.inf))
     cache.put(replace(waiting, preempting=True))
+    cache.line.untried[cache.line.place_of[waiting.id]] = False
     cache.put(
         Hold(
-            waiting.id, request.terms.priority, plan.nodes, plan.pools, None, plan.contested, since, tuple(room.claims)
+            waiting.id,
+            request.terms.precedence,
+            plan.nodes,
+            plan.pools,
+            None,
+            plan.contested,
+            since,
+            tuple(room.claims),
         )
     )
     cause = f"its room is needed by the project {quoted(request.project)}, for request {waiting.request_id}"
     for claim in room.leavers:
         cache.put(Eviction(claim.id, claim.node, waiting.id, cause, now))
     return True
+
+
+def is_still_proved(placer: Placer, hold: Hold) -> bool:
+    """Whether the request would fit on its nodes once the victims were gone. The fleet or a quota may have changed."""
+    cache = placer.cache
+    with cache.trial():
+        for each in cache.evictions.values():
+            if (
+                not each.abandoned
+                and each.id in cache.claims
+                and (each.node in hold.nodes or each.for_request == hold.id)
+            ):
+                advance(cache, ClaimEvent.REPORT_GONE, cache.claims[each.id])
+        return placer.reserve_all(nodes_of(cache, [hold]))
 
 
 def release(cache: Cache, key: str, *, abandon: bool = False) -> None:

@@ -16,7 +16,33 @@ from roost.sched.ledger.records import Hold
 from roost.sched.queue.leavers import VICTIMS
 from roost.sched.queue.placer import Moment, Placer, reach_when_cleared
 
+MAX_REACHES = 256
 _FEW_ROWS = 4
+
+
+class Reaches:
+    """For kinds of request that have failed, the nodes that they could ever use. `WaitingLine.reach` numbers these."""
+
+    def __init__(self, cache: Cache) -> None:
+        self._line = cache.line
+        self.masks: list[Mask] = [np.ones(cache.hosts.size, np.bool_)]
+        self.forget()
+
+    @classmethod
+    def of(cls, cache: Cache) -> "Reaches":
+        """They last until a provider, node or aggregate changes."""
+        return cache.hosts.memo("reaches", lambda: cls(cache))
+
+    def note(self, kind: int, reach: Mask) -> None:
+        number = next((n for n, known in enumerate(self.masks) if n and np.array_equal(known, reach)), 0)
+        if not number and len(self.masks) < MAX_REACHES:
+            number = len(self.masks)
+            self.masks.append(reach)
+        self._line.reach[self._line.kind == kind] = number
+
+    def forget(self) -> None:
+        del self.masks[1:]
+        self._line.reach[:] = 0
 
 
 def has_room(moment: Moment, amounts: Amounts, count: int, holds: Sequence[Hold], among: Mask, *, evicts: bool) -> bool:
@@ -27,16 +53,16 @@ def has_room(moment: Moment, amounts: Amounts, count: int, holds: Sequence[Hold]
         return not count
     if len(rows) >= count + sum(len(hold.nodes) for hold in holds) and not any(hold.pools for hold in holds):
         return True
-    kept = _kept_on(moment.cache, rows, holds)
+    kept = kept_on(moment.cache, rows, holds)
     copies = [(rooms[name].take(rows) - kept.get(name, 0)) // amount for name, amount in amounts.items()]
     return bool(np.maximum(np.minimum.reduce(copies), 0).sum() >= count)
 
 
-def fit_on(moment: Moment, rows: Rows, reaches: Sequence[Mask], holds: Sequence[Hold] = ()) -> NDArray[np.bool_]:
+def fit_on(moment: Moment, rows: Rows, reaches: Reaches, holds: Sequence[Hold] = ()) -> NDArray[np.bool_]:
     """Which rows of the waiting line could have one instance on one of these nodes. Many nodes are taken as one."""
     cache, line = moment.cache, moment.cache.line
     found = np.zeros(len(line.in_line), np.bool_)
-    kept = _kept_on(cache, rows, holds)
+    kept = kept_on(cache, rows, holds)
     cases: list[tuple[NDArray[np.bool_] | None, Mapping[str, Vector], bool]] = [(None, kept, False)]
     if kept:
         exempt = line.priority > min(hold.priority for hold in holds)
@@ -50,8 +76,8 @@ def fit_on(moment: Moment, rows: Rows, reaches: Sequence[Mask], holds: Sequence[
         rooms = {name: (_room(cache, name, evicts).take(rows) - less.get(name, 0)).tolist() for name in line.amounts}
         for part in parts:
             fits = np.ones(len(found), np.bool_) if applies is None else applies.copy()
-            if len(reaches) > 1:
-                fits &= np.array([mask[rows[part]].any() for mask in reaches]).take(line.reach)
+            if len(reaches.masks) > 1:
+                fits &= np.array([mask[rows[part]].any() for mask in reaches.masks]).take(line.reach)
             for name, amounts in line.amounts.items():
                 fits &= amounts <= max(0, *rooms[name][part])
             found |= fits
@@ -91,7 +117,7 @@ def _room(cache: Cache, name: str, evicts: bool) -> Vector:
     return room
 
 
-def _kept_on(cache: Cache, rows: Rows, holds: Sequence[Hold]) -> dict[str, Vector]:
+def kept_on(cache: Cache, rows: Rows, holds: Sequence[Hold]) -> dict[str, Vector]:
     """What the holds keep free on each of these nodes, by resource class. Empty if they are on none."""
     if not holds or not len((held := sum_of(cache.hosts, holds)).rows):
         return {}

@@ -50,7 +50,8 @@ class QueueView:
             start = max(now, hold.evicting_since + self._moment.policy.queue.notice_s)
             return QueuePlace(position, WaitsFor.PREEMPTION, f"preemptible instances yet to go: {victims}", start)
         if refusal := self._quota_refusal(waiting):
-            return QueuePlace(position, WaitsFor.QUOTA, refusal.message.removeprefix("over quota: "), None)
+            advice = "" if quotas.can_wait_out(refusal) else "; only a higher quota can start it"
+            return QueuePlace(position, WaitsFor.QUOTA, refusal.message.removeprefix("over quota: ") + advice, None)
         if hold:
             count = len(hold.nodes)
             detail = f"room is held for it on {count} node{'s' * (count != 1)}"
@@ -58,7 +59,9 @@ class QueueView:
                 position, WaitsFor.ROOM, detail, None if hold.start_at is None else max(now, hold.start_at)
             )
         if cache.line.cannot_hold[place]:
-            return QueuePlace(position, WaitsFor.ROOM, "the nodes that it needs are out of service, or held", None)
+            return QueuePlace(
+                position, WaitsFor.ROOM, "the nodes that it needs are out of service, removed or held", None
+            )
         start_at = self._estimates().get(waiting.id) if position <= ESTIMATED else None
         return QueuePlace(position, WaitsFor.ROOM, "others are ahead of it", start_at)
 

@@ -8,6 +8,7 @@ from roost.common.requests import Request
 from roost.common.sharing.quotas import QuotaChange
 from roost.sched.claims.lifecycle import ClaimEvent, advance
 from roost.sched.claims.quotas import change_quota
+from roost.sched.ledger.store import check_loadable
 from roost.sched.queue.dispatcher import Dispatcher
 from roost.sched.queue.intake import Intake, withdraw
 from roost.sched.queue.placer import Moment
@@ -70,13 +71,15 @@ class QueuedLedger(Ledger):
         self.settle()
 
     def settle(self):
-        while True:
-            self.dispatcher.run(self.cache, self.now)
-            self.cache.changes.clear()
-            for waiting in list(self.cache.line.ready.values()):
-                self._select(self._name_of(waiting.request.claims[0]))
-            if not (self.cache.changes or (self.dispatcher.is_due(self.cache, self.now) and self.cache.line)):
-                return
+        """The passes that follow a change, and the thorough one of the next second."""
+        for is_thorough in (False, True):
+            while self.cache.changes or (is_thorough and self.dispatcher.is_due(self.cache, self.now)):
+                is_thorough = False
+                self.dispatcher.run(self.cache, self.now)
+                check_loadable(self.cache.changes)
+                self.cache.changes.clear()
+                for waiting in list(self.cache.line.ready.values()):
+                    self._select(self._name_of(waiting.request.claims[0]))
 
     @property
     def running(self):

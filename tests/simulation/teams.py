@@ -3,6 +3,8 @@
 from collections import Counter
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from roost.common.context import Context
 from roost.common.errors import OverQuota
 from roost.common.instances import ENDED, Build, InstanceState, Operation
@@ -107,6 +109,8 @@ class TeamPromises:
             backlog = sum(each.name.startswith("later") and each.in_line for each in instances.values())
             for copy in range(3 - backlog):
                 build = Build(name=f"later{number}-{copy}", resources=SMALL, queue=True, priority=-(number % 2))
+                # Any request that is not preemptible outranks those that are.
+                build = replace(build, preemptible=all(instances[key].placing.preemptible for key in self._earlier))
                 with suppress(OverQuota):
                     conductor.instances.build_instances(Context(f"req-{number}", PROJECTS[copy % 2]), build)
             world.settle()

@@ -6,6 +6,7 @@ import io
 import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import pytest
 
@@ -91,6 +92,9 @@ def test_quotas_are_set_shown_and_enforced(cloud, cli, as_user):
     for words in (("quota", "show", "blue"), ("quota", "set", "red", "VCPU=9"), ("usage", "--project", "blue")):
         assert ann(*words).status == 1
     assert ann("instance", "create", "c", "--vcpus", 1, "--project", "blue").status == 1
+    cli(cloud, "quota", "set", "*", "vcpus=1", "ram=1G")
+    assert cli(cloud, "quota", "set", "red", "VCPU=unlimited", "-f", "json").json["limits"] == {"MEMORY_MB": 4096}
+    cli(cloud, "quota", "unset", "*")
     assert cli(cloud, "quota", "unset", "red", "-f", "json").json["limits"] == {}
 
 
@@ -185,6 +189,24 @@ def test_a_job_ends_when_its_guest_stops_by_itself_but_not_when_its_owner_stops_
     reaches(cloud, "done", "finished"), reaches(cloud, "service", "stopped")
     assert cloud.instance("paused").state == "stopped"
     assert cloud.scheduler.get_quota(Context()).used == {"VCPU": 2, "instances": 2}
+
+
+def test_a_stopped_job_whose_guest_was_missing_for_a_while_is_kept(cloud, cli):
+    cloud.build("job", {"VCPU": 1}, job=True)
+    cli(cloud, "instance", "stop", "job", "--wait")
+    with mock.patch.object(cloud.services["agent"].agent.driver, "guests", list):
+        reaches(cloud, "job", "error")
+    reaches(cloud, "job", "stopped")
+    assert cli(cloud, "instance", "start", "job", "--wait").status == 0
+
+
+def test_a_job_ends_even_if_its_resize_is_not_confirmed(cloud, cli):
+    cloud.build("job", {"VCPU": 1}, job=True)
+    claim = cli(cloud, "instance", "resize", "job", "--vcpus", 2, "--wait", "-f", "json").json["claim"]
+    driver = cloud.services["agent"].agent.driver
+    driver.stop(next(guest.claim for guest in driver.guests() if guest.claim.id == claim))
+    reaches(cloud, "job", "finished")
+    assert cloud.scheduler.get_quota(Context()).used == {}
 
 
 def test_usage_is_exact_over_any_period_and_outlives_the_instance_and_its_events(local_cloud, cli, database_url):

@@ -113,14 +113,17 @@ def test_a_trace_keeps_projects_and_leaves_the_wait_out_of_a_lifetime(tmp_path):
         _event(10, "requested", "job", "=red, team", {"VCPU": 1}),
         _event(11, "waiting", "job", "=red, team", {}),
         _event(12, "requested", "vm", "default", {"VCPU": 2}),
-        _event(40, "scheduling", "job", "=red, team", {}),
-        _event(45, "finished", "job", "=red, team", {}),
+        _event(40, "building", "job", "=red, team", {}),
+        _event(45, "preempted", "job", "=red, team", {}),
+        _event(50, "scheduling", "job", "=red, team", {}),
+        _event(60, "building", "job", "=red, team", {}),
+        _event(67, "finished", "job", "=red, team", {}),
         _event(90, "deleted", "job", "=red, team", {}),
     ]
     with (tmp_path / "trace.csv").open("w") as out:
         write_trace(events, [], out)
     rows = [(each.at, each.lifetime, each.project) for each in read_trace(tmp_path / "trace.csv")]
-    assert rows == [(0, 5, "=red, team"), (2, None, "default")]
+    assert rows == [(0, 5, "=red, team"), (2, None, "default"), (40, 7, "=red, team")]
 
 
 def test_a_resize_ends_one_row_and_starts_another_and_older_instances_come_first():

@@ -4,10 +4,13 @@ import itertools
 import random
 
 import pytest
+from msgspec.structs import replace
 
 from roost.common.errors import NoValidHost, OverQuota
+from roost.common.resources import Inventory
 from roost.sched.claims import reserve
 from roost.sched.claims.lifecycle import ClaimEvent, advance
+from roost.sched.queue.clearing import MISSES
 from roost.sched.queue.preemption import PATIENCE_S, release
 from tests.rig.ledger import new_id
 from tests.rig.waiting import QueuedLedger, nodes_of
@@ -156,3 +159,59 @@ def test_no_one_is_evicted_in_vain_or_where_fewer_of_the_same_victims_would_do(s
         assert name in ledger.running
         preempted += 1
     assert preempted
+
+
+def test_a_waiting_preemptible_request_keeps_no_other_out():
+    ledger = QueuedLedger(nodes_of(4, 4))
+    ledger.ask("web", 1)
+    ledger.ask("everything", 4, count=2, preemptible=True, priority=9, project="blue")
+    assert ledger.ask("db", 1, queue=False) and not ledger.ask("later", 1, preemptible=True)
+
+
+@pytest.mark.parametrize("size", [2, 3])
+def test_two_preemptors_on_one_node_with_a_pool_evict_one_each(size):
+    pools = [{"name": "pool", "resources": {"DISK_GB": 100}, "aggregates": ["all"]}]
+    ledger = QueuedLedger(nodes_of(size, aggregates=["all"]) | {"pools": pools})
+    ledger.ask("loose", 1, count=size, preemptible=True)
+    for name in "ab":
+        ledger.ask(name, {"VCPU": 1, "DISK_GB": 10}, queue=False)
+    assert len(ledger.cache.evictions) == 2
+    ledger.evict()
+    assert ledger.running >= {"a", "b"}
+
+
+def test_many_preemptors_within_one_notice_all_find_victims():
+    count = MISSES + 5
+    ledger = QueuedLedger({"nodes": [{"name": "n{n}", "count": count, "resources": {"VCPU": 1}}]})
+    ledger.ask("loose", 1, count=count, preemptible=True)
+    for number in range(count):
+        ledger.ask(number, 1, queue=False)
+    assert len(ledger.cache.evictions) == count
+
+
+def test_an_affinity_group_stays_where_its_member_is_preempting():
+    ledger, together = QueuedLedger(nodes_of(4, 1)), {"id": new_id(), "policy": "affinity"}
+    ledger.ask("loose", 2, count=2, preemptible=True)
+    ledger.ask("large", 2, group=together, queue=False), ledger.ask("small", 1, group=together, queue=False)
+    ledger.evict()
+    assert ledger.node_of("large") == ledger.node_of("small") == "A"
+
+
+def test_evictions_are_called_off_if_a_lowered_quota_or_a_changed_node_would_refuse_the_preemptor():
+    ledger = borrowed(1, 1, 1)
+    for name in "abc":
+        ledger.ask(name, 1, queue=False)
+    ledger.quota("red", VCPU=2)
+    assert (len(ledger.victims), list(ledger.refusals)) == (2, ["c"])
+    for host in map(ledger.host, "ABC"):
+        ledger.cache.put(replace(host.provider, inventories={"VCPU": Inventory(4, min_unit=2)}))
+    ledger.dispatcher.retry_all()
+    ledger.settle()
+    assert not ledger.victims
+
+
+def test_the_first_in_line_gets_a_hold_on_a_node_where_another_is_preempting():
+    ledger = borrowed(3)
+    ledger.ask("small", 1, queue=False), ledger.ask("large", 3, priority=9)
+    with pytest.raises(NoValidHost):
+        ledger.ask("later", 1, queue=False)

@@ -1,10 +1,12 @@
 """Promise 10, and rules 27 and 28."""
 
+import dataclasses
 import random
 
 import pytest
 
-from roost.common.errors import NoValidHost, OverQuota
+from roost.common.errors import NoValidHost, OverQuota, PluginFailed
+from roost.sched.filters.base import Filter, Rule
 from roost.sched.queue.intake import withdraw
 from tests.rig.ledger import new_id
 from tests.rig.waiting import QueuedLedger, nodes_of
@@ -204,3 +206,51 @@ def test_nothing_waits_that_could_start_and_the_first_never_starts_later_than_it
         ledger.settle()
         assert ledger.waiting == waiting
     assert len(ends) > 20
+
+
+class Gate(Filter):
+    """A plug-in with a state of its own, whose `ever` fails for one project."""
+
+    closed = True
+
+    def rules(self, hosts, ask, alive):
+        def ever():
+            if ask.request.project == "cursed" and not self.closed:
+                raise PluginFailed("no")
+            return True
+
+        yield Rule("gate", ~hosts.mask_of(["B"] if self.closed or ask.request.project == "cursed" else []), str)
+        yield Rule(
+            "curse", ~hosts.mask_of(["A"] if ask.request.project == "cursed" and not self.closed else []), str, ever
+        )
+
+
+def test_a_change_in_a_plug_in_is_found_and_its_failure_for_one_request_stops_no_other():
+    ledger, gate = QueuedLedger(nodes_of(2, 1)), Gate(None)
+    ledger.policy = dataclasses.replace(ledger.policy, filters=[*ledger.policy.filters, gate])
+    ledger.ask("firm", 2)
+    ledger.ask("cursed", 1, project="cursed"), ledger.ask("plain", 1)
+    gate.closed = False
+    ledger.dispatcher.retry_all()
+    ledger.settle()
+    assert ledger.node_of("plain") == "B"
+
+
+def test_a_hold_that_another_scheduler_has_planned_is_kept():
+    ledger = full(4)
+    ledger.ask("first", 3), ledger.ask("later", 2)
+    ledger.cache.line.cannot_hold[:] = True
+    ledger.end("A0", "A1")
+    assert ledger.waiting == ["first", "later"]
+
+
+def test_a_large_batch_is_seldom_planned_again_and_its_room_is_kept_meanwhile():
+    ledger = QueuedLedger({"nodes": [{"name": "n{n}", "count": 250, "resources": {"VCPU": 1}}]})
+    ledger.ask("early", 1, limit=100), ledger.ask("rest", 1, count=249, limit=10)
+    ledger.ask("large", 1, count=250)
+    ledger.end("early")
+    assert not ledger.ask("endless", 1)
+    assert ledger.place_of("large").expected_start == pytest.approx(ledger.now + 100, abs=1)
+    ledger.now += 1
+    ledger.settle()
+    assert ledger.place_of("large").expected_start == pytest.approx(ledger.now + 9, abs=1)
