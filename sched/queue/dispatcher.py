@@ -12,11 +12,13 @@ from collections.abc import Callable
 from roost.sched.decision.policy import Policy
 from roost.sched.ledger.cache import Cache
 from roost.sched.queue import preemption
+from roost.sched.queue.first_in_line import FirstInLine
 from roost.sched.queue.holds import is_outdated
 from roost.sched.queue.openings import Openings
 from roost.sched.queue.order import Ranking, outdated_shares, record_shares
 from roost.sched.queue.passes import Backlog, Pass
 from roost.sched.queue.placer import Moment, for_waiting_requests
+from roost.sched.queue.preemptors import Preemptors
 from roost.sched.queue.screens import Reaches
 
 RETRY_S = 30.0
@@ -71,7 +73,26 @@ class Dispatcher:
             return
         if not (self._ranking and self._ranking.is_current(cache, policy.queue, now)):
             self._ranking = Ranking(cache, policy.queue, now)
-        self.unfinished = not Pass(moment, self._ranking, self._backlog, is_over).run(found, thorough=thorough)
+        self.unfinished = not self._make(Pass(moment, self._ranking, self._backlog, is_over, thorough=thorough), found)
+
+    def _make(self, current: Pass, found: Openings) -> bool:
+        """Preemptors go first, then the first in line, then backfill. Returns False if its time ran out."""
+        line, backlog, first = current.moment.cache.line, self._backlog, FirstInLine(current)
+        backlog.wants_thorough_pass = True
+        if current.is_thorough:
+            backlog.stale.update(backlog.put_off)
+            backlog.put_off.clear()
+        current.take_in_changes(found)
+        has_time = Preemptors(current).follow()
+        while has_time and line and (first.serve() or current.backfill()):
+            current.take_in_changes()
+            has_time = not current.is_over()
+        if not has_time:
+            line.untried |= line.may_fit & line.in_line
+            return False
+        line.may_fit[:] = line.untried[:] = False
+        backlog.wants_thorough_pass = not current.is_thorough or bool(backlog.put_off)
+        return True
 
     def _retry(self, cache: Cache, policy: Policy, now: float) -> None:
         self._retried_at, self._retried_with, self._is_owed = now, policy, True

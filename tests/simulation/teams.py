@@ -102,15 +102,16 @@ class TeamPromises:
         """
         world, conductor = self._world, self._world.conductors["c1"]
         instances = world.storage.instances
-        self._earlier = {key for key, each in instances.items() if each.state is InstanceState.WAITING}
+        waiting = {key: each.placing for key, each in instances.items() if each.state is InstanceState.WAITING}
+        preemptible = all(each.preemptible for each in waiting.values())  # any other request outranks those that are
+        self._earlier = {key for key, each in waiting.items() if each.preemptible == preemptible}
         if world.chance.skew or not self._earlier:  # a clock that has jumped changes which request is later
             return
         for number in range(2 * MAX_INSTANCES * len(self._earlier)):
             backlog = sum(each.name.startswith("later") and each.in_line for each in instances.values())
             for copy in range(3 - backlog):
                 build = Build(name=f"later{number}-{copy}", resources=SMALL, queue=True, priority=-(number % 2))
-                # Any request that is not preemptible outranks those that are.
-                build = replace(build, preemptible=all(instances[key].placing.preemptible for key in self._earlier))
+                build = replace(build, preemptible=preemptible)
                 with suppress(OverQuota):
                     conductor.instances.build_instances(Context(f"req-{number}", PROJECTS[copy % 2]), build)
             world.settle()
