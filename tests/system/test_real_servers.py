@@ -6,6 +6,7 @@ import signal
 
 import pytest
 
+from roost.testing import wait_until
 from tests.rig.deployment import Deployment, roost
 
 FLEET = {"nodes": [{"name": "cn-{n}", "count": 3, "resources": {"VCPU": 4, "MEMORY_MB": 4096}}]}
@@ -38,3 +39,29 @@ def test_build_refuse_restart_delete(rabbitmq, database_url, concurrency, tmp_pa
             assert any(built[1]["request_id"] in line and built[1]["claim"] in line for line in story), daemon.log
             assert "Traceback" not in daemon.log
             assert "secret" not in daemon.log
+
+
+@pytest.mark.long
+def test_a_waiting_request_outlives_killed_daemons_and_is_started_by_the_schedulers_cast(rabbitmq, mariadb, tmp_path):
+    settings = {"conductor": {"watch_interval": 3600}, "queue": {"preemption_notice": 0}}
+    with Deployment(tmp_path, rabbitmq.new_url(), mariadb.new_url(), settings) as cloud:
+        cloud.start_all(FLEET, nodes=3)
+
+        def create(name, **fields):
+            return cloud.api.post("instances", body={"name": name, "resources": {"VCPU": 4}, **fields})
+
+        def reach(name, state):
+            wait_until(lambda: cloud.api.get("instances", name)["state"] == state)
+
+        create("loose", count=3, preemptible=True)
+        reach("loose-3", "active")
+        create("firm", count=3)
+        reach("firm-3", "active"), reach("loose-1", "preempted")
+        create("patient", queue=True)
+        reach("patient", "waiting")
+        for name in ("scheduler", "conductor"):
+            cloud.daemons[name].stop(signal.SIGKILL)
+            cloud.daemons[name].start().expect()
+        cloud.api.delete("instances", "firm-1")
+        reach("patient", "active")
+        assert not any("Traceback" in daemon.log for daemon in cloud.daemons.values())
