@@ -52,9 +52,10 @@ class _Holder(Value, frozen=True):
 
 
 def is_new_stretch(old: Instance, new: Instance | None) -> bool:
-    if new and new.home is old.home:
-        return False
-    return (old.home and _amounts(old.home.allocations)) != (new and new.home and _amounts(new.home.allocations))
+    before, after = old.home, new.home if new else None
+    if before is after or before is None or after is None:
+        return before is not after
+    return _amounts(before.allocations) != _amounts(after.allocations)
 
 
 def held_since(instance: Instance | _Holder) -> float:

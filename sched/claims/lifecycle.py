@@ -67,9 +67,10 @@ def admit(cache: Cache, event: ClaimEvent, records: Sequence[ClaimRecord], freed
     reservation raises `OverQuota` if it takes its project further past a limit (rule 26). The caller then rolls the
     cache back. `freed` are allocations that go in the same step, so that their room counts.
     """
-    limited = records if event is ClaimEvent.RESERVE and cache.quotas else ()
-    accounts = ((record.claim.project, record.claim.terms.preemptible) for record in limited)
-    use_before = {account: dict(cache.projects.used.get(account, ())) for account in accounts}
+    use_before = {}
+    for record in records if cache.quotas and event is ClaimEvent.RESERVE else ():
+        account = record.claim.project, record.claim.terms.preemptible
+        use_before[account] = dict(cache.projects.used.get(account, ()))
     checked = records if event is ClaimEvent.ALLOCATE else ()
     before = {key: dict(cache.used.get(key, ())) for record in checked for key in record.claim.allocations}
     for record in freed:

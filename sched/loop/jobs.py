@@ -95,4 +95,5 @@ class Job:
             request = self.request_id or claim.request_id
             name = node.name if node else ""
             fields = {"request": request, "instance": claim.instance, "claim": claim.id, "node": name}
-            yield what, fields | {"project": claim.project, "user": claim.user}
+            fields["project"], fields["user"] = claim.project, claim.user
+            yield what, fields
