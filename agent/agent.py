@@ -103,7 +103,7 @@ class Agent:
             return [blocked(error.message)] * len(orders)
         for order, result in zip(orders, results, strict=True):
             if isinstance(result, Ack) and result.outcome is Outcome.REFUSED:
-                self._log("refused", order, order.decision.instance if order.decision else "", result.reason)
+                self._log("refused", order, order.decision, result.reason)
         return results
 
     def perform(self, task: Task) -> Ack:
@@ -117,7 +117,7 @@ class Agent:
                 ack = self.tracker.finish(task, ack)
         except Unavailable as error:
             return blocked(error.message)
-        self._log(f"{task.order.verb} {ack.outcome}", task.order, task.claim.instance, ack.reason)
+        self._log(f"{task.order.verb} {ack.outcome}", task.order, task.claim, ack.reason)
         if task.order.node in self._held_back:
             self._log_held_back([task.order.node])
         return ack
@@ -361,16 +361,18 @@ class Agent:
             if logged and not causes:
                 event(LOG, "no longer holding hardware back", node=name)
 
-    def _log(self, what: str, order: Order, instance: str, reason: str) -> None:
+    def _log(self, what: str, order: Order, claim: Claim | None, reason: str) -> None:
         node = self.tracker.nodes.get(order.node)
         name = node.spec.name if node else order.node
         event(
             LOG,
             what,
             request=order.request_id,
-            instance=instance,
+            instance=claim and claim.instance,
             claim=order.claim,
             node=name,
+            project=claim and claim.project,
+            user=claim and claim.user,
             reason=reason,
         )
 

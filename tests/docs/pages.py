@@ -74,7 +74,8 @@ def sample_log(word):
 
 
 def brief(log_line):
-    """Without what differs from run to run: time, ids, which of the nodes that are alike, causes and counts."""
+    """Without what differs from run to run: time, ids, which of the nodes that are alike, users, causes, counts."""
     line = re.sub(r"^(\.\.\.|\S+ \S+ [A-Z]+) ", "", log_line)
     line = re.sub(r"[0-9a-f]{8}(\.\.\.|(-[0-9a-f]{4,12}){4})", "ID", line)
+    line = re.sub(r"user=\S+", "user=", line)
     return re.sub(r'(node=cn|failures=|cause=)(-?\d+|".*")', r"\1", line)

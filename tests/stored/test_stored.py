@@ -57,7 +57,7 @@ def sync(cli, folder, url):
     after = rows_of(url)
     for table in before.keys() - {"alembic_version"}:
         for then, now in zip(before[table], after[table], strict=True):
-            assert [key for key in then if now[key] != then[key] and key not in NODE_COLUMNS] == []
+            assert [key for key in then if now[key] != then[key] and key not in (*NODE_COLUMNS, "state")] == []
 
 
 def check_node_columns(url):
@@ -68,6 +68,8 @@ def check_node_columns(url):
     expected["resized"] = (expected["resized"][0], former)
     assert expected["refused"] == (None, None)
     assert {row["name"]: (row["node"], row["former_node"]) for row in rows_of(url)["instances"]} == expected
+    states = {row["name"]: row["state"] for row in listings["instances"]}
+    assert {row["name"]: row["state"] for row in rows_of(url)["instances"]} == states
 
 
 @on_each_database
