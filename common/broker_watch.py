@@ -13,6 +13,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+import amqp.exceptions
+
 from roost.common.config.oslo_private import RABBIT_LOGGER
 from roost.common.logs import Outage
 
@@ -166,10 +168,12 @@ class BrokerWatch:
         threading.Thread(target=probe, name="broker probe", daemon=True).start()
 
     def _filter_library_line(self, record: logging.LogRecord) -> bool:
-        """Drop the library's line for each attempt to connect, unless it logs at DEBUG. A line only hastens a probe."""
+        """Drop the library's line for each failed connection, unless it logs at DEBUG. A line only hastens a probe."""
         if record.levelno >= logging.INFO:
             self.suspect()
         if logging.getLogger(RABBIT_LOGGER).isEnabledFor(logging.DEBUG):
             return True
+        if record.exc_info and isinstance(record.exc_info[1], OSError | amqp.exceptions.ConnectionError):
+            return False  # the connection went under it, as between a message and its acknowledgement
         text = record.getMessage()
         return not any(sign in text for sign in _RETRY_LINES)

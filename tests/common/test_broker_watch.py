@@ -3,6 +3,7 @@
 import logging
 import threading
 
+import amqp.exceptions
 import pytest
 
 from roost.common.broker_watch import BrokerWatch, ProbeTimes
@@ -92,6 +93,13 @@ def test_a_line_of_the_library_causes_a_probe_and_no_outage(new_broker, caplog):
     logging.getLogger(oslo_private.RABBIT_LOGGER).error("Connection failed: refused")
     wait_until(lambda: broker.outage.confirmed_at > first)
     assert (broker.outage.since, broker.outage.last, caplog.text) == (None, None, "")
+
+
+def test_the_library_logs_a_traceback_for_a_fault_and_none_for_a_lost_connection(new_broker, caplog):
+    new_broker(patience_s=NEVER_S, idle_s=NEVER_S).watch.start()
+    for error in (ConnectionResetError(), amqp.exceptions.RecoverableConnectionError(), KeyError()):
+        logging.getLogger(oslo_private.RABBIT_LOGGER).error("Failed to process message", exc_info=error)
+    assert [record.exc_info[0] for record in caplog.records] == [KeyError]
 
 
 def test_the_library_logs_late_replies_under_this_name():
