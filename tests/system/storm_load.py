@@ -39,7 +39,7 @@ class Load:
             threading.Thread(target=self._run, args=each, daemon=True) for each in zip(apis, self._turns, strict=True)
         ]
         self._lock = threading.Lock()
-        self._asked, self._deleting = {}, set()
+        self._asked, self._deleting, self._deleted_twice = {}, set(), set()
         self.alive, self.deleted = set(), set()
         self.doomed = set()
         """The instances whose deletes are not acknowledged yet."""
@@ -103,11 +103,15 @@ class Load:
 
     def delete(self, api, key):
         with self._lock:
-            repeated = key not in self.alive
+            if key not in self.alive:
+                self._deleted_twice.add(key)
             self.alive.discard(key)
             self.doomed.add(key)
-        with contextlib.suppress(*[NotFound] * repeated):
+        try:
             api.delete("instances", key)
+        except NotFound:
+            if key not in self._deleted_twice:  # the second delete may overtake the first
+                raise
         with self._lock:
             self.deleted.add(key)
             self._deleting.add(key)
