@@ -86,7 +86,7 @@ class AgentService:
             self._extensions.prepare(node_id(self._conf), self._first_nodes())
             self.agent = Agent(
                 self._conf.host,
-                ResourceTracker(self._journal, time.monotonic, [self._objection]),
+                ResourceTracker(self._journal, time.monotonic, [self._objection], self.driver.boot_id()),
                 self.driver,
                 SchedulerClient(self._bus, CALL_TIMEOUT_S),
                 ConductorClient(self._bus, CALL_TIMEOUT_S),

@@ -22,7 +22,8 @@ from oslo_config import cfg
 from roost.agent.discovery import overcommit
 from roost.agent.fleet_file import Fleet, parse_fleet
 from roost.cli.replay.replay import NOW, Replay, cache_of
-from roost.cli.replay.trace import Arrival, TraceShape, read_trace
+from roost.cli.replay.shape_table import TraceShape
+from roost.cli.replay.trace import Arrival, read_trace
 from roost.common import config
 from roost.common.errors import NoValidHost
 from roost.common.names import MEMORY_MB, VCPU

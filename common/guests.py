@@ -82,6 +82,8 @@ class GuestStatus(Value, frozen=True):
     """That of a container that has ended."""
     out_of_memory: bool = False
     """The kernel ended it for going past its memory limit."""
+    host_rebooted: bool = False
+    """It is stopped, and has neither run nor had an order since its host booted. The agent sets this."""
 
 
 def log_text(data: bytes) -> str:

@@ -8,13 +8,14 @@ from msgspec import Meta
 
 from roost.common.claims import Priority, TimeLimit
 from roost.common.guests import GuestConfig, Ports, PublishedPort
-from roost.common.requests import MAX_INSTANCES, Explanation, Hints, NodeNames, Properties, Resources
+from roost.common.requests import MAX_INSTANCES, Explanation, Group, Hints, NodeNames, Properties, Resources
 from roost.common.resources import Feature, Kind
 from roost.common.sharing.queue import QueuePlace
 from roost.common.views import NodeState
 from roost.common.wire import Handle, Name, Text, Value, View
 
 Names = Annotated[Sequence[Name], Meta(max_length=MAX_INSTANCES)]
+IMMOVABLE = "it is marked as immovable"
 
 
 class InstanceState(StrEnum):
@@ -138,6 +139,8 @@ class Build(ProjectPlacing, frozen=True, kw_only=True):
     environment: dict[str, str] = {}
     recreate: bool = False
     """A drain, an evacuation or a migration may make the container again on another node, without its files."""
+    immovable: bool = False
+    """Plans and drains leave it where it is."""
 
     @property
     def config(self) -> GuestConfig:
@@ -194,6 +197,23 @@ class InstanceView(View, frozen=True):
     time_limit: float | None = None
     ends_at: float | None = None
     """When its time limit passes or, if that is sooner, its notice of eviction."""
+    immovable: bool = False
+
+
+class InstancePlace(View, frozen=True):
+    """An instance as a row of an instance file: its node, and what it asked for."""
+
+    id: str
+    name: str
+    project: str
+    node: str | None
+    pool: str
+    resources: dict[str, int]
+    extra_specs: Properties
+    kind: Kind | None
+    zone: str | None
+    group: Group | None
+    immovable: bool
 
 
 class Departure(View, frozen=True):
@@ -208,6 +228,8 @@ class Departure(View, frozen=True):
     reason: str | None
     fresh_disk: bool = False
     """It starts afresh from its image, because its disk is on the fenced node or because it is recreated."""
+    node: str | None = None
+    """The node that it leaves."""
 
 
 class FencingCost(View, frozen=True):

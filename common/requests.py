@@ -52,6 +52,8 @@ class Move(Value, frozen=True):
     """Reserve only while this node is fenced."""
     companions: Ids = ()
     """Members of an affinity group that move too, so that the policy is checked against their destinations."""
+    sources: Ids = ()
+    """The nodes that they leave, if there are several."""
     same_shape: bool = False
     """It is no resize, so neither quota nor room that is held for the queue refuses it."""
 

@@ -4,11 +4,13 @@ import logging
 import threading
 import time
 from functools import partial
+from pathlib import Path
 
 from oslo_config import cfg
 
 from roost.common import bus
 from roost.common.clients import AgentClient, ConductorClient, SchedulerClient
+from roost.common.context import Context
 from roost.common.daemon.shell import when_available
 from roost.common.daemon.threads import spawn
 from roost.common.db import schema
@@ -16,9 +18,10 @@ from roost.common.db.engine import Database
 from roost.common.errors import Unavailable
 from roost.common.http.server import HttpServer, tls_of
 from roost.common.http.tokens import Tokens
+from roost.common.names import random_id
 from roost.common.options import Options
+from roost.common.planning.problems import PLAN_S
 from roost.conductor.actions.audit import Auditor
-from roost.conductor.actions.conductor import Conductor
 from roost.conductor.actions.flavors import Flavors
 from roost.conductor.actions.gate import Gate, GatedEndpoint
 from roost.conductor.actions.guest_logs import GuestLogs
@@ -26,22 +29,33 @@ from roost.conductor.actions.instance_operations import Operations
 from roost.conductor.actions.instances import Instances
 from roost.conductor.actions.many_agents import ManyAgents
 from roost.conductor.actions.nodes import Nodes
+from roost.conductor.actions.plans import Plans
 from roost.conductor.actions.projects import Projects
+from roost.conductor.actions.rolls import Rolls
 from roost.conductor.actions.strays import Strays
 from roost.conductor.actions.trash import Trash
 from roost.conductor.api.app import create_app
+from roost.conductor.core import Conductor
 from roost.conductor.engine.lanes import Engine
 from roost.conductor.engine.ledger_watcher import Watcher
+from roost.conductor.engine.plan_runner import PlanRunner
+from roost.conductor.engine.poller import Poller
 from roost.conductor.engine.queue_follower import QueueFollower
-from roost.conductor.engine.queue_thread import QueueThread
 from roost.conductor.engine.runner import Runner
 from roost.conductor.engine.silence import PING_S, Silence
 from roost.conductor.health import with_monitoring
 from roost.conductor.notifications import Notifications
+from roost.conductor.recovery import settings
+from roost.conductor.recovery.brake import Calm
+from roost.conductor.recovery.device_file import read_devices
+from roost.conductor.recovery.fence_agents import FenceAgents
+from roost.conductor.recovery.recoverer import Recoverer
+from roost.conductor.recovery.steps import RecoverySteps
 from roost.conductor.state.events import MAX_EVENTS
 from roost.conductor.state.flavors import FlavorStore
 from roost.conductor.state.node_states import NodeStateCache
 from roost.conductor.state.pacing import Pacer
+from roost.conductor.state.plans import PlanStore
 from roost.conductor.state.store import InstanceStore
 
 LOG = logging.getLogger(__name__)
@@ -75,7 +89,8 @@ OPTIONS: list[Options] = [
                 "and news of the queue that no scheduler has sent.",
             ),
         ]
-    }
+    },
+    settings.OPTIONS,
 ]
 
 
@@ -100,7 +115,23 @@ class ConductorService:
         self._runner = Runner(store, scheduler, agent, silence, conf.scheduler.max_attempts)
         self._engine = Engine(self._runner)
         follower = QueueFollower(store, scheduler, self._engine.push)
-        self._queue_thread = QueueThread(follower, lambda: self._watch_interval_s)
+        self._queue_poller = Poller("the queue", follower.look, lambda: self._watch_interval_s)
+        planner, plans = SchedulerClient(via, PLAN_S + timeout_s), PlanStore(self._database)
+        plan_runner = PlanRunner(plans, store, scheduler, self._engine.push, random_id)
+        plan_poller = Poller("the plans", plan_runner.look, lambda: self._watch_interval_s)
+        nodes = Nodes(store, scheduler, planner, agent, self._engine.push)
+        recoverer = Recoverer(
+            self._database,
+            scheduler,
+            RecoverySteps(store, scheduler, agent, nodes.relocator),
+            Calm([via.outage, self._database.outage], time),
+            *_recovery_of(conf),
+            start=spawn,
+            clock=time.time,
+            new_id=random_id,
+        )
+        recovery_poller = Poller("the recoveries", recoverer.look, lambda: self._watch_interval_s)
+        self._pollers = self._queue_poller, plan_poller, recovery_poller
         projects = Projects(store, scheduler, lambda: follower.news)
         instances = Instances(store, flavors, scheduler, self._engine.push, node_states, projects)
         many_agents = ManyAgents()
@@ -112,33 +143,47 @@ class ConductorService:
             scheduler,
             store.history,
             Operations(instances, scheduler),
-            Nodes(store, scheduler, agent, self._engine.push),
+            nodes,
             Strays(store, scheduler, agent, self._engine.push, silence),
             Trash(instances, scheduler, agent, many_agents),
             GuestLogs(instances, scheduler, agent),
             projects,
+            Plans(plans, store, instances, scheduler, planner, plan_poller.wake),
+            Rolls(self._database, scheduler, time.time),
+            recoverer,
             gate=Gate(),
             large_bodies=Gate(running=1),
         )
         self._watcher = Watcher(store, scheduler, self._engine.push, silence)
+        self._watcher.restarts_guests = recoverer.settings.restart_guests
         self._watch_interval_s: float = conf.conductor.watch_interval
         self._stopping = threading.Event()
         self._notifications = Notifications(conf)
         store.history.listeners.append(self._notifications.offer)
+        store.history.listeners.append(lambda _: plan_poller.wake() if plan_runner.is_running else None)
+
+    def queue_changed(self, context: Context) -> None:
+        self._queue_poller.wake()
 
     def start(self) -> None:
         when_available(lambda: schema.check(self._database))
         core = self.core
         self._notifications.start()
-        self.http.start(with_monitoring(create_app(core), self._database, self._bus, self._engine, core.history))
+        self.http.start(with_monitoring(create_app(core), self._database, self._bus, self._engine, core))
         handlers = core.instances, core.operations, core.nodes, core.strays, core.trash, core.logs, core.projects
-        endpoint = GatedEndpoint(core.gate, ConductorClient.methods, *handlers, self._queue_thread)
+        endpoint = GatedEndpoint(
+            core.gate, ConductorClient.methods, *handlers, core.plans, core.rolls, core.recoverer, self
+        )
         self._server = self._bus.serve(bus.CONDUCTOR, self._host, endpoint)
         self._engine.start()
         self._watching = spawn(self._watch)
-        self._queue_thread.start()
+        for poller in self._pollers:
+            poller.start()
 
     def reload(self, conf: cfg.ConfigOpts) -> None:
+        recoverer = self.core.recoverer
+        recoverer.settings, recoverer.power = _recovery_of(conf)
+        self._watcher.restarts_guests = recoverer.settings.restart_guests
         self._runner.max_attempts = conf.scheduler.max_attempts
         self._watch_interval_s = conf.conductor.watch_interval
 
@@ -148,7 +193,8 @@ class ConductorService:
         self._server.stop()
         self._engine.stop()
         self._watching.join()
-        self._queue_thread.stop()
+        for poller in self._pollers:
+            poller.stop()
         self._notifications.stop()
         self._database.close()
 
@@ -164,3 +210,9 @@ class ConductorService:
                 pass  # the next poll tries again
             except Exception:
                 LOG.exception("cannot follow the ledger")
+
+
+def _recovery_of(conf: cfg.ConfigOpts) -> tuple[settings.RecoverySettings, FenceAgents]:
+    found, path = settings.RecoverySettings.of(conf), conf.recovery.fence_devices
+    folder = Path(conf.config_file[0]).parent if conf.config_file else Path()
+    return found, FenceAgents(read_devices(str(folder / path)) if path else {}, found.fence_timeout)

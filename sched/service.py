@@ -30,6 +30,7 @@ from roost.sched.loop.loop import Loop
 from roost.sched.loop.queue_runner import QueueRunner
 from roost.sched.loop.scheduler import Scheduler
 from roost.sched.nova import adapter
+from roost.sched.planner.process import PlannerProcesses
 from roost.sched.queue.dispatcher import Dispatcher
 from roost.sched.roll_call import RollCall
 
@@ -50,7 +51,8 @@ class SchedulerService:
         queue = QueueRunner(Dispatcher(lambda: self.core.policy, random.Random()), catch_up)
         self._announcer = Announcer(queue.has_news, via)
         loop = Loop(self._store, via.outage, in_service=lambda: self.core.policy.in_service, queue=queue)
-        self.core: Scheduler = Scheduler(loop, policy.load_policy(conf), catch_up=catch_up)
+        self._planners = PlannerProcesses(conf)
+        self.core: Scheduler = Scheduler(loop, policy.load_policy(conf), catch_up=catch_up, planners=self._planners)
         self._roll_call = RollCall(self.core, via)
         self.http = HttpServer(conf.scheduler.bind, "[scheduler] bind", tls_of(conf))
         self._access = access_for(conf, Tokens(self._database), self.http)
@@ -77,9 +79,10 @@ class SchedulerService:
         reloaded = policy.load_policy(conf)
         if self._nova:
             self._nova.reload(conf)
-        self.core.policy = reloaded
+        self.core.policy, self._planners.conf = reloaded, conf
 
     def stop(self) -> None:
+        self._planners.stop()
         self._roll_call.stop()
         self._announcer.stop()
         if self._nova:

@@ -45,6 +45,8 @@ class JournalEntry(Value, frozen=True):
     purpose: Purpose | None = None
     instance_record: str = ""
     """Kept apart from `held`, which is reported to the scheduler."""
+    boot_id: str = ""
+    """That of the host when the claim last had an order, or its guest was last seen to run."""
 
     @classmethod
     def of(cls, claim: Claim, deadline: float = 0) -> Self:

@@ -48,9 +48,12 @@ class ServedNode(NamedTuple):
 class ResourceTracker:
     """Only its own methods change its state. `nodes` and `epochs` are read-only views."""
 
-    def __init__(self, journal: Journal, clock: Callable[[], float], checks: Sequence[admission.Check] = ()) -> None:
+    def __init__(
+        self, journal: Journal, clock: Callable[[], float], checks: Sequence[admission.Check] = (), boot_id: str = ""
+    ) -> None:
         """`checks` are extra admission checks, which may refuse a claim that the node has room for."""
         self._checks = checks
+        self._boot_id = boot_id
         self._journal = journal
         self.journal_id, stamp, self._epochs, self._entries = journal.read()
         self._clock = clock
@@ -156,8 +159,8 @@ class ResourceTracker:
             for node in [key for key in self._nodes if key in self._on_node or key in guests]:
                 self._reconcile(node, guests.get(node, ()), stale=False)
             for key in current:
-                entry, status = self._entries.get(key), _unless_empty(statuses[key])
-                if entry and entry.held.status != status:
+                entry = self._entries.get(key)
+                if entry and entry.held.status != (status := self._status(entry, statuses[key])):
                     self._set(key, replace(entry, held=replace(entry.held, status=status)))
                     self._to_announce[key] = entry.held.claim.node, ""
 
@@ -278,7 +281,8 @@ class ResourceTracker:
         if order.claim in self._busy or order.claim in started:
             return Ack(Outcome.PENDING)
         if order.verb is not Verb.DROP:
-            self._set(order.claim, replace(entry, serial=order.serial, purpose=order.purpose, ack=None))
+            entry = replace(entry, serial=order.serial, purpose=order.purpose, ack=None, boot_id=self._boot_id)
+            self._set(order.claim, self._with_boot(entry))
         started.add(order.claim)
         return Task(order, entry.guest_claim)
 
@@ -323,9 +327,24 @@ class ResourceTracker:
             entry, guest = entries.get(key), found.get(key)
             if guest is None and stale:
                 self._set(key, None)
-            elif (observed := _observed(entry, guest)) is not entry:
+            elif (observed := self._with_boot(_observed(entry, guest))) is not entry:
                 self._set(key, observed)
                 self._to_announce[key] = node, ""
+
+    def _with_boot(self, entry: JournalEntry) -> JournalEntry:
+        """Note in which boot of the host a guest runs, and whether it has been stopped since an earlier one."""
+        if entry.held.power is Power.RUNNING and entry.boot_id != self._boot_id:
+            entry = replace(entry, boot_id=self._boot_id)
+        status = self._status(entry, entry.held.status)
+        return entry if status == entry.held.status else replace(entry, held=replace(entry.held, status=status))
+
+    def _status(self, entry: JournalEntry, status: GuestStatus | None) -> GuestStatus | None:
+        rebooted = (
+            entry.held.power is Power.STOPPED and entry.boot_id not in ("", self._boot_id) and self._boot_id != ""
+        )
+        if status is None:
+            return GuestStatus(host_rebooted=True) if rebooted else None
+        return _unless_empty(status if status.host_rebooted == rebooted else replace(status, host_rebooted=rebooted))
 
     def _set(self, key: str, entry: JournalEntry | None) -> None:
         old = self._entries.pop(key, None)

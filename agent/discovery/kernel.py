@@ -115,3 +115,7 @@ def parse_cpus(text: str) -> frozenset[int]:
             raise ValueError(f"{last} is past {MAX_CPU}, the highest number of a CPU")
         (left_out if match[1] else taken).update(range(first, last + 1))
     return frozenset(taken - left_out)
+
+
+def boot_id(conf: cfg.ConfigOpts) -> str:
+    return read(system_root(conf) / "proc/sys/kernel/random/boot_id")

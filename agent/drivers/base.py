@@ -93,6 +93,10 @@ class Driver(ABC):
     def seeds(self) -> Seeds:
         return Seeds()
 
+    def boot_id(self) -> str:
+        """A value that changes when the guests' host reboots, which stops them all. Empty if they have no such host."""
+        return ""
+
     def metrics(self) -> Mapping[str, Mapping[str, float]]:
         """Measured values, by node id and then by name."""
         return {}

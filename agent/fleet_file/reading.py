@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec.structs import replace
 from oslo_config import cfg
 
 from roost.agent.fleet_file.schema import AggregateEntry, File, NodeEntry, normalised
@@ -46,6 +47,7 @@ def parse_fleet(data: object) -> Fleet:
     if not isinstance(data, dict):
         raise InvalidInput("a fleet is a map with the key `nodes`; the smallest is `nodes: []`")
     file = wire.parse(normalised(data, File), File, "the fleet")
+    file = replace(file, nodes=tuple(map(_named, file.nodes)))
     if sum(entry.count for entry in file.nodes) > MAX_NODES:
         raise TooLarge(f"a fleet may have at most {MAX_NODES} nodes")
     if sum(entry.count * device.count for entry in file.nodes for device in entry.devices) > MAX_DEVICES:
@@ -61,8 +63,15 @@ def parse_fleet(data: object) -> Fleet:
     return fleet
 
 
+def _named(entry: NodeEntry) -> NodeEntry:
+    """An entry with `names` gets their count, and the longest as its name."""
+    if bool(entry.names) == (entry.name != "") or (entry.names and entry.count != 1):
+        raise InvalidInput("an entry of nodes needs either a `name`, and if wanted a `count`, or else `names`")
+    return replace(entry, name=max(map(str, entry.names), key=len), count=len(entry.names)) if entry.names else entry
+
+
 def _check(entry: NodeEntry) -> None:
-    if entry.count > 1 and "{n}" not in str(entry.name):
+    if entry.count > 1 and not entry.names and "{n}" not in str(entry.name):
         raise InvalidInput(f"{quoted(entry.name)} has a count above 1, so its name needs {{n}}")
     if len(str(entry.name)) + max((len(str(device.name)) for device in entry.devices), default=0) > 240:
         raise InvalidInput(f"the name {quoted(entry.name)}, with that of a device, is over 240 characters")

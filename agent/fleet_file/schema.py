@@ -41,7 +41,9 @@ class Numa(Value, frozen=True):
 
 
 class NodeEntry(PoolEntry, frozen=True, kw_only=True):
+    name: Label = ""
     count: Annotated[int, Meta(ge=0)] = 1
+    names: tuple[Label, ...] = ()
     numa: Numa | None = None
     devices: tuple[DeviceEntry, ...] = ()
     kinds: tuple[Kind, ...] = ()
@@ -65,7 +67,7 @@ class File(Value, frozen=True):
 _NESTED: dict[str, type[Value]] = {"nodes": NodeEntry, "pools": PoolEntry, "devices": DeviceEntry, "numa": Numa}
 _MAPS_OF_NUMBERS = {"resources", "ratios", "reserved", "huge_pages"}
 _NUMBERS = {"count", "cell", "cells", "threads", "sockets"}
-_LISTS_OF_WORDS = {"traits", "aggregates", "kinds", "features", "images"}
+_LISTS_OF_WORDS = {"names", "traits", "aggregates", "kinds", "features", "images"}
 
 
 def normalised(data: Any, form: type[Value]) -> Any:

@@ -19,6 +19,8 @@ MAX_NUMA_CPUS = 4096
 
 
 def names_of(entry: NodeEntry) -> Iterator[str]:
+    if entry.names:
+        return map(str, entry.names)
     return (str(entry.name).replace("{n}", str(n)) for n in range(1, entry.count + 1))
 
 

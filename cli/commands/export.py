@@ -31,3 +31,11 @@ def trace(args: Namespace) -> None:
     api = Api()
     instances = api.get_all("instances")
     write_trace(api.each("events"), instances, sys.stdout)
+
+
+@COMMANDS.add("export instances")
+def instances(args: Namespace) -> None:
+    """Print what is on each node as an instance file, for `roost plan --instances`."""
+    from roost.cli.export.instances import write_instances
+
+    write_instances(Api().each("fleet", "instances"), sys.stdout)

@@ -55,6 +55,7 @@ _LINES: Columns = {
     "time_limit": lambda row: row["time_limit"] and duration_text(row["time_limit"]),
     "job": lambda row: "yes" if row["job"] else None,
     "preemptible": lambda row: "yes" if row["preemptible"] else None,
+    "immovable": lambda row: "yes" if row["immovable"] else None,
     "ports": COLUMNS["PORTS"],
     "recreate": lambda row: "yes" if row["recreate"] else None,
 }
@@ -76,6 +77,7 @@ _EVENTS: Columns = {
     arg("--count", type=int, default=1, metavar="N", help="NAME-1 to NAME-N, all placed or none"),
     arg("--queue", action="store_true", help="wait for room or quota, in place of a refusal"),
     arg("--job", action="store_true", help="end it, and free its room and disk, when its guest stops by itself"),
+    arg("--immovable", action="store_true", help="plans and drains leave it where it is"),
     *GUEST,
     WAIT,
     FORMAT,
@@ -84,7 +86,7 @@ _EVENTS: Columns = {
 def create(args: Namespace) -> int:
     """Start one or more instances. The words after `--` replace the command of a container's image."""
     body = {"name": args.name, "count": args.count, **placing_of(args), **guest_of(args)}
-    body |= {name: True for name in ("queue", "job") if getattr(args, name)}
+    body |= {name: True for name in ("queue", "job", "immovable") if getattr(args, name)}
     api = Api()
     rows = created = api.post("instances", body=body)
     if args.wait:
@@ -186,6 +188,12 @@ def resize(args: Namespace) -> int:
 def migrate(args: Namespace) -> int:
     """Move an instance to another node."""
     return _operate(args, "migrate", {"live": args.live, "node": args.node})
+
+
+@COMMANDS.add("instance mark", NAME, arg("mark", choices=["immovable", "movable"], help="the mark to give"), FORMAT)
+def mark(args: Namespace) -> None:
+    """Say whether plans and drains must leave an instance where it is."""
+    _show(args, Api().post("instances", args.name, "mark", body={"immovable": args.mark == "immovable"}))
 
 
 @COMMANDS.add("instance confirm", NAME, WAIT, FORMAT)

@@ -4,7 +4,7 @@ import sys
 from argparse import BooleanOptionalAction, Namespace
 
 from roost.cli.client.conductor import Api
-from roost.cli.client.waiting import is_settled
+from roost.cli.client.departures import depart, members
 from roost.cli.output import (
     Columns,
     Row,
@@ -17,7 +17,9 @@ from roost.cli.output import (
     usage,
     warn,
 )
-from roost.cli.parsing.command import FORMAT, Commands, arg
+from roost.cli.parsing.command import FORMAT, TRAILING_COMMAND, Commands, arg
+from roost.common.errors import InvalidInput
+from roost.common.sharing.durations import parse_duration
 
 COMMANDS = Commands()
 
@@ -57,6 +59,7 @@ _CLAIMS: Columns = {
 _DEPARTURES: Columns = {
     "NAME": "name",
     "OPERATION": "operation",
+    "FROM": lambda row: row.get("node"),
     "DESTINATION": "destination",
     "DISK": lambda row: None if row["reason"] else "starts afresh" if row["fresh_disk"] else "kept",
     "REASON": "reason",
@@ -64,7 +67,8 @@ _DEPARTURES: Columns = {
 YES = arg("--yes", action="store_true", help="do not ask, even at a terminal")
 MAX_NAMED = 20
 _RELOCATE_ARGUMENTS = (
-    NODE,
+    arg("nodes", nargs="*", metavar="NODE", help="names or ids"),
+    arg("--aggregate", help="all the nodes of this aggregate"),
     arg("--dry-run", action="store_true", help="show where each instance would go, and change nothing"),
     arg("--wait", action=BooleanOptionalAction, default=True, help="follow the moves to their end"),
     FORMAT,
@@ -106,7 +110,8 @@ def enable(args: Namespace) -> None:
 
 @COMMANDS.add("node drain", *_RELOCATE_ARGUMENTS, arg("--cold", action="store_true", help="stop guests to move them"))
 def drain(args: Namespace) -> int:
-    """Disable a node, and migrate its instances: live, where the driver can."""
+    """Disable nodes, and migrate their instances by one plan: live, where the driver can."""
+    _check_nodes(args)
     return _relocate(args, "drain", {"cold": args.cold})
 
 
@@ -131,13 +136,47 @@ def fence(args: Namespace) -> int:
 
 @COMMANDS.add("node evacuate", *_RELOCATE_ARGUMENTS, YES)
 def evacuate(args: Namespace) -> int:
-    """Rebuild a fenced node's instances elsewhere. Disks on pools are kept; local ones start afresh."""
-    cost = Api().get("nodes", args.node, "fence")
-    if cost["fresh_disks"] and cost["fenced"]:
-        warn(_fresh_disks(cost["fresh_disks"], "this would" if args.dry_run else "this will"))
+    """Rebuild the instances of fenced nodes elsewhere. Disks on pools are kept; local ones start afresh."""
+    _check_nodes(args)
+    api, fresh = Api(), []
+    for node in members(api, args.nodes, args.aggregate):
+        if not (cost := api.get("nodes", node, "fence"))["fenced"]:
+            return _relocate(args, "evacuate", {})  # which is refused, and says why
+        fresh += cost["fresh_disks"]
+    if fresh:
+        warn(_fresh_disks(fresh, "this would" if args.dry_run else "this will"))
         if not args.dry_run and not _agrees(args, "Go on?"):
             return 1
     return _relocate(args, "evacuate", {})
+
+
+@COMMANDS.add(
+    "node roll",
+    arg("--aggregate", required=True, help="whose nodes to take through maintenance"),
+    arg("--max-unavailable", type=int, default=1, metavar="N", help="how many may be out at once (default: 1)"),
+    arg("--timeout", default="10m", metavar="TIME", help="how long a node may take to come back (default: 10m)"),
+    arg("--reboots", action="store_true", help="a node is back only once its agent has started again"),
+    arg("--cold", action="store_true", help="stop guests to move them"),
+    arg("--from-start", action="store_true", help="forget which nodes an unfinished roll has done"),
+    FORMAT,
+    TRAILING_COMMAND,
+)
+def roll(args: Namespace) -> int:
+    """Take an aggregate through maintenance in waves: drain, run a command for each node, wait, enable.
+
+    In the command, {node} stands for the node's name. If the roll stops, run it again to go on.
+    """
+    from roost.cli.client.roll import Roller, RollOrder
+
+    timeout_s = parse_duration(args.timeout, "--timeout")
+    roller = Roller(
+        Api(), RollOrder(args.aggregate, args.command, args.max_unavailable, timeout_s, args.reboots, args.cold)
+    )
+    stopped = roller.run(from_start=args.from_start)
+    print_list(args, roller.outcomes(), {"NODE": "name", "STATE": "state"})
+    if stopped:
+        warn(f"the roll has stopped: {stopped}. Run it again to go on")
+    return 1 if stopped else 0
 
 
 @COMMANDS.add("node remove", NODE, arg("--force", action="store_true", help="give up its instances"), FORMAT)
@@ -147,36 +186,23 @@ def remove(args: Namespace) -> None:
     print_one(args, node, {"removed": "name", "id": "id"})
 
 
+def _check_nodes(args: Namespace) -> None:
+    if bool(args.nodes) == bool(args.aggregate):
+        raise InvalidInput("give either nodes or --aggregate")
+
+
 def _relocate(args: Namespace, what: str, body: Row) -> int:
-    api = Api()
-    rows = api.post("nodes", args.node, what, body={**body, "dry_run": args.dry_run})
-    if args.wait and not args.dry_run:
-        _follow(api, {row["instance"]: row for row in rows if row["operation"]})
-        rows += _still_claimed(api, args.node, rows) if what == "drain" else []
-    of_disks = what == "evacuate" or any(row.get("fresh_disk") for row in rows)
-    print_list(args, in_natural_order(rows), {k: v for k, v in _DEPARTURES.items() if of_disks or k != "DISK"})
+    body = {**body, "dry_run": args.dry_run} | ({"aggregate": args.aggregate} if args.aggregate else {})
+    rows = depart(Api(), what, args.nodes, body, wait=args.wait and not args.dry_run)
+    hidden = {
+        "DISK": what != "evacuate" and not any(row.get("fresh_disk") for row in rows),
+        "FROM": len(args.nodes) == 1,
+    }
+    print_list(args, in_natural_order(rows), {k: v for k, v in _DEPARTURES.items() if not hidden.get(k)})
     if failed := [row for row in rows if row["reason"]]:
         why = f"{failed[0]['name']}: {failed[0]['reason']}"
         warn(f"{len(failed)} of {counted(len(rows), 'instance')} cannot leave; {why}")
     return 1 if failed else 0
-
-
-def _still_claimed(api: Api, node: str, departures: list[Row]) -> list[Row]:
-    """What is on a drained node that no departure accounts for, such as a guest that was reported meanwhile."""
-    named = {row["instance"] for row in departures}
-    claims = [view["claim"] for view in api.get("nodes", node)["claims"] if view["state"] != "reserved"]
-    return [
-        {
-            "instance": claim["instance"],
-            "name": claim["id"],
-            "operation": None,
-            "destination": None,
-            "fresh_disk": False,
-        }
-        | {"reason": f"the claim {claim['id']} has appeared meanwhile; drain again"}
-        for claim in claims
-        if claim["instance"] not in named
-    ]
 
 
 def _fresh_disks(names: list[str], subject: str) -> str:
@@ -194,22 +220,6 @@ def _agrees(args: Namespace, question: str) -> bool:
         return True
     warn("nothing was changed")
     return False
-
-
-def _follow(api: Api, departures: dict[str, dict[str, object]]) -> None:
-    """Wait for the moves. As each one ends, print its outcome and record it in `departures`."""
-    ended: set[str] = set()
-
-    def note(instance: Row) -> bool:
-        if is_settled(instance) and instance["id"] not in ended:
-            ended.add(instance["id"])
-            field, text = ("reason", instance["reason"]) if instance["failed"] else ("destination", instance["node"])
-            departures[instance["id"]][field] = text
-            outcome = text if instance["failed"] else f"is on {text}"
-            print(printable(f"[{len(ended)}/{len(departures)}] {instance['name']} {outcome}"), file=sys.stderr)
-        return is_settled(instance)
-
-    api.await_instances(list(departures), note)
 
 
 def _show(args: Namespace, node: Row) -> None:

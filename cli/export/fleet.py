@@ -12,7 +12,7 @@ from roost.agent.fleet_file import parse_fleet
 from roost.cli.output import natural
 from roost.common import wire
 from roost.common.errors import InvalidInput
-from roost.common.resources import Cell, Inventory, NodeSpec, PoolSpec, Seeds
+from roost.common.resources import Cell, Feature, Inventory, NodeSpec, PoolSpec, Seeds
 
 Entry = dict[str, Any]
 
@@ -37,7 +37,7 @@ def fleet_text(nodes: Sequence[NodeSpec], seeds: Seeds, warn: Callable[[str], No
 def _valid_entry(group: Sequence[NodeSpec], warn: Callable[[str], None]) -> Entry:
     """A fleet file can describe only identical NUMA cells, so an uneven machine gets the nearest valid layout."""
     node, exact = group[0], _numa(group[0].facts.cells)
-    naming = {"name": _name([each.name for each in group]), "count": len(group)}
+    naming = _naming([each.name for each in group])
     for numa in (exact, exact | {"threads": 1}, exact | {"threads": 1, "cells": 1, "sockets": 1}) if exact else ():
         entry = naming | _entry(node, numa)
         try:
@@ -53,13 +53,13 @@ def _valid_entry(group: Sequence[NodeSpec], warn: Callable[[str], None]) -> Entr
     return naming | _entry(node, {})
 
 
-def _name(names: Sequence[str]) -> str:
+def _naming(names: Sequence[str]) -> Entry:
     pattern = re.sub(r"1(?=[^0-9]*$)", "{n}", names[0])
     if len(names) == 1:
-        return names[0]
+        return {"name": names[0], "count": 1}
     if all(name == pattern.replace("{n}", str(number)) for number, name in enumerate(names, 1)):
-        return pattern
-    return f"like-{names[0][:200]}-{{n}}"
+        return {"name": pattern, "count": len(names)}
+    return {"names": list(names)}
 
 
 def _entry(node: NodeSpec, numa: Entry) -> Entry:
@@ -70,7 +70,8 @@ def _entry(node: NodeSpec, numa: Entry) -> Entry:
         "kinds": [str(kind) for kind in facts.kinds],
         "capabilities": {key: value for key, value in facts.capabilities.items() if not isinstance(value, tuple)},
     }
-    return _provider_entry(node) | {key: value for key, value in rest.items() if value}
+    features = {} if set(facts.features) == set(Feature) else {"features": [str(each) for each in facts.features]}
+    return _provider_entry(node) | {key: value for key, value in rest.items() if value} | features
 
 
 def _provider_entry(provider: NodeSpec | PoolSpec) -> Entry:

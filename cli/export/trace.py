@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, TextIO
 
 from roost.cli.output import as_cell
-from roost.cli.replay.trace import MAX_COLUMNS, heading_of
+from roost.cli.replay.shape_table import MAX_COLUMNS, heading_of
 from roost.common.context import DEFAULT_PROJECT
 from roost.common.errors import TooLarge
 from roost.common.shape import as_text
@@ -69,15 +69,17 @@ def _intervals(events: Iterable[Row], instances: Sequence[Row]) -> list[_Interva
         ):
             interval.end_ms = now_ms
         if has_shape:
-            intervals.append(_Interval(_cells(event["resources"], event["extra_specs"]), event["project"], now_ms))
+            intervals.append(_Interval(shape_cells(event["resources"], event["extra_specs"]), event["project"], now_ms))
             present[event["instance"]] = intervals[-1]
             without_events.pop(event["instance"], None)
     # An instance with no event gets its claim's amounts, which already include what its extra specs added.
-    older = [_Interval(_cells(each["resources"], {}), each["project"], first_ms) for each in without_events.values()]
+    older = [
+        _Interval(shape_cells(each["resources"], {}), each["project"], first_ms) for each in without_events.values()
+    ]
     return older + intervals
 
 
-def _cells(resources: Mapping[str, int], extra_specs: Mapping[str, object]) -> dict[str, str]:
+def shape_cells(resources: Mapping[str, int], extra_specs: Mapping[str, object]) -> dict[str, str]:
     cells = {name: str(amount) for name, amount in resources.items()}
     for key, value in extra_specs.items():
         cells[heading_of(key)] = as_cell(as_text(value))

@@ -17,7 +17,18 @@ _SECTIONS = {
     "Get started": ("demo", "up"),
     "Run instances": ("instance", "flavor", "image", "group", "explain", "capacity"),
     "Share among projects": ("quota", "queue", "usage"),
-    "Manage the fleet": ("node", "aggregate", "pool", "trash", "audit", "simulate", "import", "export"),
+    "Manage the fleet": (
+        "node",
+        "plan",
+        "recovery",
+        "aggregate",
+        "pool",
+        "trash",
+        "audit",
+        "simulate",
+        "import",
+        "export",
+    ),
     "Set up and maintain": ("doctor", "db", "token", "upgrade", "nova", "completion"),
 }
 """The order of `roost --help`. A command that is not named here comes last."""

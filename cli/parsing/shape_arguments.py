@@ -72,12 +72,12 @@ def shape_of(args: Namespace) -> dict[str, Any]:
     return {"flavor": args.flavor, **shape}
 
 
-def placing_of(args: Namespace) -> dict[str, Any]:
+def placing_of(args: Namespace, *, has_cloud: bool = True) -> dict[str, Any]:
     hints: dict[str, list[str]] = {}
     for key, value in pairs("--hint", args.hint):
         hints.setdefault(key, []).append(value)
     shape = shape_of(args)
-    for node in args.avoid_node:
+    for node in args.avoid_node if has_cloud else ():
         Api().get("nodes", node)  # catches typos: the scheduler ignores unknown names, which may be removed nodes
     if args.publish:
         shape["ports"] = [_port(text) for text in args.publish]

@@ -30,10 +30,10 @@ class Run(NamedTuple):
 
 def load_configurations(base: Sequence[str], others: Sequence[str]) -> dict[str, cfg.ConfigOpts]:
     """The `base` files alone, then with each of `others` on top. All are validated before any replay starts."""
-    found = {BASELINE: _load(base)}
+    found = {BASELINE: load_configuration(base)}
     for path in others:
         try:
-            found[path] = _load([*base, path])
+            found[path] = load_configuration([*base, path])
         except InvalidInput as error:
             raise InvalidInput(f"--compare {path}: {error.message}") from None
     return found
@@ -66,7 +66,7 @@ def compare(
         yield Run(name, result, replay.samples)
 
 
-def _load(paths: Sequence[str]) -> cfg.ConfigOpts:
+def load_configuration(paths: Sequence[str]) -> cfg.ConfigOpts:
     conf = config.load([f"--config-file={path}" for path in paths], [overcommit.OPTIONS])
     load_policy(conf)
     for warning in config.warnings(conf):

@@ -8,6 +8,19 @@ from roost.common.context import Context, Role
 from roost.common.guests import GuestConfig
 from roost.common.instances import Build, Departure, FencingCost, InstanceState, InstanceView, Names, Sizing
 from roost.common.orders import Order
+from roost.common.planning.plans import (
+    AT_ONCE,
+    HOLD_S,
+    AtOnce,
+    HoldTime,
+    Loss,
+    LossReport,
+    NodeChoice,
+    PlanRequest,
+    PlanView,
+)
+from roost.common.planning.recovery import PowerStatus, RecoveryView
+from roost.common.planning.rolls import Roll, RollProgress
 from roost.common.sharing.quotas import ProjectUsage
 from roost.common.trash import EntryIds, RestoredDisk, TrashEntry, TrashListing
 from roost.common.views import NodeView
@@ -74,6 +87,10 @@ class ConductorClient(Client):
         """Move an instance to another node. Only an admin may name that node."""
 
     @rpc_call(Role.MEMBER)
+    def mark_instance(self, context: Context, instance: Name, *, immovable: bool) -> InstanceView:
+        """Say whether plans and drains must leave an instance where it is."""
+
+    @rpc_call(Role.MEMBER)
     def confirm_move(self, context: Context, instance: Name) -> InstanceView:
         """Keep a resize, and drop the former claim."""
 
@@ -103,6 +120,16 @@ class ConductorClient(Client):
     def drain_node(self, context: Context, node: Name, *, cold: bool = False, dry_run: bool = False) -> list[Departure]:
         """Disable a node and migrate its instances: live, where the guest runs and the driver can."""
 
+    @rpc_call(Role.ADMIN)
+    def drain_nodes(
+        self, context: Context, nodes: NodeChoice, *, cold: bool = False, dry_run: bool = False
+    ) -> list[Departure]:
+        """Drain several nodes by one plan."""
+
+    @rpc_call(Role.ADMIN)
+    def evacuate_nodes(self, context: Context, nodes: NodeChoice, *, dry_run: bool = False) -> list[Departure]:
+        """Evacuate several fenced nodes by one plan."""
+
     @rpc_call(Role.AUDITOR)
     def get_fencing_cost(self, context: Context, node: Name) -> FencingCost:
         """Whether a node's agent still answers, and which disks an evacuation would start afresh."""
@@ -126,6 +153,58 @@ class ConductorClient(Client):
     @rpc_call(Role.ADMIN)
     def get_drop_orders(self, context: Context, nodes: IdList) -> list[Order]:
         """The drop orders for an agent whose nodes were fenced. Raises `Busy` while the nodes are being evacuated."""
+
+    # Plans. One is given by its id, or by the start of that.
+
+    @rpc_call(Role.AUDITOR)
+    def plan_loss(self, context: Context, loss: Loss) -> LossReport:
+        """Which instances would find no room if some nodes were lost."""
+
+    @rpc_call(Role.ADMIN)
+    def create_plan(self, context: Context, request: PlanRequest) -> PlanView:
+        """Make and store a plan. Nothing moves until it is applied."""
+
+    @rpc_call(Role.AUDITOR)
+    def get_plans(self, context: Context) -> list[PlanView]:
+        """The stored plans, newest first, without their moves."""
+
+    @rpc_call(Role.AUDITOR)
+    def get_plan(self, context: Context, plan: Name, *, moves: bool = True) -> PlanView:
+        """One plan, with its progress."""
+
+    @rpc_call(Role.ADMIN)
+    def apply_plan(self, context: Context, plan: Name, at_once: AtOnce = AT_ONCE, hold: HoldTime = HOLD_S) -> PlanView:
+        """Begin a plan's moves, or go on with them. Its room is held until `hold` seconds after the last."""
+
+    @rpc_call(Role.ADMIN)
+    def cancel_plan(self, context: Context, plan: Name) -> PlanView:
+        """Begin no more of a plan's moves, and give up the room that it holds."""
+
+    # Rolling maintenance
+
+    @rpc_call(Role.ADMIN)
+    def take_roll(self, context: Context, aggregate: Name, runner: Uuid) -> Roll:
+        """Begin or resume an aggregate's roll. Raises `Conflict` while another runner has it."""
+
+    @rpc_call(Role.ADMIN)
+    def save_roll(
+        self, context: Context, aggregate: Name, runner: Uuid, progress: RollProgress, *, release: bool = False
+    ) -> None:
+        """Store a roll's progress, and renew its lease or give it up. One that is released with no progress ends."""
+
+    # Recovery
+
+    @rpc_call(Role.AUDITOR)
+    def get_recoveries(self, context: Context) -> list[RecoveryView]:
+        """The last recovery of each node, newest first."""
+
+    @rpc_call(Role.ADMIN)
+    def recover_node(self, context: Context, node: Name) -> RecoveryView:
+        """Power off, fence and evacuate a node that is down, whatever holds its recovery back."""
+
+    @rpc_call(Role.ADMIN)
+    def get_power_status(self, context: Context, node: Name) -> PowerStatus:
+        """Ask a node's fence device whether the node is on."""
 
     # The trash
 

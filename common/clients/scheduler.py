@@ -23,6 +23,9 @@ from roost.common.groups import GroupDetail, GroupView, NewGroup
 from roost.common.guests import ImageView
 from roost.common.insight import TOP, FleetMap, Forecast, Headroom, Top
 from roost.common.instances import Flavor, Names
+from roost.common.planning.plans import HoldTime
+from roost.common.planning.problems import Problem, RoomToHold, Solution
+from roost.common.planning.recovery import SilentNodes
 from roost.common.reports import MAX_NODES_PER_MESSAGE, Grant, Owner, Registration, Report, Usage
 from roost.common.requests import Group, Refusal, Request, RequestBatch, Selection
 from roost.common.resources import NodeSpec, Seeds
@@ -55,6 +58,10 @@ class SchedulerClient(Client):
     @rpc_call(Role.AUDITOR)
     def try_moves(self, context: Context, moves: Batches) -> list[list[Selection] | str]:
         """A dry run of `select_together` on each batch in turn: its selections, or why it would be refused."""
+
+    @rpc_call(Role.ADMIN)
+    def reserve_moves(self, context: Context, moves: Batches) -> None:
+        """`select_together` for each batch in turn. A batch that finds no room is passed over."""
 
     @rpc_call(Role.AUDITOR)
     def find_selections(self, context: Context, claims: IdList) -> dict[str, Selection]:
@@ -163,6 +170,14 @@ class SchedulerClient(Client):
     @rpc_call(Role.ADMIN)
     def fence_node(self, context: Context, node: Name) -> NodeView:
         """Record that a node is off."""
+
+    @rpc_call(Role.AUDITOR)
+    def get_silent_nodes(self, context: Context) -> SilentNodes:
+        """The nodes that are not fenced, and have missed a report."""
+
+    @rpc_call(Role.ADMIN)
+    def fence_epoch(self, context: Context, node: Uuid, epoch: Counter) -> NodeView:
+        """Record that a node is off, unless its agent has registered again since it had this epoch."""
 
     @rpc_call(Role.ADMIN)
     def remove_node(self, context: Context, node: Name, *, dry_run: bool = False) -> NodeView:
@@ -281,6 +296,16 @@ class SchedulerClient(Client):
     @rpc_call(Role.ADMIN)
     def withdraw_claims(self, context: Context, claims: IdList) -> None:
         """Stop waiting for these claims. The rest of their batches keep their places."""
+
+    # Plans
+
+    @rpc_call(Role.AUDITOR)
+    def solve_problem(self, context: Context, problem: Problem) -> Solution:
+        """Make a plan on a copy of the ledger."""
+
+    @rpc_call(Role.ADMIN)
+    def hold_room(self, context: Context, plan: Uuid, room: RoomToHold, seconds: HoldTime) -> None:
+        """Hold the room that a plan frees, for this long from now. 0 ends the hold."""
 
     # Flavors
 

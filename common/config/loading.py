@@ -42,16 +42,27 @@ class _Configuration(cfg.ConfigOpts):
 def load(arguments: Sequence[str], option_sets: Iterable[Options] = (), *, search: bool = False) -> cfg.ConfigOpts:
     """Parse `--config-file` and oslo's other flags. With `search`, /etc/roost is read when no file is named."""
     paths, others = _paths(arguments, search)
+    return from_files(map(read_config, paths), option_sets, others)
+
+
+def files_of(conf: cfg.ConfigOpts) -> list[ConfigFile]:
+    """The files as they were when they were read."""
+    return conf.files_read if isinstance(conf, _Configuration) else []
+
+
+def from_files(
+    files: Iterable[ConfigFile], option_sets: Iterable[Options], flags: Sequence[str] = ()
+) -> cfg.ConfigOpts:
     conf = _Configuration()
     log.register_options(conf)
-    conf(others, project="roost", default_config_files=[], default_config_dirs=[])
+    conf(list(flags), project="roost", default_config_files=[], default_config_dirs=[])
     for options in (SHARED, *option_sets):
         _add(conf, options)
-    conf.files_read = [read_config(path) for path in paths]
+    conf.files_read = list(files)
     _substitute_unregistered(conf)
     for file in conf.files_read:
         add_parsed_file(conf, file.path, file.sections)
-    conf.set_override("config_file", [path.replace("$", "$$") for path in paths])
+    conf.set_override("config_file", [file.path.replace("$", "$$") for file in conf.files_read])
     check(conf)
     return conf
 

@@ -4,23 +4,22 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from roost.common.claims import Power
 from roost.common.clients import SchedulerClient
 from roost.common.context import Context, Role
 from roost.common.errors import Conflict, InvalidInput, quoted
-from roost.common.guests import Firmware, Setting
-from roost.common.instances import ENDED, OPERATIONS, InstanceState, InstanceView, Operation, Placing, Sizing
+from roost.common.guests import Firmware
+from roost.common.instances import OPERATIONS, InstanceState, InstanceView, Operation, Placing, Sizing
 from roost.common.names import DISK_GB
-from roost.common.resources import Feature, Kind
+from roost.common.resources import Feature
 from roost.common.shape import parse_shape
 from roost.common.shape.firmware import firmware_of
-from roost.common.views import NodeDetail, NodeState
+from roost.common.views import NodeDetail
 from roost.conductor.actions.instances import Instances
-from roost.conductor.state.instance import Instance, MoveState
+from roost.conductor.state.instance import Instance
 from roost.conductor.workflows import move, transitions
+from roost.conductor.workflows.obstacles import move_state_of, node_obstacle, obstacle
 
 _CONFIRMED = (Operation.CONFIRM, Operation.MIGRATE, Operation.LIVE_MIGRATE, Operation.EVACUATE)
-_RECREATING = (Operation.MIGRATE, Operation.EVACUATE)
 
 
 class Operations:
@@ -43,7 +42,7 @@ class Operations:
         def begin(found: Instance) -> Instance:
             node = self._ready(context, found, Operation.RESIZE)
             move_state = replace(
-                move_state_of(found, node, Operation.RESIZE, self._resized(context, found, request)),
+                move_state_of(found, node.facts, Operation.RESIZE, self._resized(context, found, request)),
                 in_place=True,
                 may_leave=Feature.MIGRATE in node.facts.features,
             )
@@ -61,7 +60,7 @@ class Operations:
             source = self._ready(context, found, operation)
             if target and target.id == source.id:
                 raise Conflict(f"{quoted(found.name)} is on {source.name} already")
-            move_state = move_state_of(found, source, operation, found.placing, (target.id,) if target else ())
+            move_state = move_state_of(found, source.facts, operation, found.placing, (target.id,) if target else ())
             return move.begin(found, operation, move_state, context.request_id or "", self._instances.new_id())
 
         return self._change(context, instance, operation, begin)
@@ -128,49 +127,6 @@ class Operations:
             raise InvalidInput(f"a disk cannot shrink: {quoted(instance.name)} has {before} GB, and {after} are asked")
         shape = replace(old, flavor=new.flavor, resources=new.resources, extra_specs=new.extra_specs)
         return replace(shape, flavor_overridden=new.flavor_overridden)
-
-
-def obstacle(instance: Instance, operation: Operation) -> str | None:
-    """Why the instance's state does not allow the operation, or None if it does."""
-    if instance.state.busy:
-        return f"it is {instance.state} ({instance.operation}, {instance.request_id})"
-    if instance.state is InstanceState.VERIFY:
-        return "its resize must first be confirmed or reverted"
-    if instance.state in ENDED:
-        return f"it has ended, and can only be deleted: {instance.reason}"
-    if instance.home is None or (instance.state is InstanceState.ERROR and operation is not Operation.EVACUATE):
-        return f"it is in error: {instance.reason}"
-    if operation is Operation.LIVE_MIGRATE and instance.power is not Power.RUNNING:
-        return "it is stopped, so it can only move cold"
-    if operation is Operation.REBOOT and instance.power is not Power.RUNNING:
-        return "it is stopped, so start it instead"
-    return None
-
-
-def node_obstacle(instance: Instance, node: NodeDetail, operation: Operation) -> str | None:
-    if OPERATIONS[operation].feature not in node.facts.features and not _is_recreated(instance, node, operation):
-        could = operation in _RECREATING and Setting.RECREATE in node.facts.settings
-        advice = ", and the instance was not created with --recreate" if could else ""
-        return f"the {node.driver} driver of {node.name} cannot {operation}{advice}"
-    if node.state in (NodeState.DOWN, NodeState.FENCED) and operation is not Operation.EVACUATE:
-        return f"{node.name} {node.reason}"
-    return None
-
-
-def move_state_of(
-    instance: Instance, source: NodeDetail, operation: Operation, placing: Placing, force: tuple[str, ...] = ()
-) -> MoveState:
-    """A move ignores the nodes that were forced or avoided at creation. The zone, group and kind still apply."""
-    kinds = source.facts.kinds
-    kind = placing.kind or (kinds[0] if kinds and Kind.VM not in kinds else Kind.VM)
-    running, recreate = instance.power is not Power.STOPPED, _is_recreated(instance, source, operation)
-    return MoveState(replace(placing, force=force, avoid=()), kind, running, recreate=recreate)
-
-
-def _is_recreated(instance: Instance, node: NodeDetail, operation: Operation) -> bool:
-    """A guest that its driver can move is moved, even if it may be recreated."""
-    allowed = operation in _RECREATING and Setting.RECREATE in instance.settings
-    return allowed and OPERATIONS[operation].feature not in node.facts.features
 
 
 def _disk_gb(placing: Placing) -> int:

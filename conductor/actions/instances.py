@@ -13,7 +13,7 @@ from roost.common.clients import PAGE, SchedulerClient
 from roost.common.context import Context, Role
 from roost.common.errors import Busy, Conflict, Forbidden, InvalidInput, NotFound, TooLarge, quoted
 from roost.common.guests import GuestConfig
-from roost.common.instances import Build, Flavor, InstanceState, InstanceView, Operation, Placing
+from roost.common.instances import Build, Flavor, InstancePlace, InstanceState, InstanceView, Operation, Placing
 from roost.common.names import derive_id, random_id
 from roost.common.requests import MAX_KEYS, Group
 from roost.common.shape import parse_shape
@@ -27,6 +27,7 @@ from roost.conductor.state.instance import BuildKey, Instance
 from roost.conductor.state.node_states import NodeStateCache
 from roost.conductor.state.shared_parts import SHOWN
 from roost.conductor.state.store import InstanceStore
+from roost.conductor.state.view import place_of
 from roost.conductor.workflows import delete
 from roost.conductor.workflows.attempts import with_attempt
 
@@ -107,6 +108,7 @@ class Instances:
             config=self.new_id() if config else "",
             settings=settings_of(request),
             firmware=firmware_of(placing.extra_specs, placing.image_properties),
+            immovable=request.immovable,
         )
         instances = [with_attempt(replace(first, id=id_of(name), name=name), self.new_id()) for name in names]
         # One instance and several are named differently, so their ids would not clash.
@@ -147,6 +149,9 @@ class Instances:
         """As `get_instances`, but it holds only a few large instances at a time."""
         return self._views(context, self._listed(context, instances, marker, limit, filters))
 
+    def each_place(self, marker: str, limit: int) -> Iterator[InstancePlace]:
+        return map(place_of, self._store.filled(self._store.page(None, marker, limit), SHOWN, keep_gone=True))
+
     def show(self, context: Context, name_or_id: str) -> InstanceView:
         found = self.find(context, name_or_id)
         return replace(self.node_states.view_of(found), queue=self._projects.places_of(context, [found]).get(found.id))
@@ -159,6 +164,9 @@ class Instances:
 
     def delete_instance(self, context: Context, instance: str) -> InstanceView:
         return self.change(context, instance, lambda found: delete.begin(found, context.request_id or ""))
+
+    def mark_instance(self, context: Context, instance: str, immovable: bool) -> InstanceView:
+        return self.change(context, instance, lambda found: replace(found, immovable=immovable))
 
     def resolve(self, context: Context, asked: Placing) -> tuple[Placing, Group | None]:
         """Check a request, fill in its flavor, and look up its group."""

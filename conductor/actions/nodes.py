@@ -7,13 +7,14 @@ from msgspec.structs import replace
 from roost.common.claims import Power
 from roost.common.clients import AgentClient, SchedulerClient
 from roost.common.context import Context, Role
-from roost.common.errors import Busy, Conflict, Unavailable
-from roost.common.instances import Departure, FencingCost, InstanceState, Operation
+from roost.common.errors import Busy, Conflict, InvalidInput, Unavailable, quoted
+from roost.common.instances import Departure, FencingCost, InstanceState
 from roost.common.names import random_id
 from roost.common.orders import Order
-from roost.common.resources import Feature
+from roost.common.planning.plans import NodeChoice
 from roost.common.views import NodeDetail, NodeState, NodeView
-from roost.conductor.actions.relocate import Relocator, is_leaving, owners_of
+from roost.conductor.actions.destinations import Destinations
+from roost.conductor.actions.relocate import Relocation, Relocator, is_leaving, owners_of
 from roost.conductor.state.instance import DropCause, Instance, pool_of
 from roost.conductor.state.store import InstanceStore
 from roost.conductor.workflows import move
@@ -25,6 +26,7 @@ class Nodes:
         self,
         store: InstanceStore,
         scheduler: SchedulerClient,
+        planner: SchedulerClient,
         agent: Callable[[str], AgentClient],
         push: Callable[[Sequence[Instance]], None],
         new_id: Callable[[], str] = random_id,
@@ -33,22 +35,25 @@ class Nodes:
         self._scheduler = scheduler
         self._agent = agent
         self._push = push
-        self._relocator = Relocator(store, scheduler, push, new_id)
+        self.relocator = Relocator(store, Destinations(scheduler, planner), push, new_id)
 
     def drain_node(self, context: Context, node: str, cold: bool = False, dry_run: bool = False) -> list[Departure]:
-        found = self._scheduler.get_node(context, node)
-        if found.state in (NodeState.DOWN, NodeState.FENCED):
-            raise Conflict(f"{found.name} {found.reason}: a node that is off is fenced and evacuated, not drained")
+        return self.drain_nodes(context, NodeChoice((node,)), cold, dry_run)
+
+    def drain_nodes(
+        self, context: Context, nodes: NodeChoice, cold: bool = False, dry_run: bool = False
+    ) -> list[Departure]:
+        """Of an aggregate's nodes, those that are off are disabled too, and their instances reported."""
+        found = self._chosen(context, nodes)
+        for each in found.values() if nodes.nodes else ():
+            if each.state in (NodeState.DOWN, NodeState.FENCED):
+                raise Conflict(f"{each.name} {each.reason}: a node that is off is fenced and evacuated, not drained")
         if not dry_run:
-            if found.disabled is None:
-                self._scheduler.disable_node(context, found.id, "drained")
-            found = self._scheduler.get_node(context, found.id)
-        live = not cold and Feature.LIVE_MIGRATE in found.facts.features
-
-        def operation(instance: Instance) -> Operation:
-            return Operation.LIVE_MIGRATE if live and instance.power is Power.RUNNING else Operation.MIGRATE
-
-        return self._relocator.relocate(context, found, operation, dry_run)
+            for each in found.values():
+                if each.disabled is None:
+                    self._scheduler.disable_node(context, each.id, "drained")
+            found = {key: self._scheduler.get_node(context, key) for key in found}
+        return self.relocator.relocate(context, Relocation(found, evacuate=False, cold=cold), dry_run)
 
     def get_fencing_cost(self, context: Context, node: str) -> FencingCost:
         found = self._scheduler.get_node(context, node)
@@ -63,10 +68,14 @@ class Nodes:
         return self._scheduler.fence_node(context, node)
 
     def evacuate_node(self, context: Context, node: str, dry_run: bool = False) -> list[Departure]:
-        found = self._scheduler.get_node(context, node)
-        if found.state is not NodeState.FENCED:
-            raise Conflict(f"{found.name} is not fenced: make sure that it is off, then run `roost node fence`")
-        return self._relocator.relocate(context, found, lambda _: Operation.EVACUATE, dry_run)
+        return self.evacuate_nodes(context, NodeChoice((node,)), dry_run)
+
+    def evacuate_nodes(self, context: Context, nodes: NodeChoice, dry_run: bool = False) -> list[Departure]:
+        found = self._chosen(context, nodes)
+        for each in found.values():
+            if each.state is not NodeState.FENCED:
+                raise Conflict(f"{each.name} is not fenced: make sure that it is off, then run `roost node fence`")
+        return self.relocator.relocate(context, Relocation(found, evacuate=True), dry_run)
 
     def enable_node(self, context: Context, node: str) -> NodeView:
         found = self._scheduler.get_node(context, node)
@@ -105,6 +114,13 @@ class Nodes:
         ordered = [(old, *orders_on_return(new, nodes)) for old, new in owners]
         self._store_all([(old, new) for old, new, _ in ordered if old.state.busy or old.drops])
         return [order for _, _, orders in ordered for order in orders]
+
+    def _chosen(self, context: Context, choice: NodeChoice) -> dict[str, NodeDetail]:
+        choice.check()
+        names = self._scheduler.get_aggregate(context, choice.aggregate).nodes if choice.aggregate else choice.nodes
+        if not names:
+            raise InvalidInput(f"the aggregate {quoted(choice.aggregate)} has no nodes")
+        return {node.id: node for node in (self._scheduler.get_node(context, name) for name in names)}
 
     def _answers(self, context: Context, node: NodeView) -> bool:
         """A node that is down is not asked, because its agent would most likely keep the operator waiting."""

@@ -1,83 +1,134 @@
-"""Begins the moves that take every instance off a node.
+"""Begins the moves that take every instance off some nodes.
 
 A drain or an evacuation has no state beyond the moves that it begins, so running it again moves whatever is left.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from roost.common.chunks import chunks
 from roost.common.claims import ClaimState
-from roost.common.clients import SchedulerClient
 from roost.common.context import Context
-from roost.common.instances import Departure, InstanceState, Operation
+from roost.common.instances import IMMOVABLE, Departure, InstanceState, Operation
 from roost.common.names import MEMORY_MB
 from roost.common.requests import GroupPolicy
 from roost.common.resources import Writer
 from roost.common.views import ClaimView, NodeDetail, NodeState
-from roost.conductor.actions.instance_operations import move_state_of, node_obstacle, obstacle
+from roost.conductor.actions.destinations import Destinations, Itinerary
 from roost.conductor.state.instance import Instance, next_drop, pool_of
 from roost.conductor.state.store import InstanceStore
 from roost.conductor.workflows import move
-from roost.conductor.workflows.move_request import request_of
+from roost.conductor.workflows.obstacles import migration_of, move_state_of, node_obstacle, obstacle
 
 SWAP_ATTEMPTS = 5
+RESERVED_AT_ONCE = 25
+"""In batches."""
+
+Batch = list[Instance]
+
+
+class Relocation(NamedTuple):
+    nodes: Mapping[str, NodeDetail]
+    """By id."""
+    evacuate: bool
+    cold: bool = False
+    only_pooled: bool = False
+    """Leave the instances whose disks are on their nodes."""
+    only_with_room: bool = False
+    """Begin no move for which the plan has no room. Such a move could preempt, and is otherwise refused."""
+
+    def source_of(self, instance: Instance) -> NodeDetail | None:
+        return next((self.nodes[where.node] for where in instance.in_use if where.node in self.nodes), None)
+
+    def takes(self, instance: Instance) -> bool:
+        is_pooled = instance.home is not None and bool(pool_of(instance.home))
+        return self.source_of(instance) is not None and (is_pooled or not self.only_pooled)
 
 
 class Relocator:
     def __init__(
         self,
         store: InstanceStore,
-        scheduler: SchedulerClient,
+        destinations: Destinations,
         push: Callable[[Sequence[Instance]], None],
         new_id: Callable[[], str],
     ) -> None:
         self._store = store
-        self._scheduler = scheduler
+        self._destinations = destinations
         self._push = push
         self._new_id = new_id
 
-    def relocate(
-        self, context: Context, node: NodeDetail, operation: Callable[[Instance], Operation], dry_run: bool
-    ) -> list[Departure]:
-        def plan(batch: Sequence[Instance]) -> list[Instance] | list[Departure]:
-            return _begin_moves(context, batch, node, operation, self._new_id)
+    def relocate(self, context: Context, asked: Relocation, dry_run: bool) -> list[Departure]:
+        owners = owners_of(self._store, [claim for node in asked.nodes.values() for claim in node.claims])
+        departures, begun = list[Departure](), list[tuple[Batch, Batch]]()
+        for batch in _batches([each for each in owners if asked.takes(each)]):
+            leaving, staying = self._begin(context, batch, asked)
+            departures += staying
+            begun += [(batch, leaving)] if leaving else []
+        itinerary = self._destinations.choose(context, [leaving for _, leaving in begun], asked.nodes)
+        order = {key: place for place, key in enumerate(itinerary.destinations)}
+        begun.sort(key=lambda pair: order.get(pair[0][0].id, len(order)))
+        to_store = [] if dry_run else [old for old, _ in begun if old[0].id in order or not asked.only_with_room]
+        for some in chunks(to_store, RESERVED_AT_ONCE):
+            departures += self._start(context, some, asked, itinerary)
+        departures += [_foreseen(each, itinerary) for _, leaving in begun[len(to_store) :] for each in leaving]
+        by_id = {each.id: each for each in owners}
+        return [*departures, *(each for node in asked.nodes.values() for each in _left_behind(node, by_id))]
 
-        owners = owners_of(self._store, node.claims)
-        batches = _batches([each for each in owners if _lives_on(each, node)])
-        if dry_run:
-            departures = self._dry_run(context, [plan(batch) for batch in batches])
-        else:
-            departures = [departure for batch in batches for departure in self._store_moves(batch, node, plan)]
-        return [*departures, *_left_behind(node, owners)]
-
-    def _store_moves(
-        self,
-        batch: list[Instance],
-        node: NodeDetail,
-        plan: Callable[[Sequence[Instance]], list[Instance] | list[Departure]],
+    def _start(
+        self, context: Context, batches: Sequence[Batch], asked: Relocation, itinerary: Itinerary
     ) -> list[Departure]:
+        """The engine gets the moves only once they are reserved, or it would place them in an order of its own."""
+        outcomes = [self._store_moves(context, batch, asked) for batch in batches]
+        stored = [leaving for leaving, _ in outcomes if leaving]
+        try:
+            self._destinations.reserve(context, stored, itinerary)
+        finally:
+            self._push([each for leaving in stored for each in leaving])
+        return [each for leaving, staying in outcomes for each in (*map(_leaving, leaving), *staying)]
+
+    def _store_moves(self, context: Context, batch: Batch, asked: Relocation) -> tuple[Batch, list[Departure]]:
         for _ in range(SWAP_ATTEMPTS):
-            planned = plan(batch)
-            if not (leaving := [each for each in planned if isinstance(each, Instance)]):
-                return [each for each in planned if isinstance(each, Departure)]
+            leaving, staying = self._begin(context, batch, asked)
+            if not leaving:
+                return [], staying
             if stored := self._store.swap(list(zip(batch, leaving, strict=True)), all_or_none=True):
-                self._push([new for _, new in stored if new])
-                return [_leaving(each) for each in leaving]
-            batch = [each for each in self._store.get([each.id for each in batch]) if _lives_on(each, node)]
-        return [_not_moved(each, "it keeps changing") for each in batch]
+                return [new for _, new in stored if new], []
+            batch = [each for each in self._store.get([each.id for each in batch]) if asked.takes(each)]
+        return [], [_not_moved(each, "it keeps changing") for each in batch]
 
-    def _dry_run(self, context: Context, plans: Sequence[list[Instance] | list[Departure]]) -> list[Departure]:
-        departures = [each for plan in plans for each in plan if isinstance(each, Departure)]
-        batches = [batch for plan in plans if (batch := [each for each in plan if isinstance(each, Instance)])]
-        answers = self._scheduler.try_moves(context, [tuple(map(request_of, batch)) for batch in batches])
-        for batch, answer in zip(batches, answers, strict=True):
-            for index, each in enumerate(batch):
-                if isinstance(answer, str):
-                    departures.append(_not_moved(each, answer))
-                else:
-                    departures.append(_leaving(each, answer[index].node_name))
-        return departures
+    def _begin(self, context: Context, batch: Batch, asked: Relocation) -> tuple[Batch, list[Departure]]:
+        """Begin a move for every member. If any cannot move, begin none and return a `Departure` for each."""
+        sources = {each.id: node for each in batch if (node := asked.source_of(each))}
+        operations = {
+            each.id: Operation.EVACUATE
+            if asked.evacuate
+            else migration_of(each, sources[each.id].facts, cold=asked.cold)
+            for each in batch
+        }
+        obstacles = {e.id: _obstacle(e, sources[e.id], operations[e.id], alone=len(batch) == 1) for e in batch}
+        if blocked := next((each for each in batch if obstacles[each.id]), None):
+            return [], [
+                _leaving(each)
+                if is_leaving(each, asked.nodes, any_move=True)
+                else _not_moved(
+                    each, obstacles[each.id] or f"its affinity group moves as one, and {blocked.name} cannot"
+                )
+                for each in batch
+            ]
+        batch_id, nodes = self._new_id() if len(batch) > 1 else None, sorted({node.id for node in sources.values()})
+        leaving = []
+        for each in batch:
+            state = replace(
+                move_state_of(each, sources[each.id].facts, operations[each.id], each.placing),
+                companions=tuple(other.id for other in batch if other is not each),
+                sources=tuple(nodes) if len(nodes) > 1 else (),
+            )
+            begun = move.begin(each, operations[each.id], state, context.request_id or "", self._new_id())
+            leaving.append(replace(begun, batch=batch_id, actor=context.user_id or ""))
+        return leaving, []
 
 
 def owners_of(store: InstanceStore, claims: Sequence[ClaimView]) -> list[Instance]:
@@ -88,44 +139,20 @@ def _lives_on(instance: Instance, node: NodeDetail) -> bool:
     return any(where.node == node.id for where in instance.in_use)
 
 
-def _batches(instances: Sequence[Instance]) -> list[list[Instance]]:
+def _batches(instances: Sequence[Instance]) -> list[Batch]:
     """One batch for each affinity group or other instance. Largest first, since small ones find room more easily."""
-    batches: dict[str, list[Instance]] = {}
+    batches: dict[str, Batch] = {}
     for each in sorted(instances, key=lambda each: (-each.placing.resources.get(MEMORY_MB, 0), each.name)):
         bound = each.group if each.group and each.group.policy is GroupPolicy.AFFINITY else each
         batches.setdefault(bound.id, []).append(each)
     return list(batches.values())
 
 
-def _begin_moves(
-    context: Context,
-    batch: Sequence[Instance],
-    node: NodeDetail,
-    operation: Callable[[Instance], Operation],
-    new_id: Callable[[], str],
-) -> list[Instance] | list[Departure]:
-    """Begin a move for every member of the batch. If any cannot move, begin none and return a `Departure` for each."""
-    obstacles = {each.id: _obstacle(each, node, operation(each), alone=len(batch) == 1) for each in batch}
-    if blocked := next((each for each in batch if obstacles[each.id]), None):
-        return [
-            _leaving(each)
-            if is_leaving(each, [node.id], any_move=True)
-            else _not_moved(each, obstacles[each.id] or f"its affinity group moves as one, and {blocked.name} cannot")
-            for each in batch
-        ]
-    batch_id = new_id() if len(batch) > 1 else None
-    leaving = []
-    for each in batch:
-        companions = tuple(other.id for other in batch if other is not each)
-        move_state = replace(move_state_of(each, node, operation(each), each.placing), companions=companions)
-        begun = move.begin(each, operation(each), move_state, context.request_id or "", new_id())
-        leaving.append(replace(begun, batch=batch_id, actor=context.user_id or ""))
-    return leaving
-
-
 def _obstacle(instance: Instance, node: NodeDetail, operation: Operation, *, alone: bool) -> str | None:
     if why := obstacle(instance, operation) or node_obstacle(instance, node, operation):
         return why
+    if instance.immovable and operation is not Operation.EVACUATE:
+        return f"{IMMOVABLE}; `roost instance migrate` moves it all the same"
     if instance.home and instance.home.node != node.id:
         return f"it is in error: {instance.reason}"
     if not alone and (instance.attempt or instance.following or next_drop(instance)):
@@ -133,12 +160,12 @@ def _obstacle(instance: Instance, node: NodeDetail, operation: Operation, *, alo
     return None
 
 
-def _left_behind(node: NodeDetail, owners: Sequence[Instance]) -> list[Departure]:
+def _left_behind(node: NodeDetail, by_id: Mapping[str, Instance]) -> list[Departure]:
     """The instances that have a claim on the node which no move will take off it.
 
     A drop that waits for a fenced node is no such claim, and nor is a reservation, which ends by itself.
     """
-    by_id, left = {each.id: each for each in owners}, {}
+    left = {}
     for view in node.claims:
         claim, owner = view.claim, by_id.get(view.claim.instance)
         if view.state is ClaimState.RESERVED or (owner and _lives_on(owner, node)):
@@ -147,7 +174,9 @@ def _left_behind(node: NodeDetail, owners: Sequence[Instance]) -> list[Departure
             whose = (
                 "is a Resource View consumer's" if view.writer is Writer.API else "has no instance: see `roost audit`"
             )
-            left[claim.instance] = Departure(claim.instance, claim.id, None, None, f"the claim {claim.id} {whose}")
+            left[claim.instance] = Departure(
+                claim.instance, claim.id, None, None, f"the claim {claim.id} {whose}", node=node.name
+            )
         elif not owner.knows(claim.id, node.id):
             left[owner.id] = _not_moved(owner, f"it has yet to follow its guest to the claim {claim.id}; try again")
         elif node.state is not NodeState.FENCED:
@@ -155,14 +184,24 @@ def _left_behind(node: NodeDetail, owners: Sequence[Instance]) -> list[Departure
     return list(left.values())
 
 
+def _foreseen(instance: Instance, itinerary: Itinerary) -> Departure:
+    if destination := itinerary.destinations.get(instance.id):
+        return _leaving(instance, destination.name)
+    return _not_moved(instance, itinerary.reasons.get(instance.id, "it has changed meanwhile"))
+
+
 def _leaving(instance: Instance, destination: str | None = None) -> Departure:
     rebuilt = instance.operation is Operation.EVACUATE or bool(instance.move and instance.move.recreate)
     fresh = rebuilt and instance.home is not None and not pool_of(instance.home)
-    return Departure(instance.id, instance.name, instance.operation, destination, None, fresh)
+    return Departure(instance.id, instance.name, instance.operation, destination, None, fresh, _node_of(instance))
 
 
 def _not_moved(instance: Instance, reason: str) -> Departure:
-    return Departure(instance.id, instance.name, None, None, reason)
+    return Departure(instance.id, instance.name, None, None, reason, node=_node_of(instance))
+
+
+def _node_of(instance: Instance) -> str | None:
+    return instance.home.node_name if instance.home else None
 
 
 def is_leaving(instance: Instance, nodes: Collection[str], *, any_move: bool = False) -> bool:

@@ -9,7 +9,7 @@ from roost.common.context import Context, Role
 from roost.common.errors import Conflict
 from roost.common.http.routing import Routes
 from roost.common.wire import Name, Text
-from roost.conductor.actions.conductor import Conductor
+from roost.conductor.core import Conductor
 
 ROUTES = Routes()
 

@@ -9,9 +9,9 @@ import msgspec
 from roost.common.http.app import ErrorReply, HttpApi, token_of
 from roost.common.http.routing import Route, add_routes, routes_in
 from roost.conductor import api
-from roost.conductor.actions.conductor import Conductor
 from roost.conductor.api.openapi import document
 from roost.conductor.api.parsing import respond
+from roost.conductor.core import Conductor
 from roost.conductor.web import add_page
 
 

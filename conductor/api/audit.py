@@ -4,7 +4,7 @@ from roost.common.context import Context, Role
 from roost.common.http.routing import Routes
 from roost.common.instances import AuditResult
 from roost.common.wire import Uuid, Value
-from roost.conductor.actions.conductor import Conductor
+from roost.conductor.core import Conductor
 
 ROUTES = Routes()
 

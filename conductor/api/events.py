@@ -7,7 +7,7 @@ from roost.common.context import Context, Role
 from roost.common.errors import NotFound, quoted
 from roost.common.http.routing import Routes
 from roost.common.wire import Counter, Name
-from roost.conductor.actions.conductor import Conductor
+from roost.conductor.core import Conductor
 from roost.conductor.state.events import Event
 
 ROUTES = Routes()

@@ -5,7 +5,7 @@ from roost.common.context import Context, Role
 from roost.common.guests import ImageView
 from roost.common.http.routing import Routes
 from roost.common.wire import Text
-from roost.conductor.actions.conductor import Conductor
+from roost.conductor.core import Conductor
 
 ROUTES = Routes()
 

@@ -9,7 +9,7 @@ from roost.common.instances import ProjectPlacing
 from roost.common.names import derive_id
 from roost.common.requests import Refusal, Request
 from roost.common.wire import Name
-from roost.conductor.actions.conductor import Conductor
+from roost.conductor.core import Conductor
 from roost.conductor.workflows.attempts import request_for
 
 ROUTES = Routes()

@@ -8,8 +8,8 @@ from roost.common.guests import GuestConfig
 from roost.common.http.routing import Routes
 from roost.common.instances import Build, InstanceState, InstanceView, Names, Sizing
 from roost.common.wire import Handle, Name, Text, Uuid, Value
-from roost.conductor.actions.conductor import Conductor
 from roost.conductor.actions.instances import Filters
+from roost.conductor.core import Conductor
 
 ROUTES = Routes()
 
@@ -25,6 +25,10 @@ class Adoption(Value, frozen=True):
 
 class GuestLog(Value, frozen=True):
     log: str
+
+
+class Marking(Value, frozen=True):
+    immovable: bool
 
 
 class Migration(Value, frozen=True):
@@ -116,6 +120,12 @@ def resize_instance(conductor: Conductor, context: Context, instance: Name, body
 def migrate_instance(conductor: Conductor, context: Context, instance: Name, body: Migration) -> InstanceView:
     """Begin to move an instance to another node."""
     return conductor.operations.migrate_instance(context, instance, body.live, body.node)
+
+
+@ROUTES.on("POST", "/v1/instances/{instance}/mark", Role.MEMBER)
+def mark_instance(conductor: Conductor, context: Context, instance: Name, body: Marking) -> InstanceView:
+    """Say whether plans and drains must leave an instance where it is."""
+    return conductor.instances.mark_instance(context, instance, body.immovable)
 
 
 @ROUTES.on("POST", "/v1/instances/{instance}/confirm", Role.MEMBER, 202)

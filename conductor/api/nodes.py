@@ -6,9 +6,10 @@ from roost.common.clients import PAGE, Limit
 from roost.common.context import Context, Role
 from roost.common.http.routing import Routes
 from roost.common.instances import Departure, FencingCost
+from roost.common.planning.plans import NodeChoice
 from roost.common.views import NodeDetail, NodeView
 from roost.common.wire import Name, Text, Value
-from roost.conductor.actions.conductor import Conductor
+from roost.conductor.core import Conductor
 
 ROUTES = Routes()
 
@@ -22,6 +23,14 @@ class Evacuating(Value, frozen=True):
 
 
 class Draining(Evacuating, frozen=True):
+    cold: bool = False
+
+
+class EvacuatingNodes(NodeChoice, frozen=True):
+    dry_run: bool = False
+
+
+class DrainingNodes(EvacuatingNodes, frozen=True):
     cold: bool = False
 
 
@@ -73,6 +82,18 @@ def fence_node(conductor: Conductor, context: Context, node: Name) -> NodeView:
 def evacuate_node(conductor: Conductor, context: Context, node: Name, body: Evacuating) -> list[Departure]:
     """Begin to rebuild a fenced node's instances elsewhere."""
     return conductor.nodes.evacuate_node(context, node, body.dry_run)
+
+
+@ROUTES.on("POST", "/v1/drains", Role.ADMIN, 202)
+def drain_nodes(conductor: Conductor, context: Context, body: DrainingNodes) -> list[Departure]:
+    """Disable several nodes, and begin to migrate their instances by one plan."""
+    return conductor.nodes.drain_nodes(context, body, body.cold, body.dry_run)
+
+
+@ROUTES.on("POST", "/v1/evacuations", Role.ADMIN, 202)
+def evacuate_nodes(conductor: Conductor, context: Context, body: EvacuatingNodes) -> list[Departure]:
+    """Begin to rebuild the instances of several fenced nodes elsewhere, by one plan."""
+    return conductor.nodes.evacuate_nodes(context, body, body.dry_run)
 
 
 @ROUTES.on("DELETE", "/v1/nodes/{node}", Role.ADMIN)

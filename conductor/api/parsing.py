@@ -19,7 +19,7 @@ from roost.common.context import Context
 from roost.common.errors import InvalidInput, did_you_mean, quoted
 from roost.common.http.app import read_body
 from roost.common.http.routing import Route
-from roost.conductor.actions.conductor import Conductor
+from roost.conductor.core import Conductor
 
 MAX_BODY_BYTES = 1024 * 1024
 LARGE_BODY_BYTES = 32 * 1024

@@ -6,7 +6,7 @@ from roost.common.http.routing import Routes
 from roost.common.sharing.queue import QueueEntry
 from roost.common.sharing.quotas import ProjectUsage, QuotaChange, QuotaView
 from roost.common.wire import Amount, Name, Seconds
-from roost.conductor.actions.conductor import Conductor
+from roost.conductor.core import Conductor
 
 ROUTES = Routes()
 

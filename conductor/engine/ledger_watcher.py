@@ -10,7 +10,9 @@ from roost.common.chunks import chunks
 from roost.common.claims import Power
 from roost.common.clients import SchedulerClient
 from roost.common.context import Context
-from roost.common.instances import InstanceState
+from roost.common.instances import InstanceState, Operation
+from roost.common.names import derive_id
+from roost.common.planning.recovery import RECOVERY_USER
 from roost.common.views import GuestState, NodeBucket
 from roost.conductor.engine.silence import Silence
 from roost.conductor.state.instance import Instance, Phase
@@ -36,6 +38,8 @@ class Watcher:
         silence: Silence,
         buckets: int = BUCKETS,
     ) -> None:
+        self.restarts_guests = False
+        """Whether to start a guest again that was running when its host rebooted."""
         self._store = store
         self._scheduler = scheduler
         self._push = push
@@ -87,7 +91,7 @@ class Watcher:
             elif (new := _with_power(instance, own)) is None:
                 settled = False
             elif new is not instance:
-                swaps.append((instance, new))
+                swaps.append((instance, _restarted(instance, new) if self.restarts_guests else new))
         return self._swap(swaps + self._confirmed(behind)) and settled and not behind
 
     def _confirmed(self, behind: Sequence[Instance]) -> list[Swap]:
@@ -124,6 +128,15 @@ class Watcher:
         stored = self._store.swap(swaps)
         self._push([new for _, new in stored if new])
         return len(stored) == len(swaps)
+
+
+def _restarted(old: Instance, new: Instance) -> Instance:
+    """The start is an order like any other, so it goes only to the claim that is still the instance's home."""
+    if not (old.power is Power.RUNNING and new.state is InstanceState.STOPPED and new.ending.host_rebooted):
+        return new
+    request_id = f"req-{derive_id('restart', new.id, str(new.power_at))}"
+    starting = transitions.begin_operation(new, Operation.START, InstanceState.STARTING, request_id)
+    return replace(starting, actor=RECOVERY_USER)
 
 
 def _is_behind(instance: Instance, claims: Collection[tuple[str, str]], nodes: Collection[str]) -> bool:

@@ -13,6 +13,7 @@ import sqlalchemy as sa
 from msgspec.structs import asdict, replace
 
 from roost.common.chunks import chunks
+from roost.common.claims import Power
 from roost.common.db.engine import DOCUMENT, TABLE_OPTIONS, Database
 from roost.common.instances import InstanceState, Operation
 from roost.common.logs import events as log_lines
@@ -190,6 +191,10 @@ def _remark(old: Instance, new: Instance) -> str | None:
     """What the owner should know that the instance does not show."""
     if old.notice and not new.notice and new.state is not InstanceState.DELETING:
         return "its eviction was called off"
+    if old.immovable != new.immovable:
+        return f"it is marked as {'immovable' if new.immovable else 'movable'}"
+    if old.power is Power.RUNNING and new.state is InstanceState.STARTING and new.ending.host_rebooted:
+        return "its host has rebooted"
     if new.home is None or (old.home and (old.home.claim, old.home.node) == (new.home.claim, new.home.node)):
         return None
     if old.following:

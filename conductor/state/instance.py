@@ -136,6 +136,10 @@ class MoveState(Value, frozen=True):
     failure: str | None = None
     recreate: bool = False
     """The driver cannot move the guest, so it is made again from its image and config."""
+    sources: tuple[str, ...] = ()
+    """The nodes that it and its companions leave, if there are several."""
+    planned: bool = False
+    """It is a move of a plan, which evicts nobody."""
 
 
 class Following(StrEnum):
@@ -227,6 +231,7 @@ class Instance(Value, frozen=True):
     end: End | None = None
     log: str = ""
     """The end of its last guest's log, once that has gone."""
+    immovable: bool = False
 
     @property
     def in_line(self) -> bool:

@@ -1,8 +1,8 @@
 """An instance as users see it."""
 
 from roost.common.guests import Setting
-from roost.common.instances import InstanceState, InstanceView
-from roost.conductor.state.instance import Instance
+from roost.common.instances import InstancePlace, InstanceState, InstanceView
+from roost.conductor.state.instance import Instance, pool_of
 
 
 def view_of(instance: Instance) -> InstanceView:
@@ -47,4 +47,12 @@ def view_of(instance: Instance) -> InstanceView:
         job=placing.job,
         time_limit=placing.time_limit,
         ends_at=instance.ends_at,
+        immovable=instance.immovable,
     )
+
+
+def place_of(instance: Instance) -> InstancePlace:
+    placing, home = instance.placing, instance.home
+    node, pool = home.node_name if home else None, pool_of(home) if home else ""
+    asked = placing.resources, placing.extra_specs, placing.kind, placing.zone, instance.group
+    return InstancePlace(instance.id, instance.name, instance.project, node, pool, *asked, instance.immovable)

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from roost.common.claims import PLAIN_TERMS
 from roost.common.instances import OPERATIONS, Operation
-from roost.common.names import DISK_GB
+from roost.common.planning.problems import disk_provider
 from roost.common.requests import Move, Request
 from roost.common.resources import Feature
 from roost.conductor.state.instance import Instance, pool_of
@@ -18,13 +18,12 @@ def request_of(instance: Instance) -> Request:
     evacuating = instance.operation is Operation.EVACUATE
     request = replace(request_of_attempt(instance, replace(move.placing, kind=move.kind)), cautious=evacuating)
     # In place it does not preempt, since another node may have room for it.
-    request = replace(request, queue=False, preempts=request.preempts and not move.in_place)
+    request = replace(request, queue=False, preempts=request.preempts and not (move.in_place or move.planned))
     if request.terms is not PLAIN_TERMS:
         since = max(instance.started_at or 0, home.decision.terms.since if home.decision else 0)
         request = replace(request, terms=replace(request.terms, since=since))
     features = set() if move.recreate else {OPERATIONS[instance.operation].feature}
-    beyond_node = [key for key, amounts in home.allocations.items() if DISK_GB in amounts and key != home.node]
-    disk = beyond_node[-1] if beyond_node else home.node  # of several pools, a claim names the last
+    disk = disk_provider(home.allocations, home.node)
     if move.in_place:
         return replace(request, features=tuple(features), force=(home.node,), move=Move(stay=True, pool=disk))
     if instance.operation is Operation.RESIZE:
@@ -39,6 +38,7 @@ def request_of(instance: Instance) -> Request:
             copy_of=None if pool_of(home) or evacuating or move.recreate else home.claim,
             fenced=home.node if evacuating else None,
             companions=move.companions,
+            sources=move.sources,
             same_shape=instance.operation is not Operation.RESIZE,
         ),
     )

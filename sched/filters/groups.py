@@ -126,7 +126,8 @@ def _leaving(cache: Cache, ask: Ask, claims: Iterable[Claim]) -> dict[str, Claim
 
     source = move.fenced or min((claim.node for claim in ask.held), key=unlikely)
     moving = {*move.companions, *ask.request.instances}
-    return {claim.instance: claim for claim in claims if claim.node == source and claim.instance in moving}
+    sources = {source, *move.sources}
+    return {claim.instance: claim for claim in claims if claim.node in sources and claim.instance in moving}
 
 
 def _room_for_all(hosts: Hosts, ask: Ask, followers: Collection[Claim]) -> Rule:

@@ -11,6 +11,7 @@ import math
 import numpy as np
 from msgspec.structs import replace
 
+from roost.common.planning.recovery import SilentNode, SilentNodes
 from roost.common.views import NodeState
 from roost.sched.filters.in_service import InService
 from roost.sched.ledger.cache import Cache
@@ -19,6 +20,7 @@ from roost.sched.ledger.records import Heartbeat
 
 LEAST_S = 0.5
 """Less than this is not worth a write of every heartbeat."""
+MISSED_INTERVALS = 1.5
 MAX_SKEW_S = 60.0
 """A time further ahead than this came from a wrong clock. It must not keep every later outage from being forgiven."""
 
@@ -38,6 +40,25 @@ def states_not_up(cache: Cache, in_service: InService, now: float) -> dict[str, 
     found = dict(zip(ids[not_up].tolist(), states[not_up].tolist(), strict=True))
     silent = not_up & ~fenced & (in_service.silent_at(hosts) <= now)
     return found | dict.fromkeys(ids[silent].tolist(), NodeState.DOWN)
+
+
+def silent_nodes(cache: Cache, in_service: InService, now: float, limit: int) -> SilentNodes:
+    """A node that has not reported since its agent registered is left out: it may be starting."""
+
+    def missed_at(host: HostState) -> float:
+        node, heartbeat = host.node, _agents_heartbeat(host)
+        return heartbeat.heard_at + MISSED_INTERVALS * node.interval_s if node and heartbeat and not node.fenced else 0
+
+    def describe(host: HostState) -> SilentNode:
+        node, silent_s = cache.nodes[host.id], now - cache.heartbeats[host.id].heard_at
+        is_down = bool(node.found_down_at) and silent_s >= in_service.allowed_silence_s(node)
+        disabled = node.disabled is not None or bool(node.facts.maintenance)
+        return SilentNode(host.id, host.name, node.agent, node.epoch, silent_s, is_down, disabled, len(host.claims))
+
+    times = cache.hosts.column("report missed at", missed_at, follows=Follows.HEARTBEAT)
+    rows = np.flatnonzero((times > 0) & (times < now))
+    latest = rows[np.argsort(-times[rows], kind="stable")[:limit]]
+    return SilentNodes([describe(cache.hosts.at(row)) for row in latest], int(np.count_nonzero(times)))
 
 
 def discount_outage(cache: Cache, since: float, until: float) -> None:

@@ -30,6 +30,7 @@ from roost.sched.ledger.records import (
     Heartbeat,
     Hold,
     Node,
+    PlanHold,
     Provider,
     Quota,
     Record,
@@ -90,6 +91,7 @@ class Cache:
         self.waiting: dict[str, WaitingRequest] = self.records[WaitingRequest]
         self.holds: dict[str, Hold] = self.records[Hold]
         self.evictions: dict[str, Eviction] = self.records[Eviction]
+        self.plan_holds: dict[str, PlanHold] = self.records[PlanHold]
 
         self.used: Allocations = {}
         self.provider_ids: dict[str, str] = {}

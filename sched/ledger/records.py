@@ -6,6 +6,7 @@ from roost.common.claims import Allocations, CellClaim, Claim, ClaimState, Power
 from roost.common.guests import GuestStatus
 from roost.common.instances import Flavor
 from roost.common.names import SHARING_TRAIT
+from roost.common.planning.problems import RoomToHold
 from roost.common.requests import Group, Request
 from roost.common.resources import Amounts, Inventory, NodeFacts, Writer
 from roost.common.wire import Value
@@ -198,6 +199,14 @@ class Hold(Value, frozen=True):
     """With no `start_at`, how far the worst of its nodes is from fitting. Another node must be nearer to replace it."""
 
 
+class PlanHold(Value, frozen=True):
+    """Room that the plan with the same id frees."""
+
+    id: str
+    room: RoomToHold
+    until: float
+
+
 class Eviction(Value, frozen=True):
     """An order to end the preemptible instance of the claim with the same id."""
 
@@ -212,7 +221,7 @@ class Eviction(Value, frozen=True):
 
 FleetRecord = (
     Provider | Node | Heartbeat | Tombstone | Removal | Aggregate | Group | CustomClass | CustomTrait | FlavorCatalog
-) | (Quota | Share | WaitingRequest | Hold | Eviction)
+) | (Quota | Share | WaitingRequest | Hold | Eviction | PlanHold)
 Record = FleetRecord | ClaimRecord
 
 TABLE_NAMES: dict[type[Record], str] = {
@@ -232,4 +241,5 @@ TABLE_NAMES: dict[type[Record], str] = {
     WaitingRequest: "waiting_requests",
     Hold: "holds",
     Eviction: "evictions",
+    PlanHold: "plan_holds",
 }

@@ -19,6 +19,7 @@ from roost.sched.decision.policy import Policy
 from roost.sched.fleet.catch_up import CatchUp
 from roost.sched.ledger.cache import Cache
 from roost.sched.loop.loop import Loop, timeout_of
+from roost.sched.planner.process import PlannerProcesses
 
 LOG = logging.getLogger(__name__)
 
@@ -32,6 +33,8 @@ class Scheduler:
     """Replaced by a reload."""
     rng: random.Random = field(default_factory=random.Random)
     catch_up: CatchUp = field(default_factory=CatchUp)
+    planners: PlannerProcesses | None = None
+    """Without them, every plan is made on its caller's thread."""
 
     def decide(
         self,

@@ -1,5 +1,6 @@
 """Reserving claims, and looking them up."""
 
+import contextlib
 import dataclasses
 import logging
 import random
@@ -85,6 +86,17 @@ class ClaimMethods(Methods):
                 return error.message
 
         return self._scheduler.loop.read(context, lambda cache: [attempt(cache, requests) for requests in moves])
+
+    def reserve_moves(self, context: Context, moves: Sequence[RequestBatch]) -> None:
+        scheduler, request_id = self._scheduler, context.request_id or ""
+
+        def reserve_all(cache: Cache) -> None:
+            scheduler.catch_up.check(cache, time.time(), cautious=any(each[0].cautious for each in moves))
+            for requests in moves:
+                with contextlib.suppress(RoostError):
+                    reserve.select_together(cache, scheduler.policy, requests, request_id, time.time(), scheduler.rng)
+
+        scheduler.loop.write(context, reserve_all, sum(map(len, moves)))
 
     def get_guest_changes(self, context: Context, digests: Sequence[int], start: int) -> list[NodeBucket]:
         def collect(cache: Cache) -> list[NodeBucket]:

@@ -4,12 +4,15 @@ import logging
 import time
 from collections.abc import Callable, Sequence
 
+from roost.common.clients import PAGE
 from roost.common.context import Context
+from roost.common.errors import Conflict
 from roost.common.logs import event
+from roost.common.planning.recovery import SilentNodes
 from roost.common.views import Location, NodeDetail, NodeState, NodeView
 from roost.sched.claims import node_removal
 from roost.sched.fleet import nodes as ledger
-from roost.sched.fleet.liveness import states_not_up
+from roost.sched.fleet.liveness import silent_nodes, states_not_up
 from roost.sched.ledger.cache import Cache
 from roost.sched.ledger.hosts import HostState
 from roost.sched.rpc import Methods
@@ -46,6 +49,21 @@ class NodeMethods(Methods):
 
     def fence_node(self, context: Context, node: str) -> NodeView:
         return self._change(context, "fenced", lambda cache: self._view(ledger.fence(cache, node)))
+
+    def get_silent_nodes(self, context: Context) -> SilentNodes:
+        in_service = self._scheduler.policy.in_service
+        return self._scheduler.loop.read(
+            context, lambda cache: silent_nodes(cache, in_service, time.time(), PAGE), resumable=True
+        )
+
+    def fence_epoch(self, context: Context, node: str, epoch: int) -> NodeView:
+        def fence(cache: Cache) -> NodeView:
+            host = ledger.find_node(cache, node)
+            if cache.nodes[host.id].epoch != epoch:
+                raise Conflict(f"the agent of {host.name} has started again")
+            return self._view(ledger.fence(cache, node))
+
+        return self._change(context, "fenced", fence)
 
     def remove_node(self, context: Context, node: str, dry_run: bool) -> NodeView:
         def remove(cache: Cache) -> NodeView:

@@ -13,14 +13,20 @@ from roost.common.packages import classes_of
 from roost.conductor.actions.instance_operations import Operations
 from roost.conductor.actions.instances import Instances
 from roost.conductor.actions.nodes import Nodes
+from roost.conductor.actions.plans import Plans
 from roost.conductor.actions.projects import Projects
 from roost.conductor.actions.strays import Strays
 from roost.conductor.engine.lanes import Engine
 from roost.conductor.engine.ledger_watcher import Watcher
+from roost.conductor.engine.plan_runner import PlanRunner
 from roost.conductor.engine.queue_follower import QueueFollower
 from roost.conductor.engine.runner import Runner
 from roost.conductor.engine.silence import Silence
+from roost.conductor.recovery.brake import Calm
+from roost.conductor.recovery.recoverer import Recoverer
+from roost.conductor.recovery.steps import RecoverySteps
 from roost.conductor.state.node_states import NodeStateCache
+from roost.conductor.state.plans import PlanStore
 from roost.conductor.state.store import LEASE_S
 from roost.sched import rpc
 from roost.sched.decision.policy import load_policy
@@ -122,9 +128,22 @@ class Conductor:
         projects = Projects(store, scheduler, lambda: self.follower.news)
         self.instances = Instances(store, None, scheduler, push, node_states, projects, chance.new_id)
         self.operations = Operations(self.instances, scheduler)
-        self.nodes = Nodes(store, scheduler, self._agent, push, chance.new_id)
+        self.nodes = Nodes(store, scheduler, scheduler, self._agent, push, chance.new_id)
         self.strays = Strays(store, scheduler, self._agent, push, silence)
         self.watcher = Watcher(store, scheduler, push, silence, buckets=3)
+
+    def add_planning(self, database, settings, power):
+        """Plans and recovery, which only some seeds have."""
+        chance, store, scheduler, plans = self._chance, self.store, self.scheduler, PlanStore(database)
+        self.plans = Plans(plans, store, self.instances, scheduler, scheduler, lambda: None)
+        self.plan_runner = PlanRunner(plans, store, scheduler, self.engine.push, chance.new_id)
+        steps = RecoverySteps(store, scheduler, self._agent, self.nodes.relocator)
+        shell = {"start": self.threads.append, "clock": store.clock, "new_id": chance.new_id}
+        self.recoverer = Recoverer(database, scheduler, steps, Calm([], self), settings, power, **shell)
+        self.watcher.restarts_guests = settings.restart_guests
+
+    def monotonic(self):
+        return self._chance.elapsed
 
     def call(self, *message):
         try:

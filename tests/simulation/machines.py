@@ -47,6 +47,9 @@ class Machine:
         self.journal = world.rules.journal(world.chance)
         self.agent = None
         self.off = False
+        self.is_cut_off = False
+        """It runs, with its guests, and no message gets to it or from it."""
+        self.boots = 1
         self.retired = False
         self.tasks = []
         self.reported_at = -REPORT_S
@@ -57,7 +60,7 @@ class Machine:
             return
         chance, network = self._chance, _Link(self, self._world.network)
         origin = chance.elapsed - chance.uniform(0, 1000)
-        tracker = ResourceTracker(self.journal, lambda: chance.elapsed - origin)
+        tracker = ResourceTracker(self.journal, lambda: chance.elapsed - origin, boot_id=str(self.boots))
         clients = SchedulerClient(network), ConductorClient(network)
         self.off, self.tasks = False, []
         network.owner = self.agent = Agent(
@@ -78,14 +81,14 @@ class Machine:
 
     def lose_power(self):
         self.crash()
-        self.off = True
+        self.off, self.boots = True, self.boots + 1
         self.journal.lose_power()
         real, here = self._world.hardware, self.driver.node_ids
         real.guests.update({k: Guest(g.claim, False) for k, g in real.guests.items() if g.claim.node in here})
         real.expected = {key: claim for key, claim in real.expected.items() if claim.node not in here}
 
     def dispatch(self, name, context, arguments):
-        if not self.agent:
+        if not self.agent or self.is_cut_off:
             raise Unavailable(f"{self.name} does not answer")
         if name == "get_holdings":
             try:
@@ -158,6 +161,8 @@ class _Link:
     def _live(self):
         if self._machine.agent is not self.owner:
             raise Crash
+        if self._machine.is_cut_off:
+            raise Unavailable("the machine is cut off")
 
 
 class _DeadLock:

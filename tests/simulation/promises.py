@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from roost.common.claims import Power
 from roost.common.instances import InstanceState, Operation
+from roost.common.planning.recovery import RECOVERY_USER
 from roost.common.requests import GroupPolicy
 from roost.conductor.state.instance import Phase
 from tests.simulation.chance import require
@@ -76,6 +77,8 @@ class Promises:
             self._world.chance.seen[f"{new.operation} {'failed' if new.failed else 'done'}"] += 1
         if old and old.following and new.home and not (old.home and old.home.claim == new.home.claim):
             self._world.chance.seen["guest followed"] += 1
+        if old and old.power is Power.RUNNING and new.state is InstanceState.STARTING and new.actor == RECOVERY_USER:
+            self._world.chance.seen["guest restarted"] += 1
         was_stopping = old and (old.state, old.operation) == (InstanceState.STOPPING, Operation.STOP)
         if was_stopping and new.state is InstanceState.STOPPED and not new.failed:
             self._stopped.add(new.id)

@@ -9,12 +9,12 @@ from contextlib import contextmanager
 import sqlalchemy as sa
 
 from roost.common.errors import Conflict, Unavailable
-from roost.conductor.state import events, guest_configs, shared_parts, usage
+from roost.conductor.state import documents, events, guest_configs, shared_parts, usage
 from roost.conductor.state import store as instances
 from roost.sched.ledger import store as ledger
 from roost.sched.ledger.cache import Cache
 
-_MODULES = (ledger, instances, events, guest_configs, shared_parts, usage)
+_MODULES = (ledger, instances, events, guest_configs, shared_parts, usage, documents)
 
 
 @contextmanager
@@ -38,6 +38,13 @@ class MemoryStorage:
         self.due = {}
         self.waits = {}
         self.restores = 0
+        self._documents = None
+
+    @property
+    def database(self):
+        """For plans and recoveries, which have no stand-in. Few seeds use it."""
+        self._documents = self._documents or _Tables(self.chance, [documents.DOCUMENTS])
+        return self._documents
 
     def ledger_store(self, on_doubt):
         return _MemoryLedger(self, on_doubt)
@@ -47,10 +54,18 @@ class MemoryStorage:
 
     def back_up(self):
         records = {kind: dict(table) for kind, table in self.cache.records.items()}
-        return records, dict(self.instances), dict(self.due), dict(self.waits)
+        return (
+            records,
+            dict(self.instances),
+            dict(self.due),
+            dict(self.waits),
+            self._documents and self._documents.back_up(),
+        )
 
     def restore(self, backup):
-        records, self.instances, self.due, self.waits = map(dict, backup)
+        records, self.instances, self.due, self.waits = map(dict, backup[:-1])
+        if self._documents:
+            self._documents.restore(backup[-1])
         self.cache = Cache()
         for kind, table in records.items():
             for key, record in table.items():
@@ -201,27 +216,14 @@ def _connection():
     return connection
 
 
-class SqlStorage:
-    """It is also the `Database` of its stores. `cache` and `instances` are read back from the tables."""
+class _Tables:
+    """A `Database` with these tables, which it empties first."""
 
-    def __init__(self, chance, observer):
-        self._chance = chance
-        self._observer = observer
-        self._db = _connection()
-        self._tables = [table for module in _MODULES for table in module.METADATA.tables.values()]
-        for table in self._tables:
+    def __init__(self, chance, tables):
+        self._chance, self._db, self._tables = chance, _connection(), tables
+        for table in tables:
             self._db.execute(table.delete())
-        self._db.execute(ledger.HEAD.insert(), {"id": 1, "position": 0, "mark": ""})
         self._db.commit()
-        self._ledger, self._instances = ledger.LedgerStore(self), self.instance_store(None)
-        self.instances = {}
-
-    @property
-    def cache(self):
-        return self._ledger.cache
-
-    def ledger_store(self, on_doubt):
-        return ledger.LedgerStore(self, on_doubt)
 
     def back_up(self):
         return {table: self._db.execute(table.select()).mappings().all() for table in self._tables}
@@ -232,24 +234,17 @@ class SqlStorage:
             if rows:
                 self._db.execute(table.insert(), rows)
         self._db.commit()
-        self._ledger.refresh()
-        self.instances = {each.id: each for each in self._instances.everything()}
-
-    def instance_store(self, clock):
-        return instances.InstanceStore(self, clock)
 
     @contextmanager
     def reading(self, snapshot=False):
         yield self._db
 
-    @contextmanager
-    def transaction(self):
-        with self._transaction(self._read_ledger):
-            yield self._db
-
     def write(self, work):
-        with self._transaction(self._read_instances):
+        with self._transaction(self._written):
             return work(self._db)
+
+    def _written(self):
+        """Called after each commit of `write`."""
 
     @contextmanager
     def _transaction(self, read_back):
@@ -261,11 +256,43 @@ class SqlStorage:
         finally:
             self._db.rollback()
 
+
+class SqlStorage(_Tables):
+    """It is also the `Database` of its stores. `cache` and `instances` are read back from the tables."""
+
+    def __init__(self, chance, observer):
+        super().__init__(chance, [table for module in _MODULES for table in module.METADATA.tables.values()])
+        self._observer = observer
+        self._db.execute(ledger.HEAD.insert(), {"id": 1, "position": 0, "mark": ""})
+        self._db.commit()
+        self._ledger, self._instances = ledger.LedgerStore(self), self.instance_store(None)
+        self.instances, self.database = {}, self
+
+    @property
+    def cache(self):
+        return self._ledger.cache
+
+    def ledger_store(self, on_doubt):
+        return ledger.LedgerStore(self, on_doubt)
+
+    def restore(self, backup):
+        super().restore(backup)
+        self._ledger.refresh()
+        self.instances = {each.id: each for each in self._instances.everything()}
+
+    def instance_store(self, clock):
+        return instances.InstanceStore(self, clock)
+
+    @contextmanager
+    def transaction(self):
+        with self._transaction(self._read_ledger):
+            yield self._db
+
     def _read_ledger(self):
         self._ledger.refresh()
         self._observer.ledger_changed(self.cache)
 
-    def _read_instances(self):
+    def _written(self):
         versions = dict(self._db.exec_driver_sql("SELECT id, version FROM instances ORDER BY id").all())
         for key in [key for key in self.instances if key not in versions]:
             _mirror(self.instances, key, None, self._observer)

@@ -10,6 +10,7 @@ import pytest
 
 from tests.simulation.broken_rules import BROKEN
 from tests.simulation.chance import Violation
+from tests.simulation.planning import OUTCOMES
 from tests.simulation.world import FAULTS, run
 
 SEEDS = 200
@@ -26,6 +27,7 @@ def test_the_promises_hold_through_every_fault_and_outcome():
     moves = ("create", "stop", "start", "resize", "revert", "migrate", "live-migrate", "evacuate")
     wanted = [
         *FAULTS,
+        *OUTCOMES,
         "drain",
         "fence",
         "guest followed",

@@ -11,7 +11,7 @@ from roost.agent.drivers.base import Guest
 from roost.common import bus
 from roost.common.errors import RoostError, Unavailable
 from tests.rig.cache_check import differences
-from tests.simulation import fleet, people
+from tests.simulation import fleet, people, planning
 from tests.simulation.broken_rules import Rules
 from tests.simulation.chance import Chance, Crash, Violation
 from tests.simulation.control import Conductor, Scheduler
@@ -26,6 +26,8 @@ from tests.simulation.teams import TeamPromises
 STEPS = 160
 SQL_EVERY = 20
 TEAMS_EVERY = 3
+PLANS_EVERY = 7
+"""Two seeds in this many have plans and recovery."""
 SETTLE_ROUNDS = 40
 
 
@@ -58,6 +60,7 @@ FAULTS = {
     "disk lost": 0.005,
     "host changed": 0.03,
     "clock jumped": 0.01,
+    **planning.FAULTS,
 }
 """The highest rate of each. A seed leaves some out altogether, so that the rest get further."""
 
@@ -65,7 +68,7 @@ FAULTS = {
 class World:
     """It starts with every node reporting, and with no faults."""
 
-    def __init__(self, seed, *, sql, rules=Rules, say=None, has_teams=False):
+    def __init__(self, seed, *, sql, rules=Rules, say=None, has_teams=False, has_plans=False):
         self.has_teams = has_teams
         self.chance = chance = Chance(seed, say)
         self.rules = rules()
@@ -79,6 +82,9 @@ class World:
         self.network = Network(chance, self._route, self.meanwhile, self.rules.rewrite)
         self.schedulers = {name: Scheduler(name, self) for name in ("s1", "s2")}
         self.conductors = {name: Conductor(name, chance, self.storage, self.network) for name in ("c1", "c2")}
+        self.planning = planning.Planning(self) if has_plans else None
+        for conductor in self.conductors.values() if has_plans else ():
+            self.planning.equip(conductor)
         specs, seeds = fleet.nodes_and_seeds()
         self.machines = {
             name: Machine(name, self, [spec for spec in specs if spec.name in nodes], seeds)
@@ -113,10 +119,7 @@ class World:
 
     def step(self):
         chance = self.chance
-        step_s = 0.2 if chance.random() < 0.99 else 20
-        chance.elapsed += step_s
-        if any(each.broker.since or each.failing for each in self.schedulers.values()):
-            self.deaf_s += step_s
+        self.pass_time(0.2 if chance.random() < 0.99 else 20)
         self._misfortune()
         self._tend_schedulers()
         conductor = chance.choice(list(self.conductors.values()))
@@ -132,6 +135,8 @@ class World:
                 machine.report()
             elif self.has_teams and draw < 0.1:
                 conductor.follower.look()
+            elif self.planning and chance.random() < 0.3:
+                self.planning.act(conductor)
             elif draw < 0.65:
                 conductor.step()
             elif draw < 0.79:
@@ -144,6 +149,11 @@ class World:
                 people.operate(self, conductor)
             else:
                 conductor.step()
+
+    def pass_time(self, seconds):
+        self.chance.elapsed += seconds
+        if any(each.broker.since or each.failing for each in self.schedulers.values()):
+            self.deaf_s += seconds
 
     def committed(self):
         """Any commit may be the last one in a backup."""
@@ -173,9 +183,15 @@ class World:
         """The faults end. All must come to agree, with no operator but to remove what has been retired."""
         self.chance.rates, self.broker_back_at = {}, 0
         self.chance.say("the faults end")
+        for machine in self.machines.values():
+            machine.is_cut_off = False
+        checks = [each for each in (self.promises, self.teams, self.planning) if each]
         for _ in range(SETTLE_ROUNDS):
             self._round()
-            if not (complaint := self.promises.unsettled() or self.teams.unsettled()) and not self.network.late:
+            if (
+                not (complaint := next(filter(None, (each.unsettled() for each in checks)), None))
+                and not self.network.late
+            ):
                 return
             self.chance.elapsed += REPORT_S
         raise Violation(f"it does not converge: {complaint}")
@@ -183,6 +199,8 @@ class World:
     def restart_conductor(self, name):
         self.conductors[name].alive = False
         self.conductors[name] = Conductor(name, self.chance, self.storage, self.network)
+        if self.planning:
+            self.planning.equip(self.conductors[name])
 
     def _round(self):
         conductor = self.conductors["c1"]
@@ -204,6 +222,8 @@ class World:
             conductor.watcher.look()
             for each in self.conductors.values():
                 each.follower.look()
+            if self.planning:
+                self.planning.settle(conductor)
         people.adopt_strays(self, conductor)
 
     def _tend_schedulers(self):
@@ -234,6 +254,8 @@ class World:
     def _misfortune(self):
         chance, guests = self.chance, self.hardware.guests
         machine = chance.choice(list(self.machines.values()))
+        if self.planning:
+            self.planning.misfortune(machine)
         if chance.strikes("conductor crashed"):
             self.restart_conductor(chance.choice(list(self.conductors)))
         if chance.strikes("scheduler crashed"):
@@ -290,12 +312,14 @@ def _outcome_ignored():
 
 def run(seed, rules=Rules, say=None):
     """Raises `Violation` if a promise is broken. Returns how often each fault and outcome was seen."""
-    has_teams = seed % TEAMS_EVERY == 0
-    with World(seed, sql=seed % SQL_EVERY == 0, rules=rules, say=say, has_teams=has_teams).running() as world:
+    has_teams, has_plans = seed % TEAMS_EVERY == 0, seed % PLANS_EVERY < 2
+    with World(
+        seed, sql=seed % SQL_EVERY == 0, rules=rules, say=say, has_teams=has_teams, has_plans=has_plans
+    ).running() as world:
         chance = world.chance
         chance.rates = {fault: rate * chance.choice((0, 0, 0.3, 1)) for fault, rate in FAULTS.items()}
         chance.rates["power cut"] = FAULTS["power cut"] * chance.choice((0, 0.5, 1))
-        for _ in range(STEPS * (1 + has_teams)):
+        for _ in range(STEPS * (1 + has_teams + has_plans)):
             world.step()
         world.settle()
         world.teams.check_no_starving()

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from os_traits import COMPUTE_SECURITY_UEFI_SECURE_BOOT
 from oslo_config import cfg
 
-from roost.agent.discovery import is_managed, this_machine
+from roost.agent.discovery import is_managed, kernel, this_machine
 from roost.agent.drivers import cpus
 from roost.agent.drivers.base import SHUTDOWN_TIMEOUT, Driver, DriverError, Guest
 from roost.agent.drivers.libvirt import domain as xml
@@ -109,6 +109,9 @@ class LibvirtDriver(Driver):
             spec = replace(spec, traits=tuple(sorted({*spec.traits, COMPUTE_SECURITY_UEFI_SECURE_BOOT})))
         self._pools = [pool.name for pool in spec.pools]
         return self._trash.reserve([spec])
+
+    def boot_id(self) -> str:
+        return kernel.boot_id(self.conf)
 
     def guests(self) -> Sequence[Guest]:
         with self._libvirt.using() as link:

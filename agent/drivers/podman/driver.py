@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 from oslo_config import cfg
 
-from roost.agent.discovery import this_machine
+from roost.agent.discovery import kernel, this_machine
 from roost.agent.drivers import cpus
 from roost.agent.drivers.base import SHUTDOWN_TIMEOUT, Driver, DriverError, Guest, RequestError
 from roost.agent.drivers.podman import containers, environment, host, images, ports
@@ -87,6 +87,9 @@ class PodmanDriver(Driver):
         facts = replace(facts, port_ranges=self._port_ranges, images=self._images(), pulls_images=self.conf.podman.pull)
         # A container can use neither a PCI device nor a pool, so its node must not offer them.
         return [replace(this_machine(self.conf, facts), devices=(), pools=())]
+
+    def boot_id(self) -> str:
+        return kernel.boot_id(self.conf)
 
     def guests(self) -> Sequence[Guest]:
         return containers.guests(self._podman)

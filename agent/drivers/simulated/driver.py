@@ -109,6 +109,10 @@ class SimulatedDriver(Driver):
     def seeds(self) -> Seeds:
         return self._fleet.seeds if self._fleet else Seeds()
 
+    def boot_id(self) -> str:
+        """Each start of the agent stands for a reboot. Guests outlive it, unless a test has stopped them."""
+        return str(uuid.uuid4())
+
     def status_of(self, claims: Sequence[Claim]) -> Mapping[str, GuestStatus]:
         with self._lock:
             self._open()

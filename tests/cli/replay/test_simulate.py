@@ -7,7 +7,8 @@ import pytest
 from roost.agent.fleet_file import parse_fleet
 from roost.cli.main import main
 from roost.cli.replay.replay import MAX_SAMPLES, Replay
-from roost.cli.replay.trace import Arrival, TraceShape
+from roost.cli.replay.shape_table import TraceShape
+from roost.cli.replay.trace import Arrival
 from tests.rig.ledger import configured
 
 FILES = {

@@ -2,7 +2,8 @@ import gzip
 
 import pytest
 
-from roost.cli.replay.trace import MAX_COLUMNS, read_trace
+from roost.cli.replay.shape_table import MAX_COLUMNS
+from roost.cli.replay.trace import read_trace
 from roost.common.errors import InvalidInput
 
 CLEAN = "at,lifetime,VCPU,MEMORY_MB,hw:numa_nodes\n0,300,8,14336,\n0.5,,1,768,1\n"

@@ -1,4 +1,4 @@
-"""Indexes instances, stores their guests' configs and large fields apart, and adds quotas, the queue and usage."""
+"""Indexes instances, stores their guests' configs and large fields apart, and adds quotas, the queue and plans."""
 
 import hashlib
 import json
@@ -40,7 +40,7 @@ TABLES = {
     "event_details": ("last_event", sa.BigInteger),
 }
 """Each has an id, this number, and a body."""
-LEDGER_TABLES = ("quotas", "shares", "waiting_requests", "holds", "evictions")
+LEDGER_TABLES = ("quotas", "shares", "waiting_requests", "holds", "evictions", "plan_holds")
 LARGE_FIELDS = ("resources", "extra_specs", "image_properties", "hints", "avoid", "force")
 
 _INSTANCES = sa.table("instances", *map(sa.column, ("id", "body", "node", "former_node", "state")))
@@ -74,6 +74,16 @@ def _new_tables() -> Iterator[tuple[str, list[sa.Column[Any]]]]:
         yield table, [key, required(number, kind()), required("body", DOCUMENT)]
     for table in LEDGER_TABLES:
         yield table, [sa.Column("id", sa.String(255), primary_key=True), required("body", DOCUMENT)]
+    yield (
+        "documents",
+        [
+            sa.Column("kind", sa.String(36), primary_key=True),
+            sa.Column("id", sa.String(64), primary_key=True),
+            required("mark", sa.String(36)),
+            required("active", sa.Boolean()),
+            required("body", DOCUMENT),
+        ],
+    )
     yield (
         "usage_records",
         [

@@ -11,9 +11,12 @@ from roost.conductor.actions.guest_logs import GuestLogs
 from roost.conductor.actions.instance_operations import Operations
 from roost.conductor.actions.instances import Instances
 from roost.conductor.actions.nodes import Nodes
+from roost.conductor.actions.plans import Plans
 from roost.conductor.actions.projects import Projects
+from roost.conductor.actions.rolls import Rolls
 from roost.conductor.actions.strays import Strays
 from roost.conductor.actions.trash import Trash
+from roost.conductor.recovery.recoverer import Recoverer
 from roost.conductor.state.events import History
 
 
@@ -31,5 +34,8 @@ class Conductor:
     trash: Trash
     logs: GuestLogs
     projects: Projects
+    plans: Plans
+    rolls: Rolls
+    recoverer: Recoverer
     gate: Gate
     large_bodies: Gate

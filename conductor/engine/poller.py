@@ -1,27 +1,27 @@
-"""The thread of a `QueueFollower`, which a scheduler's cast wakes."""
+"""A thread that looks at something now and then, and sooner when it is woken."""
 
 import logging
 import threading
 from collections.abc import Callable
 
-from roost.common.context import Context
 from roost.common.daemon.threads import spawn
 from roost.common.errors import Unavailable
-from roost.conductor.engine.queue_follower import QueueFollower
 
 LOG = logging.getLogger(__name__)
 
 MIN_PAUSE_S = 0.02
 
 
-class QueueThread:
-    def __init__(self, follower: QueueFollower, interval_s: Callable[[], float]) -> None:
-        self._follower = follower
+class Poller:
+    def __init__(self, subject: str, look: Callable[[float], float], interval_s: Callable[[], float]) -> None:
+        """`look` is given the interval, and returns the seconds until it is to be called again."""
+        self._subject = subject
+        self._look = look
         self._interval_s = interval_s
         self._woken = threading.Event()
         self._stopping = threading.Event()
 
-    def queue_changed(self, context: Context) -> None:
+    def wake(self) -> None:
         self._woken.set()
 
     def start(self) -> None:
@@ -41,9 +41,9 @@ class QueueThread:
                 return
             pause_s = self._interval_s()
             try:
-                pause_s = self._follower.look(pause_s)
+                pause_s = self._look(pause_s)
             except Unavailable:
                 pass  # the next look tries again
             except Exception:
-                LOG.exception("cannot follow the queue")
+                LOG.exception("cannot follow %s", self._subject)
             self._stopping.wait(MIN_PAUSE_S)

@@ -1,0 +1,219 @@
+"""Plan for the whole fleet: what can be lost, and which moves make room, empty nodes or even out the load."""
+
+import sys
+import time
+from argparse import Namespace
+from typing import TYPE_CHECKING
+
+from roost.cli.client.conductor import Api
+from roost.cli.output import (
+    Columns,
+    Row,
+    as_json,
+    as_text,
+    counted,
+    in_natural_order,
+    local_time,
+    print_list,
+    printable,
+    table,
+    warn,
+)
+from roost.cli.parsing.command import CONFIG_FILE, FORMAT, Commands, arg
+from roost.cli.parsing.shape_arguments import PLACING, placing_of
+from roost.common.errors import InvalidInput
+from roost.common.sharing.durations import parse_duration
+
+if TYPE_CHECKING:
+    from roost.cli.replay.offline_plans import OfflinePlans
+
+COMMANDS = Commands()
+
+MAX_ROWS = 20
+"""Of stranded instances, in a table of several cases."""
+PLAN = arg("plan", metavar="ID", help="a plan's id, or the start of it")
+_FILES = (
+    arg("--fleet", metavar="FILE", help="with --instances, plan from files and need no daemon: the nodes, in YAML"),
+    arg("--instances", metavar="FILE", help="what is on each node, in CSV"),
+    CONFIG_FILE,
+    FORMAT,
+)
+_BOUNDS = (
+    arg("--max-moves", type=int, metavar="N", help="the most moves that it may have (default: as many as gain)"),
+    arg("--aggregate", help="move instances only among the nodes of this aggregate"),
+)
+_RUNNING = ("applying", "cancelling")
+_CASES: Columns = {
+    "LOST": "name",
+    "NODES": "nodes",
+    "INSTANCES": "instances",
+    "STRANDED": "stranded",
+    "ANSWER": lambda row: "proved" if row["proved"] else f"the best found; at least {row['at_least']} for certain",
+}
+_STRANDED: Columns = {"STRANDED": "instance", "NODE": "node", "WHY": "reason"}
+_PLANS: Columns = {
+    "ID": "id",
+    "GOAL": "goal",
+    "STATE": "state",
+    "CREATED": lambda row: local_time(row["created_at"]),
+    "PROGRESS": "progress",
+    "HELD UNTIL": lambda row: local_time(row["held_until"]),
+    "SUMMARY": "summary",
+}
+
+
+@COMMANDS.add(
+    "plan lose",
+    arg("--node", action="extend", nargs="+", default=[], metavar="NODE", help="these nodes are lost together"),
+    arg("--aggregate", help="the nodes of this aggregate are lost together"),
+    arg("--each", metavar="KEY", help="`node`, or a key of aggregate metadata such as rack: each is lost in turn"),
+    *_FILES,
+)
+def lose(args: Namespace) -> int:
+    """Say which instances would find no room if nodes were lost, and why. It exits 1 if any would not."""
+    if bool(args.node) + bool(args.aggregate) + bool(args.each) != 1:
+        raise InvalidInput("say what is lost, with one of --node, --aggregate and --each")
+    body, files = {"nodes": args.node, "aggregate": args.aggregate, "each": args.each}, _files(args)
+    report = files.plan_loss(body) if files else Api().post("losses", body=body)
+    cases = in_natural_order(report["cases"])
+    losing = [case for case in cases if case["stranded"]]
+    if args.format == "json":
+        print(as_json({"cases": cases}))
+    else:
+        _print_losses(cases, losing)
+    return 1 if losing else 0
+
+
+@COMMANDS.add(
+    "plan room",
+    *PLACING,
+    arg("--count", type=int, metavar="N", help="stop once this many fit (default: as many as can)"),
+    *_BOUNDS,
+    *_FILES,
+)
+def room(args: Namespace) -> None:
+    """Find moves that make room for more instances of a shape."""
+    _create(args, {"goal": "room", "shape": placing_of(args, has_cloud=not args.fleet), "count": args.count})
+
+
+@COMMANDS.add("plan consolidate", *_BOUNDS, *_FILES)
+def consolidate(args: Namespace) -> None:
+    """Find moves that empty nodes."""
+    _create(args, {"goal": "consolidate"})
+
+
+@COMMANDS.add(
+    "plan balance",
+    arg("--by", choices=["allocation", "load"], default="allocation", help="what is claimed, or the measured CPU load"),
+    arg("--tolerance", type=float, metavar="POINTS", help="nodes this many percent apart are even (default: 10)"),
+    *_BOUNDS,
+    *_FILES,
+)
+def balance(args: Namespace) -> None:
+    """Find moves that even out the nodes."""
+    _create(args, {"goal": "balance", "by": args.by, "tolerance": args.tolerance})
+
+
+@COMMANDS.add("plan list", FORMAT)
+def list_(args: Namespace) -> None:
+    """List the stored plans, newest first."""
+    print_list(args, Api().get("plans"), _PLANS)
+
+
+@COMMANDS.add("plan show", PLAN, FORMAT)
+def show(args: Namespace) -> None:
+    """Show a plan's moves, and how far each has got."""
+    _print_plan(args, Api().get("plans", args.plan))
+
+
+@COMMANDS.add(
+    "plan apply",
+    PLAN,
+    arg("--at-once", type=int, default=4, metavar="N", help="the most moves under way at once (default: 4)"),
+    arg("--hold", default="1h", metavar="TIME", help="how long its room stays held afterwards (default: 1h)"),
+    arg("--wait", action="store_true", help="follow it to its end, and exit 1 unless every move is made"),
+    FORMAT,
+)
+def apply(args: Namespace) -> int:
+    """Make a plan's moves, or go on with one that was cancelled. Conductors carry it on, whoever waits."""
+    api, body = Api(), {"at_once": args.at_once, "hold": parse_duration(args.hold, "--hold")}
+    plan = api.post("plans", args.plan, "apply", body=body)
+    if args.wait:
+        _follow(api, plan)
+    _print_plan(args, plan := api.get("plans", plan["id"]))
+    missed = [move for move in plan["moves"] if move["state"] != "done"] if args.wait else []
+    if missed:
+        first = f"{missed[0]['instance']}: {missed[0]['reason'] or 'the plan was cancelled'}"
+        warn(f"{len(missed)} of {counted(len(plan['moves']), 'move')} were not made; {first}")
+    return 1 if missed else 0
+
+
+@COMMANDS.add("plan cancel", PLAN, FORMAT)
+def cancel(args: Namespace) -> None:
+    """Begin no more of a plan's moves, and give up the room that it holds. Moves under way go on to their end."""
+    api = Api()
+    _print_plan(args, api.get("plans", api.post("plans", args.plan, "cancel")["id"]))
+
+
+def _files(args: Namespace) -> "OfflinePlans | None":
+    if not (args.fleet or args.instances or args.config_file):
+        return None
+    if not (args.fleet and args.instances):
+        raise InvalidInput("a plan from files needs both --fleet and --instances")
+    from roost.cli.replay.offline_plans import OfflinePlans
+
+    return OfflinePlans(args.fleet, args.instances, args.config_file)
+
+
+def _create(args: Namespace, fields: Row) -> None:
+    given = {**fields, "max_moves": args.max_moves, "aggregate": args.aggregate}
+    body, files = {name: value for name, value in given.items() if value is not None}, _files(args)
+    _print_plan(args, files.create_plan(body) if files else Api().post("plans", body=body))
+
+
+def _follow(api: Api, plan: Row) -> None:
+    shown, start = None, time.monotonic()
+    while plan["state"] in _RUNNING:
+        time.sleep(min(0.05 + (time.monotonic() - start) / 10, 2))
+        if (plan := api.get("plans", plan["id"], moves=False))["progress"] != shown:
+            shown = plan["progress"]
+            ended = sum(shown.get(state, 0) for state in ("done", "skipped", "failed"))
+            print(f"[{ended}/{sum(shown.values())}] {as_text(shown)}", file=sys.stderr)
+
+
+def _print_losses(cases: list[Row], losing: list[Row]) -> None:
+    stranded = [each for case in losing for each in case["stranded_instances"]]
+    shown = stranded if len(cases) == 1 else stranded[:MAX_ROWS]
+    parts = [table(cases if len(cases) <= MAX_ROWS else losing, _CASES) if losing or len(cases) <= MAX_ROWS else ""]
+    parts.append(table(shown, _STRANDED) if shown else "")
+    if more := sum(case["stranded"] for case in losing) - len(shown):
+        parts.append(f"{more} more are stranded: ask for one case, or use -f json.")
+    if len(cases) != 1:
+        parts.append(f"{len(cases) - len(losing)} of {len(cases)} can be lost, one at a time.")
+    print("\n\n".join(filter(None, parts)))
+
+
+def _print_plan(args: Namespace, plan: Row) -> None:
+    if args.format == "json":
+        print(as_json(plan))
+        return
+    is_proposed = plan["state"] == "proposed"
+    columns: Columns = {
+        "INSTANCE": "instance",
+        "FROM": "from",
+        "TO": "to",
+        "OPERATION": "operation",
+        "GAIN": lambda row: f"{row['gain']:.2f}",
+        "STATE": lambda row: None if is_proposed else row["state"],
+        "WHY": lambda row: row["reason"] or row["purpose"],
+    }
+    lines = [f"{plan['summary'][0].upper()}{plan['summary'][1:]}."]
+    if plan["emptied"]:
+        lines.append(f"It empties {', '.join(plan['emptied'])}.")
+    if not is_proposed:
+        lines.append(f"The plan is {plan['state']}. {as_text(plan['progress'])}".strip())
+    elif plan["moves"] and plan["created_at"]:
+        lines.append(f"To make them: roost plan apply {plan['id']}")
+    if plan["held_until"] and plan["state"] == "done":
+        lines.append(f"Its room is held until {local_time(plan['held_until'])}; `roost plan cancel` gives it up.")
+    print(f"{table(plan['moves'], columns)}\n\n" * bool(plan["moves"]) + "\n".join(map(printable, lines)))

@@ -1,0 +1,1 @@
+"""Plans for the whole fleet, rolling maintenance and recovery."""

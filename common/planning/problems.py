@@ -1,0 +1,107 @@
+"""What a planner is given beside the ledger, and what it finds. It knows instances by id, and not by name."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from roost.common.claims import Allocations
+from roost.common.instances import Operation
+from roost.common.names import DISK_GB
+from roost.common.planning.plans import (
+    Goal,
+    Loss,
+    LossCase,
+    LossReport,
+    PlannedMove,
+    PlanRequest,
+    PlanView,
+    StrandedInstance,
+)
+from roost.common.requests import Request
+from roost.common.resources import Amounts
+from roost.common.wire import Uuid, Value
+
+MAX_INSTANCES_PLANNED = 350_000
+"""Their claim ids go in one message, of which a broker takes 16 MiB."""
+PLAN_S = 280.0
+"""How long a plan may take. The command waits a little longer."""
+
+
+class Cohort(Value, frozen=True):
+    """Instances that ask the same of the node that they move to."""
+
+    request: Request
+    """The request of one of them, without its `move` and with no node to avoid."""
+    operation: Operation
+    claims: list[str]
+    """The claims that they live in."""
+    copies_disk: bool = False
+    obstacle: str = ""
+    """Why they cannot move at all."""
+
+
+class Problem(Value, frozen=True):
+    """It has one of `loss`, `leaving` and `plan`."""
+
+    cohorts: list[Cohort]
+    loss: Loss | None = None
+    leaving: tuple[Uuid, ...] = ()
+    """The nodes of a drain or an evacuation."""
+    plan: PlanRequest | None = None
+    wanted: Request | None = None
+    """The shape of a plan for room."""
+    loads: dict[str, float] | None = None
+    """The busy CPUs of each instance. By default a node's measured load is shared among its instances."""
+
+
+class RoomToHold(Value, frozen=True):
+    amounts: Amounts
+    """Those of the shape that the room is for. With none, the nodes are closed to all."""
+    nodes: dict[Uuid, int]
+    """How many instances of the shape, or larger, each node is to have room for, with those that it has."""
+
+
+class Solution(Value, frozen=True):
+    cases: list[LossCase] = []
+    moves: list[PlannedMove] = []
+    before: float = 0
+    after: float = 0
+    """What the goal measures."""
+    emptied: list[str] = []
+    hold: RoomToHold | None = None
+
+
+def disk_provider(allocations: Allocations, node: str) -> str:
+    """The provider of a claim's disk. Of several pools, a claim names the last."""
+    beyond_node = [key for key, amounts in allocations.items() if DISK_GB in amounts and key != node]
+    return beyond_node[-1] if beyond_node else node
+
+
+def report_of(solution: Solution, names: Mapping[str, str]) -> LossReport:
+    """`names` are those of the instances, by id."""
+
+    def named(each: StrandedInstance) -> StrandedInstance:
+        return replace(each, instance=names.get(each.instance_id, each.instance_id))
+
+    return LossReport(
+        [replace(case, stranded_instances=list(map(named, case.stranded_instances))) for case in solution.cases]
+    )
+
+
+def plan_of(key: str, goal: Goal, solution: Solution, names: Mapping[str, str]) -> PlanView:
+    moves = [replace(move, instance=names.get(move.instance_id, move.instance_id)) for move in solution.moves]
+    before, after = solution.before, solution.after
+    plan = PlanView(key, goal, "", progress=dict(Counter(move.state for move in moves)), moves=moves)
+    if goal is Goal.ROOM:
+        plan = replace(plan, fits_before=int(before), fits_after=int(after))
+        gain, otherwise = f"room for {after:.0f}, where {before:.0f} fit now", f"{before:.0f} fit now"
+    elif goal is Goal.CONSOLIDATE:
+        plan = replace(plan, emptied=solution.emptied)
+        gain, otherwise = f"{len(solution.emptied)} of {before:.0f} nodes emptied", f"{before:.0f} nodes are in use"
+    else:
+        plan = replace(plan, spread_before=before, spread_after=after)
+        otherwise = f"the fullest and the emptiest node differ by {before:.0f} points"
+        gain = f"{otherwise}, and will by {after:.0f}"
+    cost = f"{len(moves)} move{'s' * (len(moves) != 1)}"
+    return replace(plan, summary=f"{cost}: {gain}" if moves else f"no move gains anything: {otherwise}")

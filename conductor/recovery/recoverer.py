@@ -1,0 +1,224 @@
+"""Opens a case for each node that is down, and takes each case a step at a time. One conductor has each step."""
+
+import contextlib
+import functools
+import logging
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from roost.common.clients import SchedulerClient
+from roost.common.context import Context
+from roost.common.db.engine import Database
+from roost.common.errors import Busy, Conflict, RoostError, Unavailable
+from roost.common.logs import event
+from roost.common.planning.recovery import (
+    RECOVERY_USER,
+    PowerStatus,
+    RecoveryState,
+    RecoveryView,
+    SilentNode,
+    SilentNodes,
+)
+from roost.common.views import NodeState
+from roost.conductor.recovery.brake import Brake, Calm
+from roost.conductor.recovery.cases import FENCED, RecoveryCase, RecoveryCases
+from roost.conductor.recovery.fence_agents import FenceAgents
+from roost.conductor.recovery.settings import RecoverySettings
+from roost.conductor.recovery.steps import RecoverySteps, Verdict
+from roost.conductor.state.documents import Documents
+
+LOG = logging.getLogger("roost.conductor.recovery")
+
+FIRST_RETRY_S = 5.0
+LONGEST_RETRY_S = 300.0
+EVACUATION_LEASE_S = 60.0
+MAX_LINES = 20
+SWAP_ATTEMPTS = 20
+_KEY = "all"
+_UNSETTLED = "a conductor has just started, or been without its broker, its database or a scheduler"
+_LEVELS = {
+    RecoveryState.FENCE_FAILED: logging.ERROR,
+    RecoveryState.STRANDED: logging.ERROR,
+    RecoveryState.DONE: logging.INFO,
+}
+
+
+class Recoverer:
+    """`start` runs a step on a thread of its own, since a fence device may take a minute to fail."""
+
+    def __init__(
+        self,
+        database: Database,
+        scheduler: SchedulerClient,
+        steps: RecoverySteps,
+        calm: Calm,
+        settings: RecoverySettings,
+        power: FenceAgents,
+        *,
+        start: Callable[[Callable[[], None]], object],
+        clock: Callable[[], float],
+        new_id: Callable[[], str],
+    ) -> None:
+        self._documents = Documents(database, "recovery", RecoveryCases)
+        self._scheduler, self._steps, self._calm = scheduler, steps, calm
+        self.settings, self.power = settings, power
+        """These two are replaced by a reload."""
+        self._start, self._clock, self._new_id = start, clock, new_id
+        self.states: list[RecoveryState] = []
+        """Those of the cases, at the last look."""
+
+    def get_recoveries(self, context: Context) -> list[RecoveryView]:
+        return sorted((case.view for case in self._read().by_node.values()), key=lambda view: -view.began_at)
+
+    def get_power_status(self, context: Context, node: str) -> PowerStatus:
+        name, power = self._scheduler.get_node(context, node).name, self.power
+        self._require_device(name)
+        return PowerStatus(name, Path(power.devices[name].agent).name, power.is_on(name))
+
+    def recover_node(self, context: Context, node: str) -> RecoveryView:
+        found = self._scheduler.get_node(context, node)
+        self._require_device(found.name)
+        if not any(each.id == found.id and each.is_down for each in self._scheduler.get_silent_nodes(context).nodes):
+            advice = (
+                "evacuate it" if found.state is NodeState.FENCED else "only a node that has fallen silent is recovered"
+            )
+            raise Conflict(f"{found.name} {found.reason or 'is up'}: {advice}")
+
+        def order(cases: RecoveryCases) -> RecoveryCases:
+            case = cases.open_case(found.id) or self._new_case(found.id, found.name)
+            if not case.worker:
+                case = replace(case.in_state(RecoveryState.POWERING_OFF, "", self._clock()), due_at=0, tries=0)
+            return cases.with_cases(replace(case, ordered_by=context.user_id or ""))
+
+        return self._change(order).by_node[found.id].view
+
+    def look(self, within_s: float = 0) -> float:
+        if not self.power.devices:
+            return within_s
+        try:
+            silent, steps = self._scheduler.get_silent_nodes(Context()), list[Callable[[], None]]()
+            cases = self._change(functools.partial(self._reviewed, silent, steps))
+        except Unavailable:
+            self._calm.interrupt()
+            raise
+        self.states = [case.view.state for case in cases.by_node.values()]
+        for step in steps:
+            self._start(step)
+        return within_s
+
+    def _reviewed(self, silent: SilentNodes, steps: list[Callable[[], None]], cases: RecoveryCases) -> RecoveryCases:
+        """`steps` becomes those that this conductor may take once the result is stored."""
+        steps.clear()
+        now, calm_s, brake = self._clock(), self._calm.seconds(), Brake(silent, self.settings)
+        down = {node.id: node for node in reversed(silent.nodes) if node.is_down}
+        opened = [key for key in down if self.settings.enabled and not cases.open_case(key)]
+        cases = cases.with_cases(*(self._new_case(key, down[key].name) for key in opened))
+        due = [case for key in cases.by_node if (case := cases.open_case(key)) and not now < case.due_at < now + 3600]
+        unheard = [case.view.node_id for case in due if case.view.node_id not in down][:1000]
+        places = self._scheduler.locate_nodes(Context(), unheard) if unheard else {}
+        changed, powered_off = [], cases.powered_off(now)
+        for case in due:
+            key, state = case.view.node_id, case.view.state
+            is_fenced = key in places and places[key].fenced
+            if key not in down and (state in FENCED or (is_fenced and state is RecoveryState.POWERING_OFF)):
+                case = replace(case, due_at=now + EVACUATION_LEASE_S, worker=self._new_id())
+                steps.append(functools.partial(self._evacuate, case))
+            elif key not in down:
+                why = "someone else has fenced it" if is_fenced else "it is back" if key in places else "it was removed"
+                case = replace(case.in_state(RecoveryState.CALLED_OFF, why, now), worker="")
+            elif why_held := self._why_held(case, down[key], brake, calm_s, powered_off):
+                case = replace(case.in_state(RecoveryState.HELD, why_held, now), worker="")
+            else:
+                powered_off += state is not RecoveryState.POWERING_OFF
+                lease_s = 4 * self.settings.fence_timeout + EVACUATION_LEASE_S
+                case = case.in_state(RecoveryState.POWERING_OFF, "", now)
+                case = replace(case, due_at=now + lease_s, worker=self._new_id())
+                steps.append(functools.partial(self._fence, case, down[key]))
+            changed.append(case)
+        return cases.with_cases(*changed)
+
+    def _why_held(self, case: RecoveryCase, node: SilentNode, brake: Brake, calm_s: float, done: int) -> str | None:
+        settings = self.settings
+        if node.name not in self.power.devices:
+            return "it has no fence device"
+        if case.ordered_by is not None:
+            return None
+        if not settings.enabled:
+            return "recovery is not enabled"
+        if node.disabled:
+            return "it is disabled"
+        if why := brake.why_held(node):
+            return why
+        if not self._steps.is_worthwhile(node, local_disks=settings.local_disks):
+            return "none of its instances would be rebuilt"
+        if done - (case.view.state is RecoveryState.POWERING_OFF) >= settings.max_per_hour:
+            return f"{settings.max_per_hour} nodes have been powered off within an hour"
+        return _UNSETTLED if calm_s < settings.settle_time else None
+
+    def _fence(self, case: RecoveryCase, node: SilentNode) -> None:
+        self._take_step(case, lambda context: self._steps.fence(context, node, self.power))
+
+    def _evacuate(self, case: RecoveryCase) -> None:
+        options = {"local_disks": self.settings.local_disks, "is_retry": case.view.state in FENCED and case.tries > 0}
+        self._take_step(case, lambda context: self._steps.evacuate(context, case.view.node_id, **options))
+
+    def _take_step(self, case: RecoveryCase, step: Callable[[Context], Verdict]) -> None:
+        """If nothing is stored, the step is taken again when its lease has run out."""
+        key, before = case.view.node_id, case.view.state
+        try:
+            verdict = step(Context(f"req-{case.worker}", user_id=case.ordered_by or RECOVERY_USER))
+        except RoostError as error:
+            verdict = Verdict(before, error.message)
+
+        def ended(cases: RecoveryCases) -> RecoveryCases:
+            stored, now = cases.by_node.get(key), self._clock()
+            if stored is None or stored.worker != case.worker:
+                return cases
+            is_fenced = before is RecoveryState.POWERING_OFF and verdict.state in FENCED
+            tries = 0 if is_fenced else stored.tries + 1
+            pause_s = min(FIRST_RETRY_S * 2 ** min(tries - 1, 10), LONGEST_RETRY_S) if tries else 0
+            stored = replace(stored.in_state(*verdict, now), worker="", tries=tries, due_at=now + pause_s)
+            return (cases.with_power_off(now) if is_fenced else cases).with_cases(stored)
+
+        with contextlib.suppress(Unavailable):
+            self._change(ended)
+
+    def _new_case(self, key: str, name: str) -> RecoveryCase:
+        return RecoveryCase(RecoveryView(name, key, RecoveryState.HELD, "", self._clock(), self._clock()))
+
+    def _require_device(self, name: str) -> None:
+        if name not in self.power.devices:
+            raise Conflict(f"{name} has no fence device: add it to the conductors' [recovery] fence_devices")
+
+    def _read(self) -> RecoveryCases:
+        return stored.value if (stored := self._documents.get(_KEY)) else RecoveryCases()
+
+    def _change(self, change: Callable[[RecoveryCases], RecoveryCases]) -> RecoveryCases:
+        for _ in range(SWAP_ATTEMPTS):
+            stored = self._documents.get(_KEY)
+            old = stored.value if stored else RecoveryCases()
+            if (new := change(old)) == old:
+                return old
+            if self._documents.swap(stored, new) if stored else self._documents.add({_KEY: new}):
+                views = (case.view for case in new.by_node.values())
+                _log(
+                    [
+                        each
+                        for each in views
+                        if each.node_id not in old.by_node or old.by_node[each.node_id].view != each
+                    ]
+                )
+                return new
+        raise Busy("the recoveries keep changing; try again")
+
+
+def _log(changed: Sequence[RecoveryView]) -> None:
+    """Nodes that change alike share a line."""
+    alike: dict[tuple[RecoveryState, str], list[str]] = {}
+    for view in changed:
+        alike.setdefault((view.state, view.reason), []).append(view.node)
+    for (state, reason), names in alike.items():
+        fields = {"node": ",".join(names[:MAX_LINES]), "count": len(names) if names[1:] else None}
+        event(LOG, f"recovery {state}", _LEVELS.get(state, logging.WARNING), **fields, reason=reason)
