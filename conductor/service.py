@@ -39,10 +39,10 @@ from roost.conductor.core import Conductor
 from roost.conductor.engine.lanes import Engine
 from roost.conductor.engine.ledger_watcher import Watcher
 from roost.conductor.engine.plan_runner import PlanRunner
-from roost.conductor.engine.poller import Poller
 from roost.conductor.engine.queue_follower import QueueFollower
 from roost.conductor.engine.runner import Runner
 from roost.conductor.engine.silence import PING_S, Silence
+from roost.conductor.engine.watch_thread import WatchThread
 from roost.conductor.health import with_monitoring
 from roost.conductor.notifications import Notifications
 from roost.conductor.recovery import settings
@@ -115,10 +115,10 @@ class ConductorService:
         self._runner = Runner(store, scheduler, agent, silence, conf.scheduler.max_attempts)
         self._engine = Engine(self._runner)
         follower = QueueFollower(store, scheduler, self._engine.push)
-        self._queue_poller = Poller("the queue", follower.look, lambda: self._watch_interval_s)
+        self._queue_thread = WatchThread("the queue", follower.look, lambda: self._watch_interval_s)
         planner, plans = SchedulerClient(via, PLAN_S + timeout_s), PlanStore(self._database)
         plan_runner = PlanRunner(plans, store, scheduler, self._engine.push, random_id)
-        plan_poller = Poller("the plans", plan_runner.look, lambda: self._watch_interval_s)
+        plan_thread = WatchThread("the plans", plan_runner.look, lambda: self._watch_interval_s)
         nodes = Nodes(store, scheduler, planner, agent, self._engine.push)
         recoverer = Recoverer(
             self._database,
@@ -130,8 +130,8 @@ class ConductorService:
             clock=time.time,
             new_id=random_id,
         )
-        recovery_poller = Poller("the recoveries", recoverer.look, lambda: self._watch_interval_s)
-        self._pollers = self._queue_poller, plan_poller, recovery_poller
+        recovery_thread = WatchThread("the recoveries", recoverer.look, lambda: self._watch_interval_s)
+        self._threads = self._queue_thread, plan_thread, recovery_thread
         projects = Projects(store, scheduler, lambda: follower.news)
         instances = Instances(store, flavors, scheduler, self._engine.push, node_states, projects)
         many_agents = ManyAgents()
@@ -148,7 +148,7 @@ class ConductorService:
             Trash(instances, scheduler, agent, many_agents),
             GuestLogs(instances, scheduler, agent),
             projects,
-            Plans(plans, store, instances, scheduler, planner, plan_poller.wake),
+            Plans(plans, store, instances, scheduler, planner, plan_thread.wake),
             Rolls(self._database, scheduler, time.time),
             recoverer,
             gate=Gate(),
@@ -160,10 +160,10 @@ class ConductorService:
         self._stopping = threading.Event()
         self._notifications = Notifications(conf)
         store.history.listeners.append(self._notifications.offer)
-        store.history.listeners.append(lambda _: plan_poller.wake() if plan_runner.is_running else None)
+        store.history.listeners.append(lambda _: plan_thread.wake() if plan_runner.is_running else None)
 
     def queue_changed(self, context: Context) -> None:
-        self._queue_poller.wake()
+        self._queue_thread.wake()
 
     def start(self) -> None:
         when_available(lambda: schema.check(self._database))
@@ -177,8 +177,8 @@ class ConductorService:
         self._server = self._bus.serve(bus.CONDUCTOR, self._host, endpoint)
         self._engine.start()
         self._watching = spawn(self._watch)
-        for poller in self._pollers:
-            poller.start()
+        for thread in self._threads:
+            thread.start()
 
     def reload(self, conf: cfg.ConfigOpts) -> None:
         recoverer = self.core.recoverer
@@ -193,8 +193,8 @@ class ConductorService:
         self._server.stop()
         self._engine.stop()
         self._watching.join()
-        for poller in self._pollers:
-            poller.stop()
+        for thread in self._threads:
+            thread.stop()
         self._notifications.stop()
         self._database.close()
 

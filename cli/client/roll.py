@@ -37,14 +37,15 @@ class Roller:
     def __init__(self, api: Api, order: RollOrder) -> None:
         if not order.command:
             raise InvalidInput("give the command to run for each node after --, as in: -- ssh {node} sudo patch-me")
-        if "{node}" not in order.command[0] and not shutil.which(order.command[0]):
-            raise InvalidInput(f"there is no program {quoted(order.command[0])}; give its arguments as separate words")
         if order.max_unavailable < 1:
             raise InvalidInput("--max-unavailable must be 1 or more")
         self._api, self._order = api, order
         self._read_nodes()
         if not self._nodes:
             raise InvalidInput(f"the aggregate {quoted(order.aggregate)} has no nodes")
+        for program in {order.command[0].replace("{node}", node["name"]) for node in self._nodes.values()}:
+            if not shutil.which(program):
+                raise InvalidInput(f"there is no program {quoted(program)}; give its arguments as separate words")
         self._lease = RollLease(api, order.aggregate)
         self._progress = self._lease.progress
 

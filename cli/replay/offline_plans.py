@@ -11,7 +11,7 @@ from roost.common import wire
 from roost.common.errors import InvalidInput
 from roost.common.names import derive_id, random_id
 from roost.common.planning.plans import LoadMeasure, Loss, PlanRequest
-from roost.common.planning.problems import Problem, plan_of, report_of
+from roost.common.planning.problems import PlanningProblem, plan_of, report_of
 from roost.common.requests import Request
 from roost.conductor.workflows.attempts import request_for
 
@@ -25,14 +25,14 @@ class OfflinePlans:
         )
 
     def plan_loss(self, body: Row) -> Row:
-        solution = self._snapshot.solve(Problem([], loss=wire.parse(body, Loss, "the loss")))
+        solution = self._snapshot.solve(PlanningProblem([], loss=wire.parse(body, Loss, "the loss")))
         return dict(wire.plain(report_of(solution, self._snapshot.names)))
 
     def create_plan(self, body: Row) -> Row:
         asked = wire.parse(body, PlanRequest, "the plan")
         if asked.by is LoadMeasure.LOAD and all(row.load is None for row in self._snapshot.rows.values()):
             raise InvalidInput("--by load needs a column `load` in the instance file, with each instance's busy CPUs")
-        solution = self._snapshot.solve(Problem([], plan=asked, wanted=self._wanted(asked)))
+        solution = self._snapshot.solve(PlanningProblem([], plan=asked, wanted=self._wanted(asked)))
         return dict(wire.plain(plan_of(random_id(), asked.goal, solution, self._snapshot.names)))
 
     def _wanted(self, asked: PlanRequest) -> Request | None:

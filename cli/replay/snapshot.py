@@ -14,7 +14,7 @@ from roost.common.claims import ClaimState, Power
 from roost.common.errors import InvalidInput, RoostError, quoted
 from roost.common.instances import IMMOVABLE, OPERATIONS, Operation
 from roost.common.names import DISK_GB
-from roost.common.planning.problems import Cohort, Problem, Solution
+from roost.common.planning.problems import Cohort, PlanningProblem, Solution
 from roost.common.requests import Move, Request
 from roost.common.resources import Feature
 from roost.common.shape import Shape
@@ -46,7 +46,7 @@ class FleetSnapshot:
     def names(self) -> dict[str, str]:
         return {key: row.name for key, row in self.rows.items()}
 
-    def solve(self, problem: Problem) -> Solution:
+    def solve(self, problem: PlanningProblem) -> Solution:
         """`problem` has no cohorts. Call it once."""
         loads = {key: row.load for key, row in self.rows.items() if row.load is not None}
         problem = replace(problem, cohorts=self.cohorts(evacuating=problem.loss is not None), loads=loads)

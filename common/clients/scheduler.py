@@ -24,7 +24,7 @@ from roost.common.guests import ImageView
 from roost.common.insight import TOP, FleetMap, Forecast, Headroom, Top
 from roost.common.instances import Flavor, Names
 from roost.common.planning.plans import HoldTime
-from roost.common.planning.problems import Problem, RoomToHold, Solution
+from roost.common.planning.problems import PlanningProblem, RoomToHold, Solution
 from roost.common.planning.recovery import SilentNodes
 from roost.common.reports import MAX_NODES_PER_MESSAGE, Grant, Owner, Registration, Report, Usage
 from roost.common.requests import Group, Refusal, Request, RequestBatch, Selection
@@ -300,7 +300,7 @@ class SchedulerClient(Client):
     # Plans
 
     @rpc_call(Role.AUDITOR)
-    def solve_problem(self, context: Context, problem: Problem) -> Solution:
+    def solve_problem(self, context: Context, problem: PlanningProblem) -> Solution:
         """Make a plan on a copy of the ledger."""
 
     @rpc_call(Role.ADMIN)

@@ -41,7 +41,7 @@ class Cohort(Value, frozen=True):
     """Why they cannot move at all."""
 
 
-class Problem(Value, frozen=True):
+class PlanningProblem(Value, frozen=True):
     """It has one of `loss`, `leaving` and `plan`."""
 
     cohorts: list[Cohort]
@@ -70,6 +70,8 @@ class Solution(Value, frozen=True):
     """What the goal measures."""
     emptied: list[str] = []
     hold: RoomToHold | None = None
+    refusal: str = ""
+    """Why none of the wanted shape fits now."""
 
 
 def disk_provider(allocations: Allocations, node: str) -> str:
@@ -95,7 +97,10 @@ def plan_of(key: str, goal: Goal, solution: Solution, names: Mapping[str, str]) 
     plan = PlanView(key, goal, "", progress=dict(Counter(move.state for move in moves)), moves=moves)
     if goal is Goal.ROOM:
         plan = replace(plan, fits_before=int(before), fits_after=int(after))
-        gain, otherwise = f"room for {after:.0f}, where {before:.0f} fit now", f"{before:.0f} fit now"
+        gain, otherwise = (
+            f"room for {after:.0f}, where {before:.0f} fit now",
+            solution.refusal or f"{before:.0f} fit now",
+        )
     elif goal is Goal.CONSOLIDATE:
         plan = replace(plan, emptied=solution.emptied)
         gain, otherwise = f"{len(solution.emptied)} of {before:.0f} nodes emptied", f"{before:.0f} nodes are in use"

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from roost.common.clients import SchedulerClient
 from roost.common.context import Context
 from roost.common.errors import Unavailable
-from roost.common.planning.problems import Problem
+from roost.common.planning.problems import PlanningProblem
 from roost.common.views import NodeDetail
 from roost.conductor.state.instance import Instance, next_drop
 from roost.conductor.workflows.cohorts import Cohorts
@@ -19,19 +19,19 @@ MAX_TRIED_IN_TURN = 100
 """Up to this many instances, and nodes, are first tried largest first, on the scheduler's own cache."""
 
 
-class Destination(NamedTuple):
+class ChosenNode(NamedTuple):
     id: str
     name: str
 
 
 class Itinerary(NamedTuple):
-    destinations: dict[str, Destination]
+    destinations: dict[str, ChosenNode]
     """By instance, in the order in which they fit."""
     reasons: dict[str, str]
     """Why the others have none."""
 
 
-class Destinations:
+class DestinationChooser:
     def __init__(self, scheduler: SchedulerClient, planner: SchedulerClient) -> None:
         """`planner` waits as long as a plan may take."""
         self._scheduler, self._planner = scheduler, planner
@@ -50,8 +50,8 @@ class Destinations:
         for each in (each for batch in batches for each in batch):
             assert each.home
             cohorts.add(each, nodes[each.home.node].facts, each.operation)
-        solution = self._planner.solve_problem(context, Problem(cohorts.all, leaving=tuple(nodes)))
-        destinations = {move.instance_id: Destination(move.destination_id, move.destination) for move in solution.moves}
+        solution = self._planner.solve_problem(context, PlanningProblem(cohorts.all, leaving=tuple(nodes)))
+        destinations = {move.instance_id: ChosenNode(move.destination_id, move.destination) for move in solution.moves}
         reasons = {each.instance_id: each.reason for each in solution.cases[0].stranded_instances}
         unplaced = (key for key in cohorts.names if key not in destinations)
         return Itinerary(destinations, {key: reasons.get(key, "no node has room for it now") for key in unplaced})
@@ -77,5 +77,5 @@ class Destinations:
                 if isinstance(answer, str):
                     found.reasons[each.id] = answer
                 else:
-                    found.destinations[each.id] = Destination(answer[index].node, answer[index].node_name)
+                    found.destinations[each.id] = ChosenNode(answer[index].node, answer[index].node_name)
         return found

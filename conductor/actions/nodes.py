@@ -13,7 +13,7 @@ from roost.common.names import random_id
 from roost.common.orders import Order
 from roost.common.planning.plans import NodeChoice
 from roost.common.views import NodeDetail, NodeState, NodeView
-from roost.conductor.actions.destinations import Destinations
+from roost.conductor.actions.destinations import DestinationChooser
 from roost.conductor.actions.relocate import Relocation, Relocator, is_leaving, owners_of
 from roost.conductor.state.instance import DropCause, Instance, pool_of
 from roost.conductor.state.store import InstanceStore
@@ -35,7 +35,7 @@ class Nodes:
         self._scheduler = scheduler
         self._agent = agent
         self._push = push
-        self.relocator = Relocator(store, Destinations(scheduler, planner), push, new_id)
+        self.relocator = Relocator(store, DestinationChooser(scheduler, planner), push, new_id)
 
     def drain_node(self, context: Context, node: str, cold: bool = False, dry_run: bool = False) -> list[Departure]:
         return self.drain_nodes(context, NodeChoice((node,)), cold, dry_run)

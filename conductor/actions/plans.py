@@ -14,7 +14,7 @@ from roost.common.instances import InstanceState, Operation
 from roost.common.logs import event
 from roost.common.names import derive_id
 from roost.common.planning.plans import AT_ONCE, HOLD_S, Goal, Loss, LossReport, PlanRequest, PlanState, PlanView
-from roost.common.planning.problems import Problem, plan_of, report_of
+from roost.common.planning.problems import PlanningProblem, plan_of, report_of
 from roost.common.requests import Request
 from roost.common.resources import NodeFacts
 from roost.conductor.actions.instances import SWAP_ATTEMPTS, Instances
@@ -51,14 +51,14 @@ class Plans:
         for each, facts in self._residents(context, loss.nodes, loss.aggregate):
             if each.state is not InstanceState.DELETING:
                 cohorts.add(each, facts, Operation.EVACUATE, driver_obstacle(each, facts, Operation.EVACUATE))
-        return report_of(self._planner.solve_problem(context, Problem(cohorts.all, loss=loss)), cohorts.names)
+        return report_of(self._planner.solve_problem(context, PlanningProblem(cohorts.all, loss=loss)), cohorts.names)
 
     def create_plan(self, context: Context, request: PlanRequest) -> PlanView:
         wanted, cohorts = self._wanted(context, request), Cohorts(self._store.filled)
         for each, facts in self._residents(context, (), request.aggregate):
             if not plan_obstacle(each, facts):
                 cohorts.add(each, facts, migration_of(each, facts))
-        solution = self._planner.solve_problem(context, Problem(cohorts.all, plan=request, wanted=wanted))
+        solution = self._planner.solve_problem(context, PlanningProblem(cohorts.all, plan=request, wanted=wanted))
         plan = plan_of(self._instances.new_id(), request.goal, solution, cohorts.names)
         plan = replace(plan, created_at=self._store.clock(), user=context.user_id or "")
         self._plans.add(plan, solution.hold)

@@ -16,7 +16,7 @@ from roost.common.names import MEMORY_MB
 from roost.common.requests import GroupPolicy
 from roost.common.resources import Writer
 from roost.common.views import ClaimView, NodeDetail, NodeState
-from roost.conductor.actions.destinations import Destinations, Itinerary
+from roost.conductor.actions.destinations import DestinationChooser, Itinerary
 from roost.conductor.state.instance import Instance, next_drop, pool_of
 from roost.conductor.state.store import InstanceStore
 from roost.conductor.workflows import move
@@ -51,7 +51,7 @@ class Relocator:
     def __init__(
         self,
         store: InstanceStore,
-        destinations: Destinations,
+        destinations: DestinationChooser,
         push: Callable[[Sequence[Instance]], None],
         new_id: Callable[[], str],
     ) -> None:

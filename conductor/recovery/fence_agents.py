@@ -40,6 +40,7 @@ class FenceAgents:
     def _run(self, node: str, action: str) -> tuple[int, str]:
         device = self.devices[node]
         options, environment = dict(device.options), {k: os.environ[k] for k in _INHERITED if k in os.environ}
+        environment["PYTHONWARNINGS"] = "ignore"  # they would stand among the causes of a failure
         if '"ipmitool_path"' in self._call(node, {"action": "metadata"}, environment)[1]:
             _keep_password_from_ipmitool(options, environment)
         status, output = self._call(node, options | {"action": action}, environment)

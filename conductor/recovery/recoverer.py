@@ -32,7 +32,7 @@ from roost.conductor.state.documents import Documents
 LOG = logging.getLogger("roost.conductor.recovery")
 
 FIRST_RETRY_S = 5.0
-LONGEST_RETRY_S = 300.0
+LONGEST_RETRY_S = 60.0
 EVACUATION_LEASE_S = 60.0
 MAX_LINES = 20
 SWAP_ATTEMPTS = 20

@@ -216,8 +216,8 @@ class _Steps:
         stale, move = bool(ack and ack.stale), self.move
         cause = DropCause.ABANDONED if self.evacuating else DropCause.UNUSED
         given_up = without_attempt(self.instance, ack.reason if ack else FENCED, cause, stale=stale, parked=ack is None)
-        if move.companions:
-            return advance(given_up, GAVE_UP, failure=reason)  # only the whole batch may choose another node
+        if move.companions or (move.planned and not stale):  # only the whole batch may choose another node
+            return advance(given_up, GAVE_UP, failure=reason)
         return advance(given_up, FAILED, in_place=move.in_place and (stale or not move.may_leave))
 
     def _go_back(self, reason: str, ack: Ack | None) -> Instance:

@@ -17,7 +17,7 @@ from roost.common import config
 from roost.common.daemon.concurrency import YOUNG_OBJECTS
 from roost.common.db.engine import Database
 from roost.common.errors import RoostError, TooLarge, Unavailable, by_code
-from roost.common.planning.problems import PLAN_S, Problem, Solution
+from roost.common.planning.problems import PLAN_S, PlanningProblem, Solution
 from roost.sched.decision.policy import load_policy
 from roost.sched.ledger.store import LedgerStore
 from roost.sched.planner.solve import solve
@@ -32,7 +32,7 @@ class PlannerProcesses:
         self._url: str = conf.database.connection
         self._running: set[subprocess.Popen[bytes]] = set()
 
-    def solve(self, problem: Problem) -> Solution:
+    def solve(self, problem: PlanningProblem) -> Solution:
         given = pickle.dumps((config.files_of(self.conf), self._url, problem))
         command, pipe = [sys.executable, "-P", "-W", "ignore", "-m", __name__], subprocess.PIPE
         environment = os.environ | {"OPENBLAS_NUM_THREADS": "1", "EVENTLET_NO_GREENDNS": "yes"}

@@ -2,7 +2,7 @@
 
 from roost.common.errors import InvalidInput
 from roost.common.planning.plans import Goal
-from roost.common.planning.problems import Problem, Solution
+from roost.common.planning.problems import PlanningProblem, Solution
 from roost.sched.decision.policy import Policy
 from roost.sched.ledger.cache import Cache
 from roost.sched.planner.balance import Balancer
@@ -13,7 +13,7 @@ from roost.sched.planner.repacking.room import RoomPlanner
 from roost.sched.planner.scope import Scope
 
 
-def solve(copy: Cache, policy: Policy, problem: Problem, now: float) -> Solution:
+def solve(copy: Cache, policy: Policy, problem: PlanningProblem, now: float) -> Solution:
     """It changes the `copy`."""
     rehearsal, asked = Rehearsal(copy, policy, problem.cohorts, now), problem.plan
     if problem.loss:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from roost.common.context import Context
 from roost.common.errors import Busy
-from roost.common.planning.problems import Problem, RoomToHold, Solution
+from roost.common.planning.problems import PlanningProblem, RoomToHold, Solution
 from roost.sched.ledger.cache import Cache
 from roost.sched.ledger.clone import clone_cache
 from roost.sched.ledger.records import PlanHold
@@ -26,7 +26,7 @@ class PlanMethods(Methods):
         super().__init__(scheduler)
         self._turns = {is_urgent: threading.Semaphore(MAX_PLANS) for is_urgent in (False, True)}
 
-    def solve_problem(self, context: Context, problem: Problem) -> Solution:
+    def solve_problem(self, context: Context, problem: PlanningProblem) -> Solution:
         turns = self._turns[bool(problem.leaving)]
         if not turns.acquire(timeout=WAIT_S):
             raise Busy(f"the scheduler is making {MAX_PLANS} other plans; try again")
@@ -45,7 +45,7 @@ class PlanMethods(Methods):
 
         self._scheduler.loop.write(context, hold)
 
-    def _solve(self, context: Context, problem: Problem) -> Solution:
+    def _solve(self, context: Context, problem: PlanningProblem) -> Solution:
         loop, planners, copies = self._scheduler.loop, self._scheduler.planners, list[Cache]()
         if planners and loop.read(context, lambda cache: len(cache.providers) + len(cache.claims)) > SMALL_LEDGER:
             return planners.solve(problem)

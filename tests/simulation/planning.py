@@ -13,7 +13,7 @@ from tests.simulation.chance import Crash
 from tests.simulation.control import DOWN_S
 from tests.simulation.machines import REPORT_S
 
-FAULTS = {"machine cut off": 0.02, "fence failed": 0.4, "fence failed late": 0.2}
+FAULTS = {"machine cut off": 0.03, "fence failed": 0.4, "fence failed late": 0.2}
 OUTCOMES = (
     *("node powered off while it ran", "guest restarted", "nodes drained together"),
     *(f"recovery {state}" for state in RecoveryState),
@@ -47,11 +47,11 @@ class Planning:
             raise Conflict("the device has not said that it is off")
 
     def misfortune(self, machine):
-        chance = self._chance
+        chance, is_in_use = self._chance, any(each.claim.node in machine.driver.node_ids for each in self._guests)
         if machine.is_cut_off and chance.random() < 0.03:
             chance.say("reconnect", machine.name)
             machine.is_cut_off = False
-        elif not machine.is_cut_off and chance.strikes("machine cut off", machine.name):
+        elif not machine.is_cut_off and is_in_use and chance.strikes("machine cut off", machine.name):
             machine.is_cut_off = True
 
     def act(self, conductor):
@@ -102,7 +102,11 @@ class Planning:
         goal = chance.choice(list(Goal))
         shape = ProjectPlacing(resources={"VCPU": 4, "MEMORY_MB": 512}) if goal is Goal.ROOM else None
         plan = plans.create_plan(context, PlanRequest(goal, shape=shape))
-        return plan.moves and plans.apply_plan(context, plan.id, chance.randint(1, 3), hold=5)
+        if plan.moves:
+            plans.apply_plan(context, plan.id, chance.randint(1, 3), hold=5)
+            for _ in range(chance.randrange(3)):
+                conductor.plan_runner.look()
+        return None
 
     def _wait_until_silent_nodes_are_down(self):
         machines = self._world.machines.values()

@@ -26,7 +26,7 @@ class Leaving:
         self.stuck: Stranded = []
         self._in_order = np.zeros(rehearsal.hosts.size)
         members: dict[str, list[Resident]] = {}
-        for each in sorted((r for node in nodes for r in rehearsal.residents_on(node)), key=_size, reverse=True):
+        for each in sorted((r for node in nodes for r in rehearsal.on_node.get(node, ())), key=_size, reverse=True):
             members.setdefault(each.affinity_group or each.claim.instance, []).append(each)
         for batch in members.values():
             if any(each.obstacle for each in batch):

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from roost.common.insight import Headroom
 from roost.common.planning.problems import RoomToHold, Solution
 from roost.common.requests import Request
 from roost.sched.budget import Budget
@@ -39,9 +40,10 @@ class RoomPlanner:
         self._takers = takers(self._decide(scope.open))
 
     def plan(self) -> Solution:
-        gains, before, gained = self._gains, self._fits_in_all(), -1
-        missing = self._count - before
-        while gained < gains.total < missing and gains.moves_left and self._takers.any():
+        gains, first, gained = self._gains, self._headroom(), -1
+        before, missing = first.fits, self._count - first.fits
+        can_fit = self._takers.any() and not (first.refusal and first.refusal.never_fits)
+        while can_fit and gained < gains.total < missing and gains.moves_left:
             gained = gains.total
             model = FleetModel(self._scope, self._scope.open, self._decide(self._scope.open))
             chosen = choose_patterns(model, gains.moves_left, missing - gains.total, empties=False)
@@ -49,20 +51,21 @@ class RoomPlanner:
             gains.trim(missing)
             self._node_by_node(missing)
         # Nodes were counted one by one. Together they may take fewer, as when they share a pool.
-        gains.trim(min(missing, self._fits_in_all() - before))
-        if (after := self._fits_in_all()) <= before:
+        gains.trim(min(missing, self._headroom().fits - before))
+        if (after := self._headroom().fits) <= before:
             gains.trim(0)
-        return Solution([], gains.planned("makes room on"), before, max(before, after), hold=self._hold())
+        moves, why = gains.planned("makes room on"), first.refusal.summary if first.refusal else ""
+        return Solution([], moves, before, max(before, after), hold=self._hold(), refusal=why)
 
     def _decide(self, among: Mask) -> Decision:
         rehearsal, ask = self._rehearsal, dataclasses.replace(self._ask, budget=Budget())
         return Decision(rehearsal.hosts, rehearsal.policy, ask, among & served_by_agents(rehearsal.hosts))
 
-    def _fits_in_all(self) -> int:
+    def _headroom(self) -> Headroom:
         count = CapacityCount(self._rehearsal.policy, self._wanted, self._rehearsal.now)
         for _ in count.count(self._rehearsal.cache):
             pass
-        return count.result().fits
+        return count.result()
 
     def _fits_on(self, host: HostState) -> int:
         shape = self._ask.shape

@@ -13,6 +13,7 @@ from roost.common.http.tokens import Tokens
 from roost.common.resources import Cell, DeviceSpec, Inventory, NodeFacts, NodeSpec, Seeds
 from roost.testing.cloud import wait_until
 from tests.rig.ledger import configured, new_id
+from tests.sched.planner.fleets import filled_cloud
 
 FLEET = {
     "nodes": [
@@ -151,7 +152,19 @@ def test_uneven_machines_get_the_nearest_layout_and_a_warning():
     fleet = parse_fleet(yaml.safe_load(fleet_text([node, replace(node, name="other")], Seeds(), warnings.append)))
     hosts = cache_of(fleet, configured()).hosts.by_id.values()
     assert [(host.name, host.capacity("VCPU"), host.capacity("PGPU")) for host in hosts] == [
-        ("like-odd-1", 7, 1),
-        ("like-odd-2", 7, 1),
+        ("odd", 7, 1),
+        ("other", 7, 1),
     ]
     assert warnings == ["odd has uneven NUMA cells; the file has cells: 1, threads: 1"]
+
+
+def test_the_exported_files_give_the_clouds_own_answers(local_cloud, cli, tmp_path):
+    cloud = filled_cloud(local_cloud, 3, nodes=7, builds=25)
+    cloud.build("=SUM(1, 2)", {"VCPU": 1}, immovable=True)
+    for what in ("fleet", "instances"):
+        (tmp_path / what).write_text(cli(cloud, "export", what).out)
+    assert " =SUM(1, 2)" in (tmp_path / "instances").read_text()
+    files = "--fleet", tmp_path / "fleet", "--instances", tmp_path / "instances"
+    live, offline = (cli(cloud, "plan", "lose", "--each", "rack", *each, "-f", "json").json for each in ((), files))
+    counts = [[(case["instances"], case["stranded"]) for case in report["cases"]] for report in (live, offline)]
+    assert counts[0] == counts[1] and any(stranded for _, stranded in counts[0])

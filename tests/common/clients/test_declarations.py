@@ -21,10 +21,11 @@ OPEN_TO = {
     "usage_claim usage_update usage_drop get_images get_queue get_quota get_quotas get_usage",
     Role.MEMBER: "select_destinations create_group delete_group build_instances delete_instance stop_instance "
     "start_instance resize_instance migrate_instance confirm_move revert_move reboot_instance get_instance_log "
-    "get_instance_config check_quota",
+    "get_instance_config check_quota mark_instance",
     Role.AUDITOR: "try_moves find_selections find_instance_claims get_claims get_refusals count_capacity get_fleet_map "
     "get_node_specs get_seeds get_nodes get_node get_node_states locate_nodes get_aggregates get_aggregate get_pools "
-    "get_pool get_queue_places get_fencing_cost get_trash",
+    "get_pool get_queue_places get_fencing_cost get_trash solve_problem get_silent_nodes plan_loss get_plans get_plan "
+    "get_recoveries",
 }
 
 

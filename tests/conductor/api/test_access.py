@@ -21,7 +21,7 @@ READERS = (
     r"|POST /v1/(instance-lookups|explain)"
 )
 MEMBERS = r"(POST|DELETE) /v1/(instances|groups)\b.*|GET /v1/instances/.*/(log|config)"
-AUDITORS = r"GET .*|POST /v1/capacity"
+AUDITORS = r"GET .*(?<!/power)|POST /v1/(capacity|losses)"
 
 
 def roles_of(route):
@@ -38,8 +38,9 @@ def api_for(cloud, role, project="default"):
 
 
 def outcome(api, route, name="nothing"):
+    body = {"immovable": True} if route.path.endswith("/mark") else None
     try:
-        api.request(route.verb, re.sub(r"\{\w+\}", name, route.path).split("/")[2:])
+        api.request(route.verb, re.sub(r"\{\w+\}", name, route.path).split("/")[2:], body)
     except RoostError as error:
         return type(error)
     return None

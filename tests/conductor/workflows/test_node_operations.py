@@ -189,3 +189,40 @@ def test_an_instance_shows_that_its_node_is_down_and_then_back(local_cloud):
     assert wait_until(lambda: (found := cloud.instance("web")).node_state == "down" and found).state == "active"
     cloud.start_agent(nodes(A=8))
     wait_until(lambda: cloud.instance("web").node_state == "up")
+
+
+def test_one_plan_for_a_rack_strands_none_that_had_room_and_sends_none_into_the_rack(start, cli):
+    cloud = start(nodes(A=32, B=32, C=6, D=4))
+    cli(cloud, "aggregate", "create", "rack")
+    cli(cloud, "aggregate", "add", "rack", "A", "B")
+    for name, cpus in (("a4", 4), ("b3", 3), ("a3", 3)):
+        cloud.build(name, {"VCPU": cpus}, force=[name[0].upper()])
+    for flags in (["--dry-run"], []):
+        ran = cli(cloud, "node", "drain", "--aggregate", "rack", *flags, "-f", "json")
+        assert (ran.status, [(row["node"], row["destination"]) for row in ran.json]) == (
+            0,
+            [("A", "C"), ("A", "D"), ("B", "C")],
+        )
+
+
+def test_several_fenced_nodes_are_evacuated_by_one_plan(start, cli):
+    cloud = start(nodes(C=6, D=4), lost=nodes(A=8, B=8))
+    for name, cpus in (("a4", 4), ("b3", 3), ("a3", 3)):
+        cloud.build(name, {"VCPU": cpus}, force=[name[0].upper()])
+    cloud.stop("lost")
+    cli(cloud, "node", "fence", "A")
+    assert "B is not fenced" in cli(cloud, "node", "evacuate", "A", "B").err
+    cli(cloud, "node", "fence", "B")
+    assert cli(cloud, "node", "evacuate", "A", "B").status == 0
+    assert (cloud.used("C"), cloud.used("D")) == ({"VCPU": 6}, {"VCPU": 4})
+
+
+def test_an_affinity_group_over_a_rack_is_drained_as_one(start, cli):
+    racks = {"A": "r1", "B": "r1", "C": "r2", "D": "r2"}
+    fleet = [{"name": name, "resources": {"VCPU": 4}, "aggregates": [rack]} for name, rack in racks.items()]
+    cloud = start({"nodes": fleet, "aggregates": [{"name": r, "metadata": {"rack": r}} for r in ("r1", "r2")]})
+    cli(cloud, "group", "create", "g", "--policy", "affinity", "--domain", "rack")
+    for name in "AB":
+        cloud.build(name.lower(), {"VCPU": 4}, group="g", force=[name])
+    assert cli(cloud, "node", "drain", "A", "B").status == 0
+    assert {cloud.instance(name).node for name in "ab"} == {"C", "D"}

@@ -12,7 +12,7 @@ LOG = logging.getLogger(__name__)
 MIN_PAUSE_S = 0.02
 
 
-class Poller:
+class WatchThread:
     def __init__(self, subject: str, look: Callable[[float], float], interval_s: Callable[[], float]) -> None:
         """`look` is given the interval, and returns the seconds until it is to be called again."""
         self._subject = subject
