@@ -48,3 +48,8 @@ groups:
         expr: sum(increase(roost_evictions_total{change="abandoned"}[1h])) > 0
         labels: {severity: warning}
         annotations: {summary: "A preemptible instance was not evicted in time. Run roost audit."}
+      - alert: RoostRecoveryStuck
+        expr: max by (state) (roost_recoveries{state=~"fence-failed|stranded"}) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations: {summary: "The recovery of {{ $value }} nodes is {{ $labels.state }}. roost recovery list says why."}

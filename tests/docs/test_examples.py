@@ -19,6 +19,10 @@ SETUP = {
     "docs/commands.md": [],
     "docs/explain.md": [],
     "docs/instances.md": ["instance create web --kind vm --vcpus 2 --ram 2G --wait"],
+    "docs/plans.md": [
+        "instance create pinned --vcpus 2 --ram 2G --property hw:cpu_policy=dedicated --wait",
+        "instance create web --kind vm --vcpus 2 --ram 2G --count 2 --wait",
+    ],
 }
 """The pages whose transcripts are run, and what each takes for granted."""
 

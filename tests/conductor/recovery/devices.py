@@ -8,7 +8,7 @@ import subprocess
 from tests.rig.needs import need
 from tests.rig.servers import end, free_port
 
-PASSWORD = "s3cr3t =p;"
+PASSWORD = "s3cr3t=p;"
 _AGENT = """#!/bin/sh
 cd "$(dirname "$0")"
 options=$(cat)
