@@ -148,3 +148,8 @@ class Seeds(Value, frozen=True):
 
     pools: tuple[PoolSpec, ...] = ()
     aggregates: tuple[AggregateSpec, ...] = ()
+
+
+def usual_kind(facts: NodeFacts) -> Kind:
+    """What an instance on the node is, if its request did not say."""
+    return facts.kinds[0] if facts.kinds and Kind.VM not in facts.kinds else Kind.VM

@@ -327,9 +327,14 @@ class ResourceTracker:
             entry, guest = entries.get(key), found.get(key)
             if guest is None and stale:
                 self._set(key, None)
-            elif (observed := self._with_boot(_observed(entry, guest))) is not entry:
+            elif (observed := self._seen(entry, _observed(entry, guest))) is not entry:
                 self._set(key, observed)
                 self._to_announce[key] = node, ""
+
+    def _seen(self, before: JournalEntry | None, entry: JournalEntry) -> JournalEntry:
+        """A guest that is seen to stop within a boot of the host was not stopped by the next."""
+        has_stopped = before and (before.held.power, entry.held.power) == (Power.RUNNING, Power.STOPPED)
+        return self._with_boot(replace(entry, boot_id="") if has_stopped and entry.boot_id == self._boot_id else entry)
 
     def _with_boot(self, entry: JournalEntry) -> JournalEntry:
         """Note in which boot of the host a guest runs, and whether it has been stopped since an earlier one."""

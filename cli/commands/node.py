@@ -1,5 +1,6 @@
 """Look at nodes, and take them in and out of service."""
 
+import signal
 import sys
 from argparse import BooleanOptionalAction, Namespace
 
@@ -154,7 +155,13 @@ def evacuate(args: Namespace) -> int:
     "node roll",
     arg("--aggregate", required=True, help="whose nodes to take through maintenance"),
     arg("--max-unavailable", type=int, default=1, metavar="N", help="how many may be out at once (default: 1)"),
-    arg("--timeout", default="10m", metavar="TIME", help="how long a node may take to come back (default: 10m)"),
+    arg(
+        "--timeout",
+        default="10m",
+        metavar="TIME",
+        help="how long after its command a node may take to come back (default: 10m)",
+    ),
+    arg("--command-timeout", metavar="TIME", help="end a command that takes longer (default: no limit)"),
     arg("--reboots", action="store_true", help="a node is back only once its agent has started again"),
     arg("--cold", action="store_true", help="stop guests to move them"),
     arg("--from-start", action="store_true", help="forget which nodes an unfinished roll has done"),
@@ -166,16 +173,20 @@ def roll(args: Namespace) -> int:
 
     In the command, {node} stands for the node's name. If the roll stops, run it again to go on.
     """
-    from roost.cli.client.roll import Roller, RollOrder
+    from roost.cli.roll.roller import Roller, RollOrder
 
     timeout_s = parse_duration(args.timeout, "--timeout")
-    roller = Roller(
-        Api(), RollOrder(args.aggregate, args.command, args.max_unavailable, timeout_s, args.reboots, args.cold)
-    )
-    stopped = roller.run(from_start=args.from_start)
+    limit_s = args.command_timeout and parse_duration(args.command_timeout, "--command-timeout")
+    order = RollOrder(args.aggregate, args.command, args.max_unavailable, timeout_s, args.reboots, args.cold, limit_s)
+    roller = Roller(Api(), order)
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # or the commands would run on unwatched
+    try:
+        stopped = roller.run(from_start=args.from_start)
+    finally:
+        signal.signal(signal.SIGTERM, before)
     print_list(args, roller.outcomes(), {"NODE": "name", "STATE": "state"})
     if stopped:
-        warn(f"the roll has stopped: {stopped}. Run it again to go on")
+        warn(f"the roll has stopped: {stopped}. Unfinished nodes stay disabled; run it again to go on")
     return 1 if stopped else 0
 
 

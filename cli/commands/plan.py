@@ -19,9 +19,9 @@ from roost.cli.output import (
     table,
     warn,
 )
-from roost.cli.parsing.command import CONFIG_FILE, FORMAT, Commands, arg
+from roost.cli.parsing.command import CONFIG_FILE, FORMAT, Commands, arg, between
 from roost.cli.parsing.shape_arguments import PLACING, placing_of
-from roost.common.errors import InvalidInput
+from roost.common.errors import InvalidInput, NotFound
 from roost.common.sharing.durations import parse_duration
 
 if TYPE_CHECKING:
@@ -39,7 +39,12 @@ _FILES = (
     FORMAT,
 )
 _BOUNDS = (
-    arg("--max-moves", type=int, metavar="N", help="the most moves that it may have (default: as many as gain)"),
+    arg(
+        "--max-moves",
+        type=between(0, 30_000),
+        metavar="N",
+        help="the most moves that it may have (default: as many as gain)",
+    ),
     arg("--aggregate", help="move instances only among the nodes of this aggregate"),
 )
 _RUNNING = ("applying", "cancelling")
@@ -74,7 +79,10 @@ def lose(args: Namespace) -> int:
     if bool(args.node) + bool(args.aggregate) + bool(args.each) != 1:
         raise InvalidInput("say what is lost, with one of --node, --aggregate and --each")
     body, files = {"nodes": args.node, "aggregate": args.aggregate, "each": args.each}, _files(args)
-    report = files.plan_loss(body) if files else Api().post("losses", body=body)
+    try:
+        report = files.plan_loss(body) if files else Api().post("losses", body=body)
+    except NotFound as error:  # which would exit as if an instance were stranded
+        raise InvalidInput(error.message) from None
     cases = in_natural_order(report["cases"])
     losing = [case for case in cases if case["stranded"]]
     if args.format == "json":
@@ -87,7 +95,7 @@ def lose(args: Namespace) -> int:
 @COMMANDS.add(
     "plan room",
     *PLACING,
-    arg("--count", type=int, metavar="N", help="stop once this many fit (default: as many as can)"),
+    arg("--count", type=between(1, 1_000_000), metavar="N", help="stop once this many fit (default: as many as can)"),
     *_BOUNDS,
     *_FILES,
 )
@@ -105,7 +113,12 @@ def consolidate(args: Namespace) -> None:
 @COMMANDS.add(
     "plan balance",
     arg("--by", choices=["allocation", "load"], default="allocation", help="what is claimed, or the measured CPU load"),
-    arg("--tolerance", type=float, metavar="POINTS", help="nodes this many percent apart are even (default: 10)"),
+    arg(
+        "--tolerance",
+        type=between(0, 100, float),
+        metavar="POINTS",
+        help="nodes this many percent apart are even (default: 10)",
+    ),
     *_BOUNDS,
     *_FILES,
 )
@@ -129,7 +142,9 @@ def show(args: Namespace) -> None:
 @COMMANDS.add(
     "plan apply",
     PLAN,
-    arg("--at-once", type=int, default=4, metavar="N", help="the most moves under way at once (default: 4)"),
+    arg(
+        "--at-once", type=between(1, 100), default=4, metavar="N", help="the most moves under way at once (default: 4)"
+    ),
     arg("--hold", default="1h", metavar="TIME", help="how long its room stays held afterwards (default: 1h)"),
     arg("--wait", action="store_true", help="follow it to its end, and exit 1 unless every move is made"),
     FORMAT,
@@ -208,12 +223,17 @@ def _print_plan(args: Namespace, plan: Row) -> None:
         "WHY": lambda row: row["reason"] or row["purpose"],
     }
     lines = [f"{plan['summary'][0].upper()}{plan['summary'][1:]}."]
-    if plan["emptied"]:
-        lines.append(f"It empties {', '.join(plan['emptied'])}.")
+    missed = {move["from"] for move in plan["moves"] if move["state"] in ("skipped", "failed")}
+    if emptied := [name for name in plan["emptied"] or () if name not in missed]:
+        lines.append(f"It empties {', '.join(emptied)}.")
     if not is_proposed:
+        lines[0] = f"As planned, {plan['summary']}."
         lines.append(f"The plan is {plan['state']}. {as_text(plan['progress'])}".strip())
+        lines += ["Some moves were not made, so it gains less than that."] * bool(missed)
     elif plan["moves"] and plan["created_at"]:
         lines.append(f"To make them: roost plan apply {plan['id']}")
     if plan["held_until"] and plan["state"] == "done":
         lines.append(f"Its room is held until {local_time(plan['held_until'])}; `roost plan cancel` gives it up.")
+    elif plan["state"] in ("done", "cancelled") and plan["goal"] != "balance":
+        lines.append("It holds no room.")
     print(f"{table(plan['moves'], columns)}\n\n" * bool(plan["moves"]) + "\n".join(map(printable, lines)))

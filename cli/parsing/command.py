@@ -1,6 +1,7 @@
 """How a command is declared: its words, its arguments, and a function whose docstring is its help."""
 
-from argparse import Namespace
+import contextlib
+from argparse import ArgumentTypeError, Namespace
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -31,6 +32,18 @@ class Commands(list[Command]):
 def arg(*flags: str, **settings: Any) -> Argument:
     """As for argparse's `add_argument`."""
     return Argument(flags, settings)
+
+
+def between(least: int, most: int, kind: Callable[[str], float] = int) -> Callable[[str], float]:
+    """The `type` of a number with limits."""
+
+    def number(text: str) -> float:
+        with contextlib.suppress(ValueError):
+            if least <= kind(text) <= most:
+                return kind(text)
+        raise ArgumentTypeError(f"must be a {'whole ' * (kind is int)}number from {least} to {most}")
+
+    return number
 
 
 TRAILING_COMMAND = arg("--")

@@ -49,6 +49,7 @@ class _Reader:
         self._count = 0
         self._traits: dict[tuple[str, ...], InstanceTraits] = {}
         self._groups: dict[str, Group] = {}
+        self._names: set[tuple[str, str]] = set()
 
     def parse(self, row: ShapeRow) -> InstanceRow:
         self._count += 1
@@ -60,6 +61,9 @@ class _Reader:
         if key not in self._traits:
             self._traits[key] = self._traits_of(row)
         name, load = row.cells.get("name") or str(self._count), row.number("load") if row.cells.get("load") else None
+        if (self._traits[key].project, name) in self._names:
+            raise InvalidInput(f"the name {quoted(name)} stands twice in one project")
+        self._names.add((self._traits[key].project, name))
         return InstanceRow(row.line, name, row.cells["node"], row.shape, self._traits[key], load)
 
     def _traits_of(self, row: ShapeRow) -> InstanceTraits:
@@ -78,12 +82,13 @@ class _Reader:
             if key not in self._groups:
                 raise InvalidInput(f"the group {quoted(name)} needs a policy, such as anti-affinity")
             return self._groups[key]
+        first = self._groups.get(key)
         fields = {
             "id": key,
             "name": name,
             "policy": policy.lower().replace("_", "-").replace(" ", "-"),
-            "domain": row.cells.get("domain") or None,
-            "max_server_per_host": row.whole("max_per_node", "1"),
+            "domain": row.cells.get("domain") or (first and first.domain),
+            "max_server_per_host": row.whole("max_per_node", str(first.max_server_per_host if first else 1)),
         }
         group = wire.parse(fields, Group, "the group")
         if self._groups.setdefault(key, group) != group:

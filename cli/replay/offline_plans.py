@@ -33,7 +33,7 @@ class OfflinePlans:
         if asked.by is LoadMeasure.LOAD and all(row.load is None for row in self._snapshot.rows.values()):
             raise InvalidInput("--by load needs a column `load` in the instance file, with each instance's busy CPUs")
         solution = self._snapshot.solve(PlanningProblem([], plan=asked, wanted=self._wanted(asked)))
-        return dict(wire.plain(plan_of(random_id(), asked.goal, solution, self._snapshot.names)))
+        return dict(wire.plain(plan_of(random_id(), asked, solution, self._snapshot.names)))
 
     def _wanted(self, asked: PlanRequest) -> Request | None:
         if (shape := asked.shape) is None:

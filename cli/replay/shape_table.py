@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from roost.common import wire
-from roost.common.errors import InvalidInput, TooLarge, quoted
+from roost.common.errors import InvalidInput, TooLarge, did_you_mean, quoted
 from roost.common.files.text import decode_text, read_bytes
 from roost.common.names import check_class
 from roost.common.requests import Properties
@@ -197,6 +197,8 @@ def _column(heading: str, own: Sequence[str]) -> str:
         try:
             return check_class(re.sub(r"[\s-]+", "_", heading.upper()))
         except InvalidInput as error:
+            if hint := did_you_mean(heading, own):
+                raise InvalidInput(f"unknown column {quoted(heading)}{hint}") from None
             raise InvalidInput(f"{error.message}; a column whose heading starts with # is passed over") from None
     scope, _, key = heading.partition(":")
     if match := re.fullmatch(r"(resources|trait)(.*)", scope, re.IGNORECASE):

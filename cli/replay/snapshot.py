@@ -13,13 +13,14 @@ from roost.cli.replay.replay import NOW, cache_of
 from roost.common.claims import ClaimState, Power
 from roost.common.errors import InvalidInput, RoostError, quoted
 from roost.common.instances import IMMOVABLE, OPERATIONS, Operation
-from roost.common.names import DISK_GB
+from roost.common.names import DISK_GB, MEMORY_MB, PCPU, VCPU
 from roost.common.planning.problems import Cohort, PlanningProblem, Solution
 from roost.common.requests import Move, Request
-from roost.common.resources import Feature
+from roost.common.resources import Feature, NodeFacts, usual_kind
 from roost.common.shape import Shape
 from roost.sched.claims.reserve import make_claim
 from roost.sched.decision.policy import load_policy
+from roost.sched.filters.metadata import values_of
 from roost.sched.fitting.node import fit
 from roost.sched.fleet.nodes import find_node
 from roost.sched.ledger.hosts import HostState
@@ -35,6 +36,7 @@ class FleetSnapshot:
         self.rows = {f"{number:08x}-0000-4000-8000-000000000000": row for number, row in enumerate(rows, 1)}
         """By the id of the instance, which is also that of its claim."""
         self._requests: dict[tuple[int, int], tuple[Request, Shape]] = {}
+        self._default_zone: str = conf.default_availability_zone
         self._chance = random.Random(0)
         for key, row in sorted(self.rows.items(), key=lambda item: _fitting_order(item[1])):
             try:
@@ -55,18 +57,21 @@ class FleetSnapshot:
     def cohorts(self, *, evacuating: bool) -> list[Cohort]:
         found: dict[tuple[object, ...], Cohort] = {}
         for key, row in self.rows.items():
-            features = self.cache.nodes[self.cache.claims[key].claim.node].facts.features
-            if (likeness := (id(row.shape), id(row.traits), features)) not in found:
-                found[likeness] = self._cohort(row, features, evacuating)
+            facts = self.cache.nodes[self.cache.claims[key].claim.node].facts
+            if (likeness := (id(row.shape), id(row.traits), facts.features, facts.kinds)) not in found:
+                found[likeness] = self._cohort(row, facts, evacuating)
             found[likeness].claims.append(key)
         return list(found.values())
 
-    def _cohort(self, row: InstanceRow, features: Sequence[Feature], evacuating: bool) -> Cohort:
+    def _cohort(self, row: InstanceRow, facts: NodeFacts, evacuating: bool) -> Cohort:
+        features, kind = facts.features, row.traits.kind or usual_kind(facts)
         migration = Operation.LIVE_MIGRATE if Feature.LIVE_MIGRATE in features else Operation.MIGRATE
         operation = Operation.EVACUATE if evacuating else migration
         feature, obstacle = OPERATIONS[operation].feature, IMMOVABLE if row.traits.immovable and not evacuating else ""
         obstacle = obstacle if feature in features else f"its node's driver cannot {operation}"
-        return Cohort(replace(self._request(row)[0], features=(feature,)), operation, [], not evacuating, obstacle)
+        return Cohort(
+            replace(self._request(row)[0], features=(feature,), kind=kind), operation, [], not evacuating, obstacle
+        )
 
     def _request(self, row: InstanceRow) -> tuple[Request, Shape]:
         if (key := (id(row.shape), id(row.traits))) not in self._requests:
@@ -80,11 +85,23 @@ class FleetSnapshot:
         host, (request, shape) = find_node(self.cache, row.node), self._request(row)
         if row.traits.pool and DISK_GB in shape.totals:
             request = replace(request, move=Move(pool=_pool_of(host, row.traits.pool)))
+        _check_place(row, host, shape, self._default_zone)
         ask = Ask(request, shape, key, NOW, self._chance)
         if isinstance(found := fit(host, ask), str):
             raise InvalidInput(f"{quoted(row.name)} does not fit beside the other rows: {host.name} {found}")
         claim = make_claim(key, host, found, ask, "")
         self.cache.apply(ClaimRecord, key, ClaimRecord(claim, ClaimState.CLAIMED, power=Power.RUNNING))
+
+
+def _check_place(row: InstanceRow, host: HostState, shape: Shape, default_zone: str) -> None:
+    """A slip in these columns would give a wrong answer with no sign of it."""
+    zone, group = row.traits.zone, row.traits.group
+    if zone and zone != (host.zone or default_zone):
+        raise InvalidInput(f"{host.name} is not in the zone {quoted(zone)}")
+    if group and group.domain and not values_of(host, group.domain):
+        raise InvalidInput(f"{host.name} is in no aggregate with the key {quoted(group.domain)}")
+    if row.load and row.load > shape.totals.get(VCPU, 0) + shape.totals.get(PCPU, 0):
+        raise InvalidInput(f"load is in busy CPUs, and {row.load:g} is more than it has")
 
 
 def _pool_of(host: HostState, name: str) -> str:
@@ -96,5 +113,5 @@ def _pool_of(host: HostState, name: str) -> str:
 def _fitting_order(row: InstanceRow) -> tuple[bool, int]:
     """Those that may need cells or devices come first, and of those the largest, as the file does not say which."""
     resources, specs = row.shape
-    is_plain = not specs and resources.keys() <= {"VCPU", "MEMORY_MB", DISK_GB}
-    return is_plain, 0 if is_plain else -resources.get("VCPU", 0) - resources.get("PCPU", 0)
+    is_plain = not specs and resources.keys() <= {VCPU, MEMORY_MB, DISK_GB}
+    return is_plain, 0 if is_plain else -resources.get(VCPU, 0) - resources.get(PCPU, 0)

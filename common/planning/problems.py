@@ -9,6 +9,7 @@ from roost.common.claims import Allocations
 from roost.common.instances import Operation
 from roost.common.names import DISK_GB
 from roost.common.planning.plans import (
+    MAX_MOVES,
     Goal,
     Loss,
     LossCase,
@@ -72,6 +73,8 @@ class Solution(Value, frozen=True):
     hold: RoomToHold | None = None
     refusal: str = ""
     """Why none of the wanted shape fits now."""
+    holders: list[str] = []
+    """The other plans that hold room, which this one leaves alone."""
 
 
 def disk_provider(allocations: Allocations, node: str) -> str:
@@ -91,9 +94,9 @@ def report_of(solution: Solution, names: Mapping[str, str]) -> LossReport:
     )
 
 
-def plan_of(key: str, goal: Goal, solution: Solution, names: Mapping[str, str]) -> PlanView:
+def plan_of(key: str, asked: PlanRequest, solution: Solution, names: Mapping[str, str]) -> PlanView:
     moves = [replace(move, instance=names.get(move.instance_id, move.instance_id)) for move in solution.moves]
-    before, after = solution.before, solution.after
+    goal, before, after = asked.goal, solution.before, solution.after
     plan = PlanView(key, goal, "", progress=dict(Counter(move.state for move in moves)), moves=moves)
     if goal is Goal.ROOM:
         plan = replace(plan, fits_before=int(before), fits_after=int(after))
@@ -109,4 +112,6 @@ def plan_of(key: str, goal: Goal, solution: Solution, names: Mapping[str, str]) 
         otherwise = f"the fullest and the emptiest node differ by {before:.0f} points"
         gain = f"{otherwise}, and will by {after:.0f}"
     cost = f"{len(moves)} move{'s' * (len(moves) != 1)}"
-    return replace(plan, summary=f"{cost}: {gain}" if moves else f"no move gains anything: {otherwise}")
+    within = f" within a budget of {asked.max_moves}" * (asked.max_moves < MAX_MOVES)
+    summary = f"{cost}: {gain}" if moves else f"no moves gain anything{within}: {otherwise}"
+    return replace(plan, summary=summary + "".join(f"; the plan {key} holds other room" for key in solution.holders))

@@ -17,9 +17,7 @@ class RollStep(StrEnum):
 
 class WaveNode(Value, frozen=True):
     step: RollStep
-    was_disabled: bool
-    """Then it stays disabled afterwards."""
-    epoch: Counter
+    epoch: Counter = 0
     """Before the command."""
 
 

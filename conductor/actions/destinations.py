@@ -1,6 +1,7 @@
 """Chooses the destinations of all the moves of a drain or an evacuation together, and reserves them."""
 
 import contextlib
+import logging
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -8,12 +9,15 @@ from msgspec.structs import replace
 
 from roost.common.clients import SchedulerClient
 from roost.common.context import Context
-from roost.common.errors import Unavailable
+from roost.common.errors import TooLarge, Unavailable
+from roost.common.logs import event
 from roost.common.planning.problems import PlanningProblem
 from roost.common.views import NodeDetail
 from roost.conductor.state.instance import Instance, next_drop
 from roost.conductor.workflows.cohorts import Cohorts
 from roost.conductor.workflows.move_request import request_of
+
+LOG = logging.getLogger(__name__)
 
 MAX_TRIED_IN_TURN = 100
 """Up to this many instances, and nodes, are first tried largest first, on the scheduler's own cache."""
@@ -37,15 +41,27 @@ class DestinationChooser:
         self._scheduler, self._planner = scheduler, planner
 
     def choose(
-        self, context: Context, batches: Sequence[Sequence[Instance]], nodes: Mapping[str, NodeDetail]
+        self, context: Context, batches: Sequence[Sequence[Instance]], nodes: Mapping[str, NodeDetail], *, dry_run: bool
     ) -> Itinerary:
-        """The instances have begun their moves, and are not stored."""
+        """The instances have begun their moves, and are not stored. If the planner fails, they leave all the same."""
         if not batches:
             return Itinerary({}, {})
+        in_turn = None
         if max(len(nodes), sum(map(len, batches))) <= MAX_TRIED_IN_TURN:
-            found = self._in_turn(context, batches, tuple(nodes))
-            if not found.reasons or len(batches) == 1:
-                return found
+            in_turn = self._in_turn(context, batches, tuple(nodes))
+            if not in_turn.reasons or len(batches) == 1:
+                return in_turn
+        try:
+            return self._by_planner(context, batches, nodes)
+        except (Unavailable, TooLarge) as error:
+            if dry_run:
+                raise
+            event(LOG, "moving without a plan", logging.WARNING, request=context.request_id, cause=error.message)
+            return in_turn or Itinerary({}, {each.id: error.message for batch in batches for each in batch})
+
+    def _by_planner(
+        self, context: Context, batches: Sequence[Sequence[Instance]], nodes: Mapping[str, NodeDetail]
+    ) -> Itinerary:
         cohorts = Cohorts()
         for each in (each for batch in batches for each in batch):
             assert each.home

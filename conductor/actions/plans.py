@@ -14,7 +14,7 @@ from roost.common.instances import InstanceState, Operation
 from roost.common.logs import event
 from roost.common.names import derive_id
 from roost.common.planning.plans import AT_ONCE, HOLD_S, Goal, Loss, LossReport, PlanRequest, PlanState, PlanView
-from roost.common.planning.problems import PlanningProblem, plan_of, report_of
+from roost.common.planning.problems import PlanningProblem, RoomToHold, plan_of, report_of
 from roost.common.requests import Request
 from roost.common.resources import NodeFacts
 from roost.conductor.actions.instances import SWAP_ATTEMPTS, Instances
@@ -59,7 +59,7 @@ class Plans:
             if not plan_obstacle(each, facts):
                 cohorts.add(each, facts, migration_of(each, facts))
         solution = self._planner.solve_problem(context, PlanningProblem(cohorts.all, plan=request, wanted=wanted))
-        plan = plan_of(self._instances.new_id(), request.goal, solution, cohorts.names)
+        plan = plan_of(self._instances.new_id(), request, solution, cohorts.names)
         plan = replace(plan, created_at=self._store.clock(), user=context.user_id or "")
         self._plans.add(plan, solution.hold)
         return plan
@@ -85,8 +85,7 @@ class Plans:
 
     def cancel_plan(self, context: Context, plan: str) -> PlanView:
         def cancel(record: PlanRecord) -> PlanRecord:
-            if record.view.held_until is not None and (room := self._plans.contents(record.view.id).room):
-                self._scheduler.hold_room(context, record.view.id, room, 0)
+            self._scheduler.hold_room(context, record.view.id, RoomToHold({}, {}), 0)
             state = PlanState.DONE if record.view.state is PlanState.DONE else PlanState.CANCELLED
             return record.with_view(state=PlanState.CANCELLING if record.is_running else state, held_until=None)
 

@@ -67,7 +67,7 @@ class Relocator:
             leaving, staying = self._begin(context, batch, asked)
             departures += staying
             begun += [(batch, leaving)] if leaving else []
-        itinerary = self._destinations.choose(context, [leaving for _, leaving in begun], asked.nodes)
+        itinerary = self._destinations.choose(context, [leaving for _, leaving in begun], asked.nodes, dry_run=dry_run)
         order = {key: place for place, key in enumerate(itinerary.destinations)}
         begun.sort(key=lambda pair: order.get(pair[0][0].id, len(order)))
         to_store = [] if dry_run else [old for old, _ in begun if old[0].id in order or not asked.only_with_room]

@@ -15,6 +15,7 @@ from roost.common.errors import NotFound
 from roost.common.logs import event
 from roost.common.names import derive_id
 from roost.common.planning.plans import MAX_AT_ONCE, MoveProgress, PlannedMove, PlanState
+from roost.common.planning.problems import RoomToHold
 from roost.conductor.state.instance import Instance
 from roost.conductor.state.plans import PlanRecord, PlanStore
 from roost.conductor.state.store import InstanceStore
@@ -53,12 +54,16 @@ class PlanRunner:
         """Returns the seconds until it has more to do, or `within_s` if that is sooner."""
         active = self._plans.active()
         self.is_running = any(each.value.is_running for each in active)
-        for old in active:
+        # Two conductors may each have let a plan be applied at the same moment. Then one waits for the other.
+        waiting = [each.id for each in active if each.value.view.state is PlanState.APPLYING][1:]
+        for old in (each for each in active if each.id not in waiting):
             was_running = old.value.is_running
             new = self._with_hold(self._advanced(old.value) if was_running else old.value, was_running)
             if new != old.value:
                 if self._plans.swap(old, new):
                     _log(old.value, new, self._plans.contents(old.id).moves)
+                elif new.view.held_until and not any(each.id == old.id for each in self._plans.active()):
+                    self._scheduler.hold_room(Context(), old.id, RoomToHold({}, {}), 0)  # it was cancelled meanwhile
                 within_s = 0
         return min(within_s, BUSY_PAUSE_S) if self.is_running else within_s
 
@@ -119,12 +124,16 @@ class PlanRunner:
         if view.state is PlanState.APPLYING:
             seconds, is_due = RENEWAL_S, not RENEWAL_S / 2 < left_s <= 2 * RENEWAL_S
         elif was_running:
-            gained = view.state is PlanState.DONE and MoveProgress.DONE in view.progress
-            seconds, is_due = record.hold_s if gained else 0, not record.is_running
+            seconds, is_due = record.hold_s if view.state is PlanState.DONE else 0, not record.is_running
         else:
             seconds, is_due = 0, left_s <= 0
         if not (is_due and (room := self._plans.contents(view.id).room) and room.nodes):
             return record
+        if view.state is PlanState.DONE:
+            moves = enumerate(self._plans.contents(view.id).moves)
+            unfinished = {each.source_id for index, each in moves if record.state_of(index) is not MoveProgress.DONE}
+            room = replace(room, nodes={key: count for key, count in room.nodes.items() if key not in unfinished})
+            seconds = seconds if room.nodes else 0
         self._scheduler.hold_room(Context(), view.id, room, seconds)
         return record.with_view(held_until=now + seconds if seconds else None)
 

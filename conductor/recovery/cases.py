@@ -21,6 +21,19 @@ class RecoveryCase(Value, frozen=True):
     """Of its present step."""
     ordered_by: str | None = None
     """The operator who has overruled the brake."""
+    silent_at: float = 0
+    """When the node was last heard, if it was to be powered off."""
+    is_counted: bool = False
+    """Its device has been told to cut the power, which counts towards the rate limit whatever came of it."""
+
+    @property
+    def is_fencing(self) -> bool:
+        state = self.view.state
+        return state is RecoveryState.POWERING_OFF or (state is RecoveryState.FENCE_FAILED and bool(self.worker))
+
+    def is_due(self, now: float) -> bool:
+        """A time that is far ahead came from a wrong clock."""
+        return not now < self.due_at < now + HOUR_S
 
     def in_state(self, state: RecoveryState, reason: str, now: float) -> "RecoveryCase":
         if (state, reason) == (self.view.state, self.view.reason):
@@ -32,6 +45,10 @@ class RecoveryCases(Value, frozen=True):
     by_node: dict[str, RecoveryCase] = {}
     powered_off_at: tuple[float, ...] = ()
     """Within the last hour."""
+    braked: int = 0
+    """For how many nodes the brake held at the last look."""
+    eased_at: float | None = None
+    """When that number last fell. The nodes that are still silent may then only be slower to come back."""
 
     def open_case(self, node: str) -> RecoveryCase | None:
         case = self.by_node.get(node)
@@ -39,7 +56,7 @@ class RecoveryCases(Value, frozen=True):
 
     def powered_off(self, now: float) -> int:
         """How many nodes count towards the rate limit."""
-        under_way = sum(case.view.state is RecoveryState.POWERING_OFF for case in self.by_node.values())
+        under_way = sum(case.is_fencing and not case.is_counted for case in self.by_node.values())
         return under_way + sum(abs(now - at) < HOUR_S for at in self.powered_off_at)
 
     def with_cases(self, *cases: RecoveryCase) -> "RecoveryCases":

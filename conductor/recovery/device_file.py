@@ -1,14 +1,21 @@
 """The file that gives each node's fence device. It holds passwords, so no message quotes a value."""
 
+import logging
 import os
 import re
 import shutil
+import stat
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from roost.common.errors import InvalidInput, TooLarge, quoted
 from roost.common.files.yaml import read_yaml
+from roost.common.logs import event
 
+LOG = logging.getLogger("roost.conductor.recovery")
+
+PASSWORDS = ("password", "passwd")
+_USERS = ("username", "login")
 _KEY = re.compile(r"[a-z][a-z0-9_-]{0,40}")
 _SYSTEM_FOLDERS = ("/usr/sbin", "/usr/local/sbin")
 
@@ -29,25 +36,32 @@ def read_devices(path: str) -> dict[str, FenceDevice]:
     except TooLarge:
         raise
     except InvalidInput as error:
-        where, is_yaml, _ = error.message.partition(": not valid YAML")
-        raise InvalidInput(f"{where}: not valid YAML; put each password in quotes" if is_yaml else where) from None
+        where, is_yaml, cause = error.message.partition(": not valid YAML")
+        cause = re.sub(r"['\"].*['\"]", "a word", cause)
+        advice = "; put each password, and each value with {node}, in quotes"
+        raise InvalidInput(f"{where}{is_yaml}{cause}{advice}" if is_yaml else where) from None
     data = {str(key).lower(): value for key, value in data.items()} if isinstance(data, dict) else {}
     if data.keys() - {"defaults", "nodes"} or not (isinstance(nodes := data.get("nodes"), dict) and nodes):
         raise InvalidInput(
             f"{path} must be a map with `nodes`, which has a map for each node, and if wanted `defaults`"
         )
+    if any(":" in str(name) for name in nodes):
+        raise InvalidInput(f"{path} has a node with a colon in its name: a line may lack a space or an indent")
+    if os.stat(path).st_mode & stat.S_IROTH:
+        event(LOG, "any user can read the fence devices' passwords", logging.WARNING, file=path)
     defaults, programs = _options(data.get("defaults"), f"{path}: defaults"), dict[str, str]()
     devices, owners = {}, dict[tuple[object, ...], str]()
     for name, own in ((str(name), own) for name, own in nodes.items()):
         where = f"{path}: {quoted(name)}"
         options = defaults | _options(own, where)
-        options = {k: v if is_secret(k) else v.replace("{node}", name) for k, v in options.items()}
+        options = {k: v if k in PASSWORDS else v.replace("{node}", name) for k, v in options.items()}
         if not (agent := options.pop("agent", "")):
             raise InvalidInput(f"{where} has no agent, such as fence_ipmilan")
         if agent not in programs:
             programs[agent] = _program(agent, where)
         # Or one node's death would power another off, and its own guests would then run twice.
-        if (other := owners.setdefault((agent, *sorted(options.items())), name)) != name:
+        address = sorted((key, value) for key, value in options.items() if not (is_secret(key) or key in _USERS))
+        if (other := owners.setdefault((agent, *address), name)) != name:
             raise InvalidInput(f"{where} has the same device as {quoted(other)}: give each its own ip or plug")
         devices[name] = FenceDevice(programs[agent], options)
     return devices

@@ -9,12 +9,11 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from roost.common.errors import Conflict
-from roost.conductor.recovery.device_file import FenceDevice, is_secret
+from roost.conductor.recovery.device_file import PASSWORDS, FenceDevice, is_secret
 
 _ON, _OFF = 0, 2
 """The exit statuses of the action `status`. A program that rejects its arguments may end with 2 as well."""
 _INHERITED = ("PATH", "HOME", "LANG", "LC_ALL", "SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE")
-_PASSWORDS = ("password", "passwd")
 
 
 class FenceAgents:
@@ -74,7 +73,7 @@ class FenceAgents:
 
 def _keep_password_from_ipmitool(options: dict[str, str], environment: dict[str, str]) -> None:
     """The IPMI agents would put it on ipmitool's command line, so they run `roost-ipmitool` in its place."""
-    for key in options.keys() & _PASSWORDS:
+    for key in options.keys() & PASSWORDS:
         environment["IPMI_PASSWORD"] = options.pop(key)
         environment["ROOST_IPMITOOL"] = options.pop("ipmitool-path", options.get("ipmitool_path", "/usr/bin/ipmitool"))
         options["ipmitool_path"] = str(Path(sysconfig.get_path("scripts"), "roost-ipmitool"))

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from roost.common.chunks import chunks
 from roost.common.clients import SchedulerClient
 from roost.common.context import Context
 from roost.common.db.engine import Database
@@ -37,7 +38,6 @@ EVACUATION_LEASE_S = 60.0
 MAX_LINES = 20
 SWAP_ATTEMPTS = 20
 _KEY = "all"
-_UNSETTLED = "a conductor has just started, or been without its broker, its database or a scheduler"
 _LEVELS = {
     RecoveryState.FENCE_FAILED: logging.ERROR,
     RecoveryState.STRANDED: logging.ERROR,
@@ -111,76 +111,84 @@ class Recoverer:
     def _reviewed(self, silent: SilentNodes, steps: list[Callable[[], None]], cases: RecoveryCases) -> RecoveryCases:
         """`steps` becomes those that this conductor may take once the result is stored."""
         steps.clear()
-        now, calm_s, brake = self._clock(), self._calm.seconds(), Brake(silent, self.settings)
+        now, settings = self._clock(), self.settings
+        brake = Brake(silent, cases, settings, now, self._calm.seconds())
         down = {node.id: node for node in reversed(silent.nodes) if node.is_down}
-        opened = [key for key in down if self.settings.enabled and not cases.open_case(key)]
-        cases = cases.with_cases(*(self._new_case(key, down[key].name) for key in opened))
-        due = [case for key in cases.by_node if (case := cases.open_case(key)) and not now < case.due_at < now + 3600]
-        unheard = [case.view.node_id for case in due if case.view.node_id not in down][:1000]
-        places = self._scheduler.locate_nodes(Context(), unheard) if unheard else {}
-        changed, powered_off = [], cases.powered_off(now)
+        opened = [key for key in down if settings.enabled and not cases.open_case(key)]
+        cases = brake.cases.with_cases(*(self._new_case(key, down[key].name) for key in opened))
+        due = [case for key in cases.by_node if (case := cases.open_case(key)) and case.is_due(now)]
+        unheard = [case.view.node_id for case in due if case.view.node_id not in down]
+        places = {k: v for some in chunks(unheard) for k, v in self._scheduler.locate_nodes(Context(), some).items()}
+        changed = []
         for case in due:
             key, state = case.view.node_id, case.view.state
             is_fenced = key in places and places[key].fenced
-            if key not in down and (state in FENCED or (is_fenced and state is RecoveryState.POWERING_OFF)):
+            if key not in down and (state in FENCED or (is_fenced and case.is_fencing)):
                 case = replace(case, due_at=now + EVACUATION_LEASE_S, worker=self._new_id())
                 steps.append(functools.partial(self._evacuate, case))
             elif key not in down:
                 why = "someone else has fenced it" if is_fenced else "it is back" if key in places else "it was removed"
                 case = replace(case.in_state(RecoveryState.CALLED_OFF, why, now), worker="")
-            elif why_held := self._why_held(case, down[key], brake, calm_s, powered_off):
+            elif why_held := self._why_held(case, down[key], brake):
                 case = replace(case.in_state(RecoveryState.HELD, why_held, now), worker="")
             else:
-                powered_off += state is not RecoveryState.POWERING_OFF
-                lease_s = 4 * self.settings.fence_timeout + EVACUATION_LEASE_S
-                case = case.in_state(RecoveryState.POWERING_OFF, "", now)
-                case = replace(case, due_at=now + lease_s, worker=self._new_id())
+                brake.count(case)
+                case = replace(case, silent_at=now - down[key].silent_s)
+                if state is not RecoveryState.FENCE_FAILED:  # which stays, so that an alert on it does
+                    case = case.in_state(RecoveryState.POWERING_OFF, "", now)
+                case = replace(
+                    case, due_at=now + 4 * settings.fence_timeout + EVACUATION_LEASE_S, worker=self._new_id()
+                )
                 steps.append(functools.partial(self._fence, case, down[key]))
             changed.append(case)
         return cases.with_cases(*changed)
 
-    def _why_held(self, case: RecoveryCase, node: SilentNode, brake: Brake, calm_s: float, done: int) -> str | None:
-        settings = self.settings
+    def _why_held(self, case: RecoveryCase, node: SilentNode, brake: Brake) -> str | None:
         if node.name not in self.power.devices:
             return "it has no fence device"
         if case.ordered_by is not None:
             return None
-        if not settings.enabled:
+        if not self.settings.enabled:
             return "recovery is not enabled"
         if node.disabled:
             return "it is disabled"
-        if why := brake.why_held(node):
+        if why := brake.why_together(node):
             return why
-        if not self._steps.is_worthwhile(node, local_disks=settings.local_disks):
+        if not self._steps.is_worthwhile(node, local_disks=self.settings.local_disks):
             return "none of its instances would be rebuilt"
-        if done - (case.view.state is RecoveryState.POWERING_OFF) >= settings.max_per_hour:
-            return f"{settings.max_per_hour} nodes have been powered off within an hour"
-        return _UNSETTLED if calm_s < settings.settle_time else None
+        return brake.why_not_now(case)
 
     def _fence(self, case: RecoveryCase, node: SilentNode) -> None:
-        self._take_step(case, lambda context: self._steps.fence(context, node, self.power))
+        def is_allowed() -> bool:
+            return self.settings.enabled or case.ordered_by is not None
+
+        fence = functools.partial(self._steps.fence, node=node, power=self.power, is_allowed=is_allowed)
+        self._take_step(case, fence, RecoveryState.POWERING_OFF)
 
     def _evacuate(self, case: RecoveryCase) -> None:
         options = {"local_disks": self.settings.local_disks, "is_retry": case.view.state in FENCED and case.tries > 0}
-        self._take_step(case, lambda context: self._steps.evacuate(context, case.view.node_id, **options))
+        self._take_step(
+            case, lambda context: self._steps.evacuate(context, case.view.node_id, **options), case.view.state
+        )
 
-    def _take_step(self, case: RecoveryCase, step: Callable[[Context], Verdict]) -> None:
+    def _take_step(self, case: RecoveryCase, step: Callable[[Context], Verdict], if_cut_short: RecoveryState) -> None:
         """If nothing is stored, the step is taken again when its lease has run out."""
-        key, before = case.view.node_id, case.view.state
+        key = case.view.node_id
         try:
             verdict = step(Context(f"req-{case.worker}", user_id=case.ordered_by or RECOVERY_USER))
         except RoostError as error:
-            verdict = Verdict(before, error.message)
+            verdict = Verdict(if_cut_short, error.message)
 
         def ended(cases: RecoveryCases) -> RecoveryCases:
             stored, now = cases.by_node.get(key), self._clock()
             if stored is None or stored.worker != case.worker:
                 return cases
-            is_fenced = before is RecoveryState.POWERING_OFF and verdict.state in FENCED
-            tries = 0 if is_fenced else stored.tries + 1
+            tries = 0 if verdict.state in FENCED and case.view.state not in FENCED else stored.tries + 1
             pause_s = min(FIRST_RETRY_S * 2 ** min(tries - 1, 10), LONGEST_RETRY_S) if tries else 0
             stored = replace(stored.in_state(*verdict, now), worker="", tries=tries, due_at=now + pause_s)
-            return (cases.with_power_off(now) if is_fenced else cases).with_cases(stored)
+            if stored.is_counted or verdict.state is RecoveryState.HELD:
+                return cases.with_cases(stored)
+            return cases.with_power_off(now).with_cases(replace(stored, is_counted=True))
 
         with contextlib.suppress(Unavailable):
             self._change(ended)

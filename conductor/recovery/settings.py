@@ -41,7 +41,7 @@ OPTIONS: Options = {
             default=300.0,
             min=0,
             help="Seconds for which a conductor powers nothing off after it has started, or has been without its "
-            "broker, its database or a scheduler.",
+            "broker, its database or a scheduler, or after nodes for which the brake held have come back.",
         ),
         cfg.FloatOpt("fence_timeout", default=60.0, min=1, max=120, help="Seconds that a fence agent may take."),
     ]

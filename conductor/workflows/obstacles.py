@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from roost.common.claims import Power
 from roost.common.guests import Setting
 from roost.common.instances import ENDED, IMMOVABLE, OPERATIONS, InstanceState, Operation, Placing
-from roost.common.resources import Feature, Kind, NodeFacts
+from roost.common.resources import Feature, NodeFacts, usual_kind
 from roost.common.views import NodeDetail, NodeState
 from roost.conductor.state.instance import Instance, MoveState
 
@@ -55,8 +55,7 @@ def move_state_of(
     instance: Instance, source: NodeFacts, operation: Operation, placing: Placing, force: tuple[str, ...] = ()
 ) -> MoveState:
     """A move ignores the nodes that were forced or avoided at creation. The zone, group and kind still apply."""
-    kinds = source.kinds
-    kind = placing.kind or (kinds[0] if kinds and Kind.VM not in kinds else Kind.VM)
+    kind = placing.kind or usual_kind(source)
     running, recreate = instance.power is not Power.STOPPED, is_recreated(instance, source, operation)
     return MoveState(replace(placing, force=force, avoid=()), kind, running, recreate=recreate)
 

@@ -41,7 +41,7 @@ def _rule(hosts: Hosts, ask: Ask, hold: PlanHold) -> Rule:
             return 0
         return max(0, nodes[host.id] - count_matching(host, amounts)) if amounts else 1
 
-    awaited = hosts.column(("awaited by a plan", hold.id), still_awaited, follows=Follows.CLAIMS)
+    awaited = hosts.column(("awaited by a plan", hold.id, hold.until), still_awaited, follows=Follows.CLAIMS)
     room = np.where(awaited > 0, np.inf if amounts else 0, np.inf)
     for name in totals.keys() & amounts.keys():
         free = hosts.free(name)

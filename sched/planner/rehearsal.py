@@ -19,7 +19,7 @@ from roost.common.planning.problems import Cohort, disk_provider
 from roost.common.requests import GroupPolicy, Move
 from roost.common.resources import Amounts
 from roost.common.shape import Shape, parse_shape
-from roost.sched.claims.lifecycle import ClaimEvent, advance
+from roost.sched.claims.lifecycle import ClaimEvent, admit, advance
 from roost.sched.claims.reserve import reserve_fit
 from roost.sched.decision import refusal
 from roost.sched.decision.policy import Policy
@@ -28,6 +28,7 @@ from roost.sched.filters.capacity import free_with_pools
 from roost.sched.fleet.nodes import served_by_agents
 from roost.sched.ledger.cache import Cache
 from roost.sched.ledger.hosts import HostState, Mask, Vector
+from roost.sched.ledger.records import ClaimRecord
 from roost.sched.request import Ask
 
 
@@ -138,6 +139,15 @@ class Rehearsal:
             last = self.moves.pop()
             self.cache.roll_back(last.mark)
             self._rehome(last.resident, last.old)
+
+    def repeat(self, moves: Sequence[RehearsedMove]) -> None:
+        """Make again the moves that were taken back, from the state in which they were made."""
+        for move in moves:
+            mark = len(self.cache.changes)
+            admit(self.cache, ClaimEvent.RESERVE_TO_MOVE, [ClaimRecord(move.new)])
+            self.release(move.old)
+            self._rehome(move.resident, move.new)
+            self.moves.append(move._replace(mark=mark))
 
     @contextlib.contextmanager
     def as_before(self, first: int) -> Iterator[None]:

@@ -28,7 +28,10 @@ class Scope:
         """Those that can send an instance."""
         self.open = within & (in_service.serves_until(hosts) > rehearsal.now)
         """By row, those that may take one. Moves are exempt from held room, but a plan leaves it alone."""
+        plan_holds = [hold for hold in cache.plan_holds.values() if hold.until > rehearsal.now]
+        self.holders = sorted(hold.id for hold in plan_holds)
         self.open &= ~hosts.mask_of([node for hold in cache.holds.values() for node in hold.nodes])
+        self.open &= ~hosts.mask_of([node for hold in plan_holds for node in hold.room.nodes])
 
     def movable_on(self, host: HostState) -> Iterator[Resident]:
         return (each for each in self.rehearsal.residents_on(host.id) if self._is_movable(each))

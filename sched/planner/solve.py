@@ -1,7 +1,9 @@
 """The planner's entry point."""
 
+from msgspec.structs import replace
+
 from roost.common.errors import InvalidInput
-from roost.common.planning.plans import Goal
+from roost.common.planning.plans import Goal, PlanRequest
 from roost.common.planning.problems import PlanningProblem, Solution
 from roost.sched.decision.policy import Policy
 from roost.sched.ledger.cache import Cache
@@ -23,6 +25,10 @@ def solve(copy: Cache, policy: Policy, problem: PlanningProblem, now: float) -> 
     scope = Scope(rehearsal, asked.aggregate)
     if not scope.nodes:
         raise InvalidInput("no node is up, so there is nothing to plan")
+    return replace(_plan(scope, asked, problem), holders=scope.holders)
+
+
+def _plan(scope: Scope, asked: PlanRequest, problem: PlanningProblem) -> Solution:
     if asked.goal is Goal.CONSOLIDATE:
         return plan_consolidation(scope, asked.max_moves)
     if asked.goal is Goal.BALANCE:

@@ -13,6 +13,7 @@ from roost.sched.ledger.records import (
     Heartbeat,
     Hold,
     Node,
+    PlanHold,
     Provider,
     Quota,
     WaitingRequest,
@@ -43,6 +44,8 @@ class Openings:
                 case Hold(nodes=nodes) if old:
                     self.nodes.update(nodes)
                     self.everything |= isinstance(old, Hold) and bool(old.pools) and new is None
+                case PlanHold(room=room) if old:
+                    self.nodes.update(room.nodes)
                 case Node() if _serves_otherwise(old, new):
                     self._came_into_service(key)
                 case Heartbeat() if self._was_silent(key, old, new):

@@ -47,7 +47,7 @@ def test_a_transcript_shows_what_happens(page, local_cloud, cli):
     assert pages.transcript(page)
     for words, shown in pages.transcript(page):
         ran = cli(cloud, *words)
-        assert (ran.status, ran.err) == (1 if shown.startswith("No node") else 0, ""), words
+        assert (ran.status, ran.err) == (1 if shown.startswith(("No node", "LOST")) else 0, ""), words
         assert not shown or re.fullmatch(as_pattern(shown), ran.out), ran.out
 
 

@@ -2,7 +2,7 @@ import gzip
 
 import pytest
 
-from bench import agents, costliest, waiting
+from bench import agents, costliest, plans, waiting
 from bench.packing import main
 
 
@@ -52,3 +52,13 @@ def test_each_of_a_few_agents_has_one_quorum_queue_and_comes_back(capsys):
     assert [line.split(",")[0] for line in lines if line.startswith("Queues")] == [
         f"Queues: {shared + daemons} quorum"
     ] * 2
+
+
+@pytest.mark.long
+def test_the_gain_of_each_plan_is_worked_out_from_its_moves(tmp_path, capsys):
+    (path := tmp_path / "snapshot.csv.gz").write_bytes(
+        gzip.compress(b"node,VCPU,MEMORY_MB\ncn-1,4,20000\ncn-2,4,20000\n")
+    )
+    plans.main(["files", str(path)])
+    outcomes = [line.split(" | ")[1] for line in capsys.readouterr().out.splitlines()[1:]]
+    assert outcomes[:3] == ["1 in 1 moves"] * 3 and outcomes[-1] == "0 of 1 can be lost, 2 stranded, 1 proved"

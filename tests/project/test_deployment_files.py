@@ -60,6 +60,8 @@ def test_the_alert_rules_are_valid_and_use_metrics_that_exist(local_cloud):
     cloud = local_cloud({"nodes": [{"name": "A", "resources": {"VCPU": 1}}]})
     cloud.build("too-big", {"VCPU": 2})
     cloud.scheduler.update_flavors([Flavor("small", {"VCPU": 1})])
-    with urllib.request.urlopen(f"{cloud.services['scheduler'].http.url}/metrics") as answer:
-        served = set(re.findall(r"^roost_\w+", answer.read().decode(), re.MULTILINE))
+    served = set()
+    for url in (cloud.view_url, cloud.url):
+        with urllib.request.urlopen(f"{url}/metrics") as answer:
+            served |= set(re.findall(r"^roost_\w+", answer.read().decode(), re.MULTILINE))
     assert set(re.findall(r"roost_\w+", rules.read_text())) <= served

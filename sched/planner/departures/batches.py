@@ -7,6 +7,7 @@ import numpy as np
 from roost.common.claims import Claim
 from roost.common.names import DISK_GB, MEMORY_MB, PCPU, VCPU
 from roost.sched.claims.reserve import MAX_BATCH_TRIES
+from roost.sched.ledger.hosts import Mask
 from roost.sched.planner.rehearsal import Rehearsal, Resident
 
 Batch = tuple[Resident, ...]
@@ -47,10 +48,12 @@ class Leaving:
         first = self.rehearsal.reserve(batch[0], self.rehearsal.only(row), batch, self._in_order)
         return self._with_followers(batch, first, mark) if first else []
 
-    def place_anywhere(self, batch: Batch, *, weighed: bool = False) -> list[Claim]:
+    def place_anywhere(self, batch: Batch, *, weighed: bool = False, last: Mask | None = None) -> list[Claim]:
+        """The nodes in `last` are tried only after the others."""
+        rank = None if weighed else self._in_order if last is None else self._in_order + last
         among, mark = self.among, len(self.rehearsal.cache.changes)
         for _ in range(MAX_BATCH_TRIES):
-            if not (first := self.rehearsal.reserve(batch[0], among, batch, None if weighed else self._in_order)):
+            if not (first := self.rehearsal.reserve(batch[0], among, batch, rank)):
                 break
             if claims := self._with_followers(batch, first, mark):
                 return claims

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from roost.common.claims import Claim
 from roost.sched.planner.departures.batches import Batch, Leaving, Placed
+from roost.sched.planner.rehearsal import Resident
 
 MAX_BATCHES = 24
 MAX_REORDERED = 4
@@ -63,6 +64,7 @@ class AssignmentSearch:
     def _extended(self, placed: Placed, batch: Batch, row: int) -> Placed | None:
         self._steps -= len(batch)
         if claims := self._leaving.place(batch, row):
+            self.is_exhaustive &= not any(map(self._chose_pool, batch, claims))
             return placed | {batch: claims}
         earlier = [each for each, claims in placed.items() if self._leaving.row_of(claims) == row]
         if not any(_has_choices(claim) for each in earlier for claim in placed[each]):
@@ -74,6 +76,13 @@ class AssignmentSearch:
             self.is_exhaustive = False
             return None
         return self._reordered(placed, earlier, batch, row)
+
+    def _chose_pool(self, resident: Resident, claim: Claim) -> bool:
+        """Whether it took a pool where the node has other room. Then the order matters among nodes too."""
+        host = self._rehearsal.hosts.by_id[claim.node]
+        shared = (amounts for key, amounts in claim.allocations.items() if key in self._cache.pools)
+        names = {name for amounts in shared for name in amounts} & resident.demand.keys()
+        return any(sum(name in each.inventories for each in (*host.tree, *host.pools)) > 1 for name in names)
 
     def _reordered(self, placed: Placed, earlier: list[Batch], batch: Batch, row: int) -> Placed | None:
         for claim in (claim for each in earlier for claim in placed[each]):

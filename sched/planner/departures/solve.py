@@ -1,7 +1,7 @@
 """Places the instances that leave, so that the fewest are stranded, and bounds how few that can be.
 
 Each step runs only if the last has not met the bound: the largest first; then what an integer programme proposes for
-the kinds that compete; then a search of every assignment, which ends on small fleets.
+the kinds that compete; then a search of every assignment, which ends on small fleets; and last, the stranded first.
 """
 
 from collections.abc import Sequence
@@ -38,6 +38,8 @@ def arrange(leaving: Leaving, search_steps: int, *, weighed: bool) -> tuple[Arra
         if search.best is not best.placed:
             best = _following(leaving, {batch: leaving.row_of(claims) for batch, claims in search.best.items()})
         least = leaving.count_left(search.best) if search.is_exhaustive else least
+    if len(best.stranded) > least:
+        best = min(best, _stranded_first(leaving, best), key=lambda each: len(each.stranded))
     least = 0 if follows else min(least, len(best.stranded))
     return Arrangement(best.placed, [*leaving.stuck, *best.stranded]), len(leaving.stuck) + least
 
@@ -50,6 +52,15 @@ def _completed(leaving: Leaving, placed: Placed, *, weighed: bool = False) -> Ar
 def _following(leaving: Leaving, rows: dict[Batch, int]) -> Arrangement:
     with leaving.rehearsal.cache.trial():
         tried = ((batch, leaving.place(batch, row)) for batch, row in rows.items())
+        return _completed(leaving, {batch: claims for batch, claims in tried if claims})
+
+
+def _stranded_first(leaving: Leaving, other: Arrangement) -> Arrangement:
+    with leaving.rehearsal.cache.trial():
+        taken = leaving.rehearsal.hosts.mask_of([claim.node for claims in other.placed.values() for claim in claims])
+        tried = (
+            (batch, leaving.place_anywhere(batch, last=taken)) for batch in leaving.batches if batch not in other.placed
+        )
         return _completed(leaving, {batch: claims for batch, claims in tried if claims})
 
 

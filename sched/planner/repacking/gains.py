@@ -8,7 +8,7 @@ from roost.sched.ledger.hosts import HostState
 from roost.sched.planner.rehearsal import Rehearsal
 
 
-class _Run(NamedTuple):
+class GainingRun(NamedTuple):
     end: int
     """How many moves the plan has, with this run's."""
     total: int
@@ -20,11 +20,11 @@ class Gains:
     def __init__(self, rehearsal: Rehearsal, max_moves: int, measure: Callable[[HostState], int]) -> None:
         """`measure` is what a node adds to the goal, as it is now."""
         self._rehearsal, self._max_moves, self._measure = rehearsal, max_moves, measure
-        self._runs: list[_Run] = []
+        self.runs: list[GainingRun] = []
 
     @property
     def total(self) -> int:
-        return self._runs[-1].total if self._runs else 0
+        return self.runs[-1].total if self.runs else 0
 
     @property
     def moves_left(self) -> int:
@@ -45,21 +45,21 @@ class Gains:
             gains = {host.id: gains[host.id] - self._measure(host) for host in touched}
         if (gains.get(node.id, 0) if may_lose else sum(gains.values())) <= 0:
             return False
-        self._runs.append(_Run(len(rehearsal.moves), self.total + sum(gains.values()), node))
+        self.runs.append(GainingRun(len(rehearsal.moves), self.total + sum(gains.values()), node))
         return True
 
     def trim(self, most: float = float("inf")) -> None:
         """Take back the last runs, if the plan gains no less without them, or still gains `most`."""
-        best = min(most, max((run.total for run in self._runs), default=0))
-        kept = next((place + 1 for place, run in enumerate(self._runs) if run.total >= best > 0), 0)
-        del self._runs[kept:]
-        self._rehearsal.take_back(self._runs[-1].end if self._runs else 0)
+        best = min(most, max((run.total for run in self.runs), default=0))
+        kept = next((place + 1 for place, run in enumerate(self.runs) if run.total >= best > 0), 0)
+        del self.runs[kept:]
+        self._rehearsal.take_back(self.runs[-1].end if self.runs else 0)
 
     def planned(self, purpose: str) -> list[PlannedMove]:
         """`purpose` is that of a move off a gaining node, whose name follows it."""
         rehearsal, moves, total = self._rehearsal, list[PlannedMove](), 0
         purposes: list[str] = []
-        for run in self._runs:
+        for run in self.runs:
             purposes += [
                 f"{purpose} {run.node.name}"
                 if move.old.node == run.node.id

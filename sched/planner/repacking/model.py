@@ -52,7 +52,6 @@ class FleetModel:
         found = [[(self._kind_of(each), each) for each in scope.movable_on(host)] for host in scope.nodes]
         census = Counter(kind for some in found for kind, _ in some)
         kinds = sorted(census, key=lambda kind: (-census[kind], kind))[:MAX_KINDS]
-        self.is_complete = len(kinds) == len(census)
 
         last: Amounts = wanted.ask.shape.totals if wanted else {}
         names = sorted({name for kind in kinds for name, _ in kind.demand} | last.keys()) or ["VCPU"]

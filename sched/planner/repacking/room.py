@@ -24,6 +24,7 @@ from roost.sched.planner.repacking.gains import Gains
 from roost.sched.planner.repacking.model import FleetModel, takers
 from roost.sched.planner.repacking.moves import PatternMoves
 from roost.sched.planner.repacking.patterns import times
+from roost.sched.planner.repacking.rounds import plan_in_rounds
 from roost.sched.planner.repacking.tightness import Tightness
 from roost.sched.planner.scope import Scope
 
@@ -36,20 +37,23 @@ class RoomPlanner:
         self._scope, self._rehearsal, self._wanted = scope, scope.rehearsal, wanted
         self._ask = trial_ask(self._rehearsal.policy, wanted, self._rehearsal.now)
         self._count = count or math.inf
-        self._gains = Gains(self._rehearsal, max_moves, self._fits_on)
+        self._new_gains = functools.partial(Gains, self._rehearsal, max_moves, self._fits_on)
         self._takers = takers(self._decide(scope.open))
 
     def plan(self) -> Solution:
-        gains, first, gained = self._gains, self._headroom(), -1
+        first = self._headroom()
         before, missing = first.fits, self._count - first.fits
         can_fit = self._takers.any() and not (first.refusal and first.refusal.never_fits)
-        while can_fit and gained < gains.total < missing and gains.moves_left:
-            gained = gains.total
-            model = FleetModel(self._scope, self._scope.open, self._decide(self._scope.open))
-            chosen = choose_patterns(model, gains.moves_left, missing - gains.total, empties=False)
-            PatternMoves(self._scope, model, chosen).rehearse(functools.partial(gains.keep, may_lose=True))
-            gains.trim(missing)
-            self._node_by_node(missing)
+
+        def one_round(gains: Gains) -> None:
+            if can_fit and gains.total < missing:
+                model = FleetModel(self._scope, self._scope.open, self._decide(self._scope.open))
+                chosen = choose_patterns(model, gains.moves_left, missing - gains.total, empties=False)
+                PatternMoves(self._scope, model, chosen).rehearse(functools.partial(gains.keep, may_lose=True))
+                gains.trim(missing)
+                self._node_by_node(gains, missing)
+
+        gains = plan_in_rounds(self._rehearsal, self._new_gains, one_round)
         # Nodes were counted one by one. Together they may take fewer, as when they share a pool.
         gains.trim(min(missing, self._headroom().fits - before))
         if (after := self._headroom().fits) <= before:
@@ -85,9 +89,9 @@ class RoomPlanner:
         pooled = {name for pool in host.pools for name in pool.inventories}
         return [(name, amount) for name, amount in self._ask.shape.totals.items() if name not in pooled]
 
-    def _node_by_node(self, missing: float) -> None:
+    def _node_by_node(self, gains: Gains, missing: float) -> None:
         """The nodes that are nearest to one more first. Each instance goes where it takes none of the wanted room."""
-        rehearsal, gains, totals = self._rehearsal, self._gains, self._ask.shape.totals
+        rehearsal, totals = self._rehearsal, self._ask.shape.totals
         tightness, demand, failures = Tightness(self._scope), np.array(list(totals.values()), np.float64), 0
         free = rehearsal.free(list(totals))
         lacking = np.maximum(0, times(free, demand)[:, None] + 1 - free / demand).sum(axis=1)

@@ -1,15 +1,19 @@
 """`roost node roll`, with a command that notes each node and what Roost shows of the fleet meanwhile."""
 
+import os
+import subprocess
 import threading
 import uuid
 
+import psutil
 import pytest
 
-from roost.cli.client import roll_lease
+from roost.cli.roll import lease as roll_lease
 from roost.common.context import Context
 from roost.conductor.actions import rolls
 from roost.testing.cloud import wait_until
 from tests.conductor.workflows.clouds import QUICK
+from tests.rig.deployment import BIN
 
 NOTE = 'echo "$1" >> "$0/log"; while [ -e "$0/pause-$1" ]; do sleep 0.02; done; [ ! -e "$0/fail-$1" ]'
 
@@ -82,6 +86,13 @@ def test_it_stops_at_a_failed_command_and_goes_on_from_there(cloud, roll, tmp_pa
     assert roll().status == 0 and log(tmp_path)[4:] == ["A", "B", "C"]
 
 
+def test_nodes_that_are_off_count_as_unavailable_also_when_it_goes_on(cloud, roll, tmp_path):
+    (tmp_path / "fail-A").touch()
+    roll()
+    cloud.conductor.fence_node(Context(), "B")
+    assert ("B is fenced; mend that" in roll().err, log(tmp_path)) == (True, ["A"])
+
+
 def test_it_stops_when_a_node_does_not_come_back(cloud, roll, tmp_path):
     meanwhile(tmp_path, "A", lambda: cloud.stop("A"))
     assert "A did not come back within 0.1 s" in roll("--timeout", "0.1s").err
@@ -89,8 +100,38 @@ def test_it_stops_when_a_node_does_not_come_back(cloud, roll, tmp_path):
     assert (roll().status, log(tmp_path), states(cloud)) == (0, ["A", "B", "C"], ["up"] * 3)
 
 
-def test_a_node_that_was_to_reboot_is_not_back_while_its_old_agent_answers(roll):
-    assert "A did not come back" in roll("--reboots", "--timeout", "0.1s").err
+def test_a_node_that_was_to_reboot_is_not_back_while_its_old_agent_answers(roll, tmp_path):
+    assert "A did not reboot" in roll("--reboots", "--timeout", "0.1s").err
+    assert (roll().status, log(tmp_path)) == (0, ["A", "A", "B", "C"])
+
+
+def test_a_command_that_hangs_is_ended(roll, tmp_path):
+    (tmp_path / "pause-A").touch()
+    assert "for A did not end within 0.1 s" in roll("--command-timeout", "0.1s").err
+
+
+def test_sigterm_ends_the_command_and_frees_the_roll(cloud, roll, tmp_path):
+    (tmp_path / "pause-A").touch()
+    words = [BIN / "roost", "node", "roll", "--aggregate", "rack", "--", "sh", "-c", NOTE, tmp_path, "{node}"]
+    with subprocess.Popen(words, env=os.environ | cloud.env, stderr=subprocess.PIPE, text=True) as first:
+        wait_until(lambda: log(tmp_path))
+        [command] = psutil.Process(first.pid).children()
+        first.terminate()
+        assert "it was interrupted" in first.communicate()[1] and not command.is_running()
+    (tmp_path / "pause-A").unlink()
+    assert "is at work" not in roll().err
+
+
+def test_a_node_that_is_disabled_meanwhile_stays_so(cloud, roll, tmp_path):
+    meanwhile(tmp_path, "C", lambda: cloud.scheduler.disable_node(Context(), "C", "bad DIMM"))
+    assert (roll().status, states(cloud)) == (0, ["up", "up", "disabled"])
+
+
+def test_a_node_that_another_roll_has_is_left_alone(cloud, cli, roll, tmp_path):
+    cli(cloud, "aggregate", "create", "row")
+    cli(cloud, "aggregate", "add", "row", "C")
+    assert cli(cloud, "node", "roll", "--aggregate", "row", "--", "false").status == 1
+    assert ("C is disabled: rolling maintenance of row" in roll().err, log(tmp_path)) == (True, [])
 
 
 def test_a_node_that_was_disabled_stays_so(cloud, roll):

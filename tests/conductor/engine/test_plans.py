@@ -6,6 +6,7 @@ import pytest
 
 from roost.common.context import Context
 from roost.common.errors import Conflict
+from roost.common.instances import Build
 from roost.common.planning.plans import Goal, PlanRequest
 from roost.conductor.state import plans as stored_plans
 from roost.sched.rpc import plans as planning
@@ -90,6 +91,7 @@ def test_a_move_that_no_longer_holds_is_skipped_and_the_rest_go_on(cloud, cli):
     assert (ran.status, [each["state"] for each in ran.json["moves"]]) == (1, ["skipped", "skipped", "done"])
     assert "is short of 3 VCPU" in ran.json["moves"][1]["reason"] and "2 of 3 moves were not made" in ran.err
     assert (cloud.instance("borrower").state, cloud.instance(blocked.instance).failed) == ("active", False)
+    assert cloud.build("beside", {"VCPU": 1}, force=[blocked.source]).state == "active"
 
 
 def test_a_move_that_the_driver_fails_is_reported(cloud):
@@ -124,8 +126,10 @@ def test_emptied_nodes_stay_empty_until_the_hold_ends(cloud, ending):
     cloud.conductor.apply_plan(Context(), (plan := consolidation(cloud)).id, hold=3600 if ending == "cancel" else 0.1)
     ended(cloud, plan)
     if ending == "cancel":
-        assert cloud.build("early", {"VCPU": 1}).state == "error"
+        cloud.conductor.build_instances(Context(), Build(name="early", resources={"VCPU": 1}, queue=True))
+        wait_until(lambda: cloud.instance("early").state == "waiting")
         cloud.conductor.cancel_plan(Context(), plan.id)
+        assert wait_until(lambda: cloud.instance("early").node, 20)
     wait_until(lambda: cloud.conductor.get_plan(Context(), plan.id).held_until is None)
     assert cloud.build("late", {"VCPU": 1}).state == "active"
 

@@ -15,8 +15,10 @@ def agents(path, timeout_s=60):
 @pytest.mark.long
 def test_a_real_agent_powers_off_a_bmc_with_no_password_on_any_command_line(tmp_path):
     with bmc(tmp_path) as options:
-        wrong = {"password": "wrong one"}
-        power = agents(device_file(tmp_path, options, {"A": {}, "B": wrong, "C": {"passwrd": "hunter2", **wrong}}))
+        wrong = {"password": "wrong one", "power_wait": 1}
+        power = agents(
+            device_file(tmp_path, options, {"A": {}, "B": wrong, "C": {**wrong, "passwrd": "hunter2", "power_wait": 0}})
+        )
         for name in "BC":
             with pytest.raises(Conflict, match="fence_ipmilan cannot power it off") as failure:
                 power.power_off(name)
@@ -48,12 +50,15 @@ def test_only_a_clear_off_counts(tmp_path, text, message):
     ("text", "message"),
     [
         ("nodes:\n  A: {agent: sh, password: 1234}", "password must be one line of text"),
-        ("nodes:\n  A: {agent: sh, password: ab,12cd34}", "put each password in quotes"),
+        ("nodes:\n  A: {agent: sh, password: ab,12cd34}", "put each password"),
         ("nodes:\n  A:\n    agent: sh\n    password: *12cd34", "line 4: not valid YAML"),
         ('nodes:\n  A: {agent: sh, ip: "x\\naction=on"}', "ip must be one line"),
         ("nodes:\n  A: {agent: sh, action: reboot}", "leave the action to Roost"),
         ("nodes:\n  A: {agent: fence_nothing}", "there is no program 'fence_nothing'"),
         ("defaults: {agent: sh, ip: bmc}\nnodes: {A: , B: }", "'B' has the same device as 'A'"),
+        ('defaults: {agent: sh, ip: bmc}\nnodes: {A: {password: "1234"}, B: }', "has the same device"),
+        ("nodes:\n  A: {agent: sh}\n  password:12cd34:", "a colon in its name"),
+        ("nodes:\n  A:\n\tagent: sh", "indented with a tab"),
         ("A: {agent: sh}", "must be a map with `nodes`"),
     ],
 )

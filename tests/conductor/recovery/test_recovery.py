@@ -11,11 +11,13 @@ from msgspec.structs import replace
 
 from roost.common.context import Context
 from roost.common.errors import InvalidInput
+from roost.common.instances import Sizing
 from roost.conductor.recovery import recoverer
+from roost.conductor.recovery.steps import RecoverySteps
 from roost.sched.fleet import catch_up
 from roost.testing.cloud import wait_until
 from tests.conductor.recovery.devices import PASSWORD, bmc, device_file, scripted_devices
-from tests.conductor.workflows.clouds import QUICK, driver, running
+from tests.conductor.workflows.clouds import QUICK, Gate, driver, failing, running
 from tests.rig.deployment import Deployment, roost
 
 POOLED, LOCAL = {"VCPU": 2, "DISK_GB": 10}, {"VCPU": 1}
@@ -69,6 +71,11 @@ def powered_off(tmp_path):
     return (tmp_path / "calls").read_text().split() if (tmp_path / "calls").exists() else []
 
 
+def settle(cloud, seconds):
+    core = cloud.services["conductor"].core.recoverer
+    core.settings = core.settings._replace(settle_time=seconds)
+
+
 def reboot(cloud, name):
     """Start an agent that has been stopped, with its guests stopped as by a power cut."""
     with closing(sqlite3.connect(cloud.folder / name / "simulated.sqlite")) as file, file:
@@ -81,7 +88,7 @@ def test_a_dead_node_is_powered_off_once_and_only_pooled_instances_are_rebuilt(s
     cloud.start_conductor("second")
     cloud.build("local", LOCAL, force=["A"])
     fall_silent(cloud, "A")
-    reaches(cloud, "A", "done", "1 with local disks")
+    reaches(cloud, "A", "done", "local disks: 1")
     assert (powered_off(tmp_path), cloud.scheduler.get_node(Context(), "A").state) == (["A"], "fenced")
     assert (cloud.settled("a").node != "A", cloud.instance("local").node) == (True, "A")
     assert cli(cloud, "recovery", "check", "A", "-f", "json").json["on"] is False
@@ -118,9 +125,21 @@ def test_the_brake_holds_until_fewer_nodes_are_silent(start, cli, tmp_path):
     fall_silent(cloud, "A", "B", "C")
     reaches(cloud, "C", "held", "more than 2 nodes have fallen silent together")
     assert "the brake holds" in cli(cloud, "recovery", "list").out and powered_off(tmp_path) == []
+    settle(cloud, 3600)
     cloud.start_agent(fleet("C", cpus=3), "C")
     reaches(cloud, "C", "called-off", "it is back")
+    reaches(cloud, "B", "held", "are coming back")
+    assert powered_off(tmp_path) == []
+    settle(cloud, 0)
     reaches(cloud, "B", "done")
+
+
+def test_nodes_that_were_recovered_count_towards_the_brake(start):
+    cloud = start(max_silent=1)
+    fall_silent(cloud, "A")
+    reaches(cloud, "A", "done")
+    fall_silent(cloud, "B")
+    reaches(cloud, "B", "held", "fallen silent together")
 
 
 def test_the_rate_limit_holds_until_an_operator_overrules_it(start, cli, tmp_path):
@@ -132,6 +151,53 @@ def test_the_rate_limit_holds_until_an_operator_overrules_it(start, cli, tmp_pat
     reaches(cloud, "B", "held", "within an hour")
     assert cli(cloud, "recovery", "start", "B").status == 0
     reaches(cloud, "B", "done")
+
+
+def test_a_fence_that_has_failed_counts_towards_the_rate_limit(start, tmp_path):
+    cloud = start(max_per_hour=1)
+    (tmp_path / "stuck-A").touch()
+    fall_silent(cloud, "A")
+    reaches(cloud, "A", "fence-failed")
+    fall_silent(cloud, "B")
+    reaches(cloud, "B", "held", "within an hour")
+
+
+def test_a_node_that_comes_back_while_it_is_called_stays_on(start, tmp_path, monkeypatch):
+    cloud = start()
+    monkeypatch.setattr(RecoverySteps, "_answers", lambda *_: not cloud.start_agent(fleet("A", cpus=3), "A"))
+    fall_silent(cloud, "A")
+    reaches(cloud, "A", "called-off", "it is back")
+    assert powered_off(tmp_path) == []
+
+
+def test_a_guest_that_was_arriving_is_rebuilt_too(start):
+    cloud = start()
+    cloud.delete("a")
+    gate = Gate(cloud, "send", "B")
+    cloud.conductor.migrate_instance(Context(), "b", live=True, node="A")
+    assert gate.reached.wait(60)
+    fall_silent(cloud, "A")
+    reaches(cloud, "A", "evacuating")
+    cases = cloud.services["conductor"].core.recoverer
+    wait_until(lambda: cases.look() or next(iter(cases._read().by_node.values())).tries > 1)
+    gate.open.set()
+    reaches(cloud, "A", "done")
+    assert cloud.settled("b").node != "A"
+
+
+def test_an_evacuation_that_the_drivers_fail_is_stranded(start):
+    cloud = start()
+    failing(cloud, "create", "rest")
+    fall_silent(cloud, "A")
+    reaches(cloud, "A", "stranded", "no create today")
+
+
+def test_a_node_whose_only_instance_cannot_be_evacuated_stays_on(start):
+    cloud = start()
+    cloud.conductor.resize_instance(Context(), "a", Sizing(resources={"VCPU": 3}))
+    assert cloud.settled("a").state == "verify"
+    fall_silent(cloud, "A")
+    reaches(cloud, "A", "held", "would be rebuilt")
 
 
 def test_nothing_is_powered_off_just_after_the_broker_was_lost(start, tmp_path):
@@ -177,13 +243,16 @@ def test_it_is_off_by_default(start, tmp_path):
 
 def test_only_a_guest_that_the_reboot_stopped_starts_again(start):
     cloud = start()
-    driver(cloud, "B").end(driver(cloud, "B").guests()[0].claim)
     cloud.conductor.stop_instance(Context(), "c")
-    wait_until(lambda: cloud.instance("b").state == cloud.instance("c").state == "stopped")
+    cloud.settled("c")
+    cloud.stop("conductor")
+    driver(cloud, "B").end(driver(cloud, "B").guests()[0].claim)
+    wait_until(lambda: cloud.scheduler.get_node(Context(), "B").claims[0].power == "stopped")
     cloud.stop("A", "B", "C")
     for name in "CBA":
         reboot(cloud, name)
-    wait_until(lambda: running(cloud, "A") == [True])
+    cloud.start_conductor()
+    wait_until(lambda: running(cloud, "A") == [True] and cloud.instance("b").state == "stopped")
     assert (running(cloud, "B"), running(cloud, "C")) == ([False], [False])
 
 

@@ -6,6 +6,8 @@ import pytest
 
 from roost.cli.client.conductor import Api
 from roost.common.context import Context
+from roost.common.errors import Unavailable
+from roost.sched.rpc import plans
 from roost.testing.cloud import wait_until
 from tests.conductor.workflows.clouds import QUICK, SMALL, Gate, failing, nodes, on_pool, running
 
@@ -226,3 +228,14 @@ def test_an_affinity_group_over_a_rack_is_drained_as_one(start, cli):
         cloud.build(name.lower(), {"VCPU": 4}, group="g", force=[name])
     assert cli(cloud, "node", "drain", "A", "B").status == 0
     assert {cloud.instance(name).node for name in "ab"} == {"C", "D"}
+
+
+def test_a_drain_goes_on_without_the_planner(start, cli, monkeypatch):
+    def solve(*_):
+        raise Unavailable("the planner ended")
+
+    cloud = start(nodes(A=12, B=8))
+    for name in ("v1", "v2", "v3"):
+        cloud.build(name, SMALL, force=["A"])
+    monkeypatch.setattr(plans, "solve", solve)
+    assert "1 of 3 instances cannot leave" in cli(cloud, "node", "drain", "A").err

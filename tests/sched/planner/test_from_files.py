@@ -69,11 +69,30 @@ def test_a_loss_heeds_zones_groups_pools_devices_and_pins(plan, rows, rule):
     assert (stranded["instance"], case["proved"]) == ("1", True) and f"{rule}" in stranded["reason"]
 
 
+def test_a_row_is_of_the_kind_that_its_node_runs(plan):
+    nodes = [node("A", kinds=["vm"]), node("B", kinds=["container"])]
+    assert verdicts(plan(nodes, "node,VCPU A,1 B,1", "lose", "--each", "node")) == {"A": (1, True), "B": (1, True)}
+
+
 def test_an_affinity_group_over_a_rack_leaves_it_as_one(plan):
     nodes = [node(name, aggregates=[rack]) for name, rack in zip("ABCD", ("r1", "r1", "r2", "r2"), strict=True)]
     racks = [{"name": rack, "metadata": {"rack": rack}} for rack in ("r1", "r2")]
     rows = "node,VCPU,group,policy,domain A,6,g,affinity,rack B,6,g,,"
     assert verdicts(plan(nodes, rows, "lose", "--each", "rack", aggregates=racks)) == {"r1": (0, True), "r2": (0, True)}
+
+
+@pytest.mark.parametrize("names", [("p1", "p2"), ("p2", "p1")])
+def test_the_order_in_which_nodes_take_from_pools_is_no_proof(plan, names):
+    nodes = [
+        node("A", resources={"DISK_GB": 20}),
+        node("B", 4, aggregates=["b", "both"]),
+        node("C", 2, aggregates=["both"]),
+    ]
+    pools = [
+        {"name": n, "resources": {"DISK_GB": 10}, "aggregates": [a]} for n, a in zip(names, ("b", "both"), strict=True)
+    ]
+    ran = plan(nodes, "node,VCPU,DISK_GB A,4,10 A,2,10", "lose", "--node", "A", pools=pools)
+    assert verdicts(ran) == {"A": (0, True)}
 
 
 def test_an_answer_that_no_bound_meets_is_only_the_best_found(plan):
@@ -180,7 +199,12 @@ def test_on_a_nearly_full_fleet_each_move_fits_when_it_is_made(plan, goal):
         ("node,VCPU A,1", ["lose", "--each", "rack"], "no node is in an aggregate with the key 'rack'"),
         ("node,VCPU A,1", ["lose"], "say what is lost"),
         ("node,VCPU A,1", ["room", "--flavor", "f"], "files have no flavors"),
-        ("node,VCPU A,1", ["balance", "--max-moves", -1], "at least 0"),
+        ("node,VCPU A,1", ["balance", "--max-moves", -1], "--max-moves: must be a whole number from 0"),
+        ("node,VCPU A,1", ["lose", "--node", "X"], "there is no node 'X'"),
+        ("node,VCPU,load A,1,80", ["balance"], "load is in busy CPUs"),
+        ("node,VCPU,zone A,1,az9", ["balance"], "A is not in the zone 'az9'"),
+        ("node,VCPU,name A,1,v A,1,v", ["balance"], "line 3: the name 'v' stands twice"),
+        ("node,VCPU,imovable A,1,1", ["balance"], "did you mean immovable"),
     ],
 )
 def test_bad_input_is_named(plan, rows, words, message):

@@ -1,9 +1,7 @@
-"""`roost node roll`. Each step is stored before it is taken, so that another run can go on from it."""
+"""The steps of a roll. Each is stored before it is taken, so that another run can go on from it."""
 
 import contextlib
 import shutil
-import subprocess
-import sys
 import time
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,12 +10,13 @@ from msgspec.structs import replace
 
 from roost.cli.client.conductor import Api
 from roost.cli.client.departures import depart
-from roost.cli.client.roll_lease import RollLease
 from roost.cli.output import Row, counted, in_natural_order, local_time, warn
+from roost.cli.roll.commands import for_node, run_commands
+from roost.cli.roll.lease import RollLease
 from roost.common.errors import Conflict, InvalidInput, RoostError, quoted
 from roost.common.planning.rolls import RollProgress, RollStep, WaveNode
 
-REASON = "rolling maintenance"
+REASON = "rolling maintenance of "
 POLL_S = 0.5
 MAX_MISFITS = 8
 """A wave that has any node is complete once this many others have not fitted beside it."""
@@ -31,6 +30,7 @@ class RollOrder(NamedTuple):
     timeout_s: float
     reboots: bool
     cold: bool
+    command_timeout_s: float | None
 
 
 class Roller:
@@ -43,7 +43,7 @@ class Roller:
         self._read_nodes()
         if not self._nodes:
             raise InvalidInput(f"the aggregate {quoted(order.aggregate)} has no nodes")
-        for program in {order.command[0].replace("{node}", node["name"]) for node in self._nodes.values()}:
+        for program in {for_node(order.command, node["name"])[0] for node in self._nodes.values()}:
             if not shutil.which(program):
                 raise InvalidInput(f"there is no program {quoted(program)}; give its arguments as separate words")
         self._lease = RollLease(api, order.aggregate)
@@ -61,19 +61,39 @@ class Roller:
             is_complete = True
         except RoostError as error:
             return error.message
+        except KeyboardInterrupt:
+            return "it was interrupted"
         finally:
             with contextlib.suppress(RoostError):
                 self._lease.save(RollProgress() if is_complete else self._progress, release=True)
         return None
 
     def outcomes(self) -> list[Row]:
-        states = dict.fromkeys(self._progress.done, "done") | {k: str(n.step) for k, n in self._progress.wave.items()}
+        states = dict.fromkeys(self._progress.done, "done") | dict.fromkeys(self._progress.wave, "unfinished")
         return [{"name": node["name"], "state": states.get(key, "waiting")} for key, node in self._nodes.items()]
 
     def _read_nodes(self) -> None:
-        names = set(self._api.get("aggregates", self._order.aggregate)["nodes"])
+        aggregate = self._api.get("aggregates", self._order.aggregate)
+        names, self._tag = set(aggregate["nodes"]), f" ({aggregate['id'][:8]})"
+        self._reason = f"{REASON}{aggregate['name'][:200]}{self._tag}"
         nodes = in_natural_order([node for node in self._api.each("nodes") if node["name"] in names])
         self._nodes = {node["id"]: node for node in nodes}
+
+    def _is_ours(self, node: Row) -> bool:
+        return bool(node["disabled"] and node["disabled"].startswith(REASON) and node["disabled"].endswith(self._tag))
+
+    def _is_anothers(self, node: Row) -> bool:
+        """Whether the roll of another aggregate has it."""
+        return (node["disabled"] or "").startswith(REASON) and not self._is_ours(node)
+
+    def _unavailable(self) -> list[str]:
+        return [key for key, node in self._nodes.items() if node["state"] in _OFF or self._is_anothers(node)]
+
+    def _stop_for(self, keys: Sequence[str], *, or_raise_limit: bool) -> Conflict:
+        causes = "; ".join(f"{self._nodes[key]['name']} {self._nodes[key]['reason']}" for key in keys[:5])
+        return Conflict(
+            f"{causes}; mend that, or take it out of the aggregate" + ", or raise --max-unavailable" * or_raise_limit
+        )
 
     def _names(self, keys: Sequence[str]) -> str:
         return ", ".join(self._nodes[key]["name"] for key in keys)
@@ -105,13 +125,11 @@ class Roller:
         done = set(self._progress.done)
         if not (waiting := [key for key in self._nodes if key not in done]):
             return False
-        off = [key for key, node in self._nodes.items() if node["state"] in _OFF]
+        off = self._unavailable()
         candidates, size = [key for key in waiting if key not in off], self._order.max_unavailable - len(off)
         if size < 1 or not candidates:
-            advice = "mend that, or take it out of the aggregate" + ", or raise --max-unavailable" * bool(candidates)
-            raise Conflict(f"{self._names(off)} must come up first; {advice}")
-        nodes = {key: self._nodes[key] for key in self._fitting(candidates, size)}
-        wave = {key: WaveNode(RollStep.DRAINING, n["disabled"] is not None, n["epoch"]) for key, n in nodes.items()}
+            raise self._stop_for(off, or_raise_limit=bool(candidates))
+        wave = {key: WaveNode(RollStep.DRAINING) for key in self._fitting(candidates, size)}
         self._save(replace(self._progress, wave=wave))
         return True
 
@@ -143,7 +161,7 @@ class Roller:
         keys = [*self._at(RollStep.DRAINING), *self._at(RollStep.RUNNING)]
         self._read_nodes()
         for key in (key for key in keys if self._nodes[key]["disabled"] is None):
-            self._api.post("nodes", key, "disable", body={"reason": REASON})
+            self._api.post("nodes", key, "disable", body={"reason": self._reason})
         if occupied := [key for key in keys if self._api.get("nodes", key)["claims"]]:
             warn(f"draining {self._names(occupied)}")
             for row in depart(self._api, "drain", occupied, {"cold": self._order.cold}, wait=True):
@@ -153,47 +171,59 @@ class Roller:
             self._set_step(key, RollStep.RUNNING)
 
     def _run_commands(self) -> None:
-        """Side by side. Their output goes to standard error, and they cannot read the terminal."""
-        running, failures = {}, []
-        for key in self._at(RollStep.RUNNING):
-            node, wave = self._api.get("nodes", key), self._progress.wave
-            self._save(replace(self._progress, wave=wave | {key: replace(wave[key], epoch=node["epoch"])}))
-            warn(f"running the command for {node['name']}")
-            words = [word.replace("{node}", node["name"]) for word in self._order.command]
-            try:
-                running[key] = subprocess.Popen(words, stdin=subprocess.DEVNULL, stdout=sys.__stderr__)
-            except OSError as error:
-                failures.append(f"cannot run {quoted(words[0])}: {error.strerror}")
-        for key, process in running.items():
-            if status := process.wait():
-                failures.append(f"the command for {self._names([key])} ended with status {status}")
-            else:
-                self._set_step(key, RollStep.RETURNING)
+        if not (keys := self._at(RollStep.RUNNING)):
+            return
+        self._read_nodes()
+        if shared := [key for key in keys if self._is_anothers(self._nodes[key])]:
+            raise self._stop_for(shared, or_raise_limit=False)
+        off = [key for key in self._unavailable() if key not in self._progress.wave]
+        if off and len(off) + len(self._progress.wave) > self._order.max_unavailable:
+            raise self._stop_for(off, or_raise_limit=True)
+        begun = {key: WaveNode(RollStep.RUNNING, self._nodes[key]["epoch"]) for key in keys}
+        self._save(replace(self._progress, wave=self._progress.wave | begun))
+        warn(f"running the command for {self._names(keys)}")
+        commands, failures = {key: for_node(self._order.command, self._nodes[key]["name"]) for key in keys}, []
+        with contextlib.closing(run_commands(commands, self._order.command_timeout_s)) as outcomes:
+            for key, failure in outcomes:
+                if failure:
+                    failures.append(f"the command for {self._names([key])} {failure}")
+                else:
+                    self._set_step(key, RollStep.RETURNING)
         if failures:
             self._await_return()
-            raise Conflict(f"{'; '.join(failures)}; that stays disabled")
+            raise Conflict("; ".join(failures))
 
     def _await_return(self) -> None:
         end = time.monotonic() + self._order.timeout_s
         while True:
-            for key in filter(self._is_back, self._at(RollStep.RETURNING)):
-                wave = dict(self._progress.wave)
-                if not wave.pop(key).was_disabled:
-                    self._api.post("nodes", key, "enable")
-                self._save(RollProgress([*self._progress.done, key], wave))
-                warn(f"{self._names([key])} is back: {len(self._progress.done)} of {len(self._nodes)} are done")
+            answering = {key: node for key in self._at(RollStep.RETURNING) if (node := self._if_answering(key))}
+            for key, node in answering.items():
+                if node["epoch"] > self._progress.wave[key].epoch or not self._order.reboots:
+                    self._finish(key, node)
             if not (away := self._at(RollStep.RETURNING)):
                 return
             if time.monotonic() > end:
-                raise Conflict(f"{self._names(away)} did not come back within {self._order.timeout_s:g} s")
+                break
             time.sleep(POLL_S)
+        within = f"within {self._order.timeout_s:g} s"
+        if silent := [key for key in away if key not in answering]:
+            raise Conflict(f"{self._names(silent)} did not come back {within}")
+        for key in away:
+            self._set_step(key, RollStep.RUNNING)
+        raise Conflict(f"{self._names(away)} did not reboot {within}, and will get the command again")
 
-    def _is_back(self, key: str) -> bool:
+    def _finish(self, key: str, node: Row) -> None:
+        """A node that someone else has disabled stays so."""
+        if self._is_ours(node):
+            self._api.post("nodes", key, "enable")
+        wave = {other: each for other, each in self._progress.wave.items() if other != key}
+        self._save(RollProgress([*self._progress.done, key], wave))
+        warn(f"{node['name']} is back: {len(self._progress.done)} of {len(self._nodes)} are done")
+
+    def _if_answering(self, key: str) -> Row | None:
         """Its agent must answer now: a node is shown as down only minutes after it has gone."""
-        try:
-            node = self._api.get("nodes", key)
-            has_rebooted = node["epoch"] > self._progress.wave[key].epoch
-            is_up = node["state"] not in _OFF and (has_rebooted or not self._order.reboots)
-            return is_up and bool(self._api.get("nodes", key, "fence")["agent_answers"])
-        except RoostError:
-            return False
+        with contextlib.suppress(RoostError):
+            if self._api.get("nodes", key, "fence")["agent_answers"]:
+                node: Row = self._api.get("nodes", key)
+                return None if node["state"] in _OFF else node
+        return None

@@ -1,0 +1,1 @@
+"""`roost node roll`: takes an aggregate through maintenance in waves."""
