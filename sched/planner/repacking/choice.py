@@ -88,7 +88,7 @@ def _generate(finder: PatternFinder, limits: Vector, kinds: int) -> tuple[_Colum
         values, duals = programme.relaxed()
         history.append(values @ (columns.patterns.gain - MOVE_COST * columns.patterns.leaving.sum(axis=1)))
         earlier = history[max(0, len(history) - 1 - STALLED_ROUNDS)]
-        if earlier > 0 and history[-1] - earlier < max(5 * MOVE_COST, 0.001 * earlier):
+        if earlier > 0 and history[-1] - earlier < max(5 * MOVE_COST, 5e-5 * earlier):
             break
     return columns, values, duals
 
