@@ -20,7 +20,8 @@ class Data:
         self._afresh = set()
         """The writes with which the disks of evacuated instances began."""
         self.forked = set()
-        """Instances that were built again after a restore, while the node of their guest was silent or fenced."""
+        """Instances that were built again after a restore, while the node of their guest was silent or fenced, or
+        that an order from before it has built."""
         self._vouched = set()
         self._unlucky = set()
         """Instances whose disk was lost just after its agent had confirmed it."""
@@ -47,6 +48,12 @@ class Data:
         instance = self._world.storage.instances.get(claim.instance)
         asks_nobody = instance is None or instance.operation in (Operation.CREATE, Operation.EVACUATE)
         if self._world.restores and asks_nobody and any(key not in in_ledger for key in unreported):
+            self._fork(claim.instance)
+
+    def guest_starting(self, claim):
+        """An order from before a restore may still be on its way, for a claim that the database no longer knows."""
+        instance = self._world.storage.instances.get(claim.instance)
+        if self._world.restores and instance and not instance.knows(claim.id, claim.node):
             self._fork(claim.instance)
 
     def guest_started(self, claim):

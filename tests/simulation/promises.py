@@ -92,6 +92,7 @@ class Promises:
 
     def guest_started(self, guest):
         claim, world = guest.claim, self._world
+        world.data.guest_starting(claim)
         copies = [g.claim.id for g in self._real.guests.values() if g.running and g.claim.instance == claim.instance]
         require(len(copies) == 1 or claim.instance in world.data.forked, "two copies of an instance run:", *copies)
         require(claim.instance not in self._stopped - self._lost_starts, "a stopped instance was started:", claim.id)
