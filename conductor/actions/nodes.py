@@ -15,7 +15,7 @@ from roost.common.planning.plans import NodeChoice
 from roost.common.views import NodeDetail, NodeState, NodeView
 from roost.conductor.actions.destinations import DestinationChooser
 from roost.conductor.actions.relocate import Relocation, Relocator, is_leaving, owners_of
-from roost.conductor.state.instance import DropCause, Instance, pool_of
+from roost.conductor.state.instance import DropCause, Instance, Phase, next_drop, pool_of
 from roost.conductor.state.store import InstanceStore
 from roost.conductor.workflows import move
 from roost.conductor.workflows.drop import orders_on_return, unpark, with_drop
@@ -89,6 +89,7 @@ class Nodes:
         claims = {view.claim.id for view in found.claims}
         owners = owners_of(self._store, found.claims) if found.state is NodeState.FENCED else []
         staying = [each for each in owners if claims & each.claim_ids - {d.selection.claim for d in each.drops}]
+        staying = [each for each in staying if each.home or not each.in_line]  # it would only have collected that claim
         for instance in staying:
             if instance.state.busy or instance.state is InstanceState.VERIFY:
                 raise Conflict(f"cannot remove {found.name} while {instance.name} is in the state {instance.state}")
@@ -109,7 +110,8 @@ class Nodes:
         """
         claims = self._scheduler.get_claims(context, nodes)
         owners = [_on_nodes_returning(each, nodes) for each in owners_of(self._store, claims)]
-        if any(is_leaving(new, nodes) and not _waits_only_for_drops_on(new, nodes) for _, new in owners):
+        if any(is_leaving(new, nodes) and new.move and new.move.phase is not Phase.FINISH for _, new in owners):
+            self._store_all([(old, new) for old, new in owners if old.attempt != new.attempt])
             raise Busy("instances are being evacuated from the node")
         ordered = [(old, *orders_on_return(new, nodes)) for old, new in owners]
         self._store_all([(old, new) for old, new, _ in ordered if old.state.busy or old.drops])
@@ -140,16 +142,17 @@ class Nodes:
 
 
 def _on_nodes_returning(instance: Instance, returning: Collection[str]) -> tuple[Instance, Instance]:
-    """Unpark drops on returning nodes. Cancel an evacuation between two of them, which would deadlock."""
-    target = instance.attempt and instance.attempt.selection
-    stuck = target and target.node in returning and is_leaving(instance, returning)
-    return instance, unpark(move.cancel(instance, "its destination was fenced") if stuck else instance, returning)
+    """Unpark drops on returning nodes, and cancel the evacuations that could wait for ever.
 
-
-def _waits_only_for_drops_on(instance: Instance, returning: Collection[str]) -> bool:
-    """Whether the instance's evacuation is waiting only for drops on the returning nodes."""
-    waits_for = {drop.selection.node for drop in instance.drops if not drop.parked}
-    return instance.attempt is None and bool(waits_for) and waits_for <= set(returning)
+    Two nodes that return together could otherwise each wait for an evacuation that needs the other.
+    """
+    new, target = instance, instance.attempt and instance.attempt.selection
+    if target and target.node in returning and instance.home and is_leaving(instance, [instance.home.node]):
+        new = move.cancel(instance, "its destination was fenced")
+    new = unpark(new, returning)
+    if is_leaving(new, returning) and new.move and new.move.phase is Phase.SELECT and next_drop(new) and not new.batch:
+        new = move.cancel_unreserved(new, "its node has come back")
+    return instance, new
 
 
 def _without_node(instance: Instance, node: NodeDetail) -> Instance:

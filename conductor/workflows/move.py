@@ -65,6 +65,11 @@ def cancel(instance: Instance, reason: str) -> Instance:
     return advance(without_attempt(instance, reason, DropCause.ABANDONED), GAVE_UP, failure=reason)
 
 
+def cancel_unreserved(instance: Instance, reason: str) -> Instance:
+    """Cancel a move that knows of no destination. If one was reserved all the same, that lapses."""
+    return advance(replace(instance, attempt=None), FAILED, failure=reason)
+
+
 def next_step(instance: Instance, now: float, retries: Retries) -> Instruction:
     move = instance.move
     assert move and instance.home

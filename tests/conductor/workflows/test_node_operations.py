@@ -1,15 +1,24 @@
 """Draining, fencing, evacuating and removing nodes, through the command line and the running services."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from msgspec.structs import replace
 
 from roost.cli.client.conductor import Api
 from roost.common.context import Context
 from roost.common.errors import Unavailable
+from roost.common.instances import Operation
+from roost.common.resources import Kind
+from roost.conductor.state.instance import Drop, MoveState
+from roost.conductor.state.store import InstanceStore
+from roost.conductor.workflows import move
+from roost.sched.fleet import catch_up
 from roost.sched.rpc import plans
 from roost.testing.cloud import wait_until
 from tests.conductor.workflows.clouds import QUICK, SMALL, Gate, failing, nodes, on_pool, running
+from tests.rig.ledger import new_id
 
 
 def test_a_drain_moves_what_fits_and_its_dry_run_changes_nothing(start, cli):
@@ -239,3 +248,29 @@ def test_a_drain_goes_on_without_the_planner(start, cli, monkeypatch):
         cloud.build(name, SMALL, force=["A"])
     monkeypatch.setattr(plans, "solve", solve)
     assert "1 of 3 instances cannot leave" in cli(cloud, "node", "drain", "A").err
+
+
+@pytest.mark.long
+def test_two_nodes_that_return_together_do_not_wait_for_each_other(start, monkeypatch):
+    """x is to leave A once its drop on C is done, and y is leaving C for A."""
+    monkeypatch.setattr(catch_up, "LONGEST_S", 0)
+    cloud = start(a=nodes(A=8), c=nodes(C=8))
+    for name in "xy":
+        cloud.build(name, {"VCPU": 1}, force=["C"])
+    store, context = InstanceStore(cloud.database, time.time), Context()
+    cloud.conductor.migrate_instance(context, "x")
+    cloud.settled("x")
+    cloud.stop("a", "c")
+    cloud.conductor.fence_node(context, "C")
+    cloud.conductor.evacuate_node(context, "C")
+    cloud.stop("conductor")
+    x, y = (store.named([name], None)[0] for name in "xy")
+    leaving = move.begin(x, Operation.EVACUATE, MoveState(x.placing, Kind.VM, running=True), "req", new_id())
+    store.swap([(x, replace(leaving, drops=(Drop(replace(y.home, claim=new_id()), confirmed=True),)))])
+    cloud.scheduler.fence_node(context, "A")
+    with ThreadPoolExecutor(2) as pool:
+        returns = [pool.submit(cloud.start_agent, nodes(**{name: 8}), name.lower()) for name in "AC"]
+        wait_until(lambda: "fenced" not in cloud.scheduler.get_node_states(context).values())
+        cloud.start_conductor()
+        assert all(each.result() for each in returns)
+    assert {cloud.settled(name).state for name in "xy"} == {"active"}
