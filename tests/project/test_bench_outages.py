@@ -14,6 +14,8 @@ DOWNTIME_S = 20_000
 FASTEST_S, SLOWEST_S = 180 - 60 + 20, 180 + 20 + 6
 """Silence counts from the last report. Then a call times out, the fence is made, and each step waits for a look."""
 
+pytestmark = pytest.mark.long
+
 
 def deaths(count, downtime=DOWNTIME_S):
     return [NodeOutage(1000, downtime, f"cn-{number + 1}") for number in range(count)]

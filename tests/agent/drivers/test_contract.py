@@ -5,6 +5,7 @@ import logging
 import uuid
 from collections.abc import Callable
 from contextlib import closing
+from pathlib import Path
 from typing import NamedTuple
 
 import pytest
@@ -200,3 +201,8 @@ def test_an_image_that_the_node_does_not_list_is_a_fault_of_the_request(site, dr
     with pytest.raises(RequestError, match="mistyped"):
         driver.create(make_claim(driver, site.resources), sites.guest("mistyped"))
     assert driver.guests() == []
+
+
+@pytest.mark.parametrize("site", [libvirt_test, pytest.param(podman, marks=pytest.mark.servers)], indirect=True)
+def test_a_driver_of_this_machines_guests_has_the_kernels_boot_id(driver):
+    assert driver.boot_id() == Path("/proc/sys/kernel/random/boot_id").read_text().strip()

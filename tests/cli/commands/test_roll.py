@@ -15,6 +15,8 @@ from roost.testing.cloud import wait_until
 from tests.conductor.workflows.clouds import QUICK
 from tests.rig.deployment import BIN
 
+pytestmark = pytest.mark.long
+
 NOTE = 'echo "$1" >> "$0/log"; while [ -e "$0/pause-$1" ]; do sleep 0.02; done; [ ! -e "$0/fail-$1" ]'
 
 

@@ -250,7 +250,6 @@ def test_a_drain_goes_on_without_the_planner(start, cli, monkeypatch):
     assert "1 of 3 instances cannot leave" in cli(cloud, "node", "drain", "A").err
 
 
-@pytest.mark.long
 def test_two_nodes_that_return_together_do_not_wait_for_each_other(start, monkeypatch):
     """x is to leave A once its drop on C is done, and y is leaving C for A."""
     monkeypatch.setattr(catch_up, "LONGEST_S", 0)

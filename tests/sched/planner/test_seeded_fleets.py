@@ -95,7 +95,7 @@ def fewest_stranded(cloud, names, operation):
     return len(instances) - core.loop.read(Context(timeout_s=250), search)
 
 
-@pytest.mark.parametrize("seed", seeds(2, 30))
+@pytest.mark.parametrize("seed", seeds(1, 30))
 def test_a_loss_and_a_drain_strand_as_few_as_brute_force(start, cli, seed):
     cloud = filled_cloud(start, seed, nodes=5, builds=24)
     for case in cli(cloud, "plan", "lose", "--each", "node", "-f", "json").json["cases"]:
