@@ -15,6 +15,7 @@ VERSION_TESTS ?= \
 	tests/system/test_operating.py tests/project/test_install.py tests/stored \
 	tests/common/config tests/common/daemon tests/common/files tests/common/http tests/common/db/test_database_url.py \
 	tests/sched/api/test_access.py tests/cli/commands/test_up.py tests/cli/replay/test_simulate.py \
+	tests/sched/planner/test_from_files.py \
 	tests/agent/drivers/test_ironic.py tests/agent/drivers/test_libvirt.py tests/agent/drivers/test_libvirt_seed.py
 
 .PHONY: demo test test-long test-lowest test-newest test-host lint format sample-config

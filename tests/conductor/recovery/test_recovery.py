@@ -99,6 +99,7 @@ def test_a_dead_node_is_powered_off_once_and_only_pooled_instances_are_rebuilt(s
     assert "its host has rebooted" in cli(cloud, "instance", "events", "local").out
 
 
+@pytest.mark.long
 def test_local_disks_are_rebuilt_on_request(start):
     cloud = start(local_disks=True)
     cloud.build("local", LOCAL, force=["A"])
@@ -108,6 +109,7 @@ def test_local_disks_are_rebuilt_on_request(start):
 
 
 @pytest.mark.parametrize(("fault", "reason"), [("broken", "cannot power it off"), ("stuck", "still on")])
+@pytest.mark.long
 def test_a_failed_fence_moves_nothing_and_is_tried_again(start, tmp_path, caplog, fault, reason):
     caplog.set_level(logging.DEBUG)
     cloud = start()
@@ -134,6 +136,7 @@ def test_the_brake_holds_until_fewer_nodes_are_silent(start, cli, tmp_path):
     reaches(cloud, "B", "done")
 
 
+@pytest.mark.long
 def test_nodes_that_were_recovered_count_towards_the_brake(start):
     cloud = start(max_silent=1)
     fall_silent(cloud, "A")
@@ -142,6 +145,7 @@ def test_nodes_that_were_recovered_count_towards_the_brake(start):
     reaches(cloud, "B", "held", "fallen silent together")
 
 
+@pytest.mark.long
 def test_the_rate_limit_holds_until_an_operator_overrules_it(start, cli, tmp_path):
     cloud = start(max_per_hour=1)
     fall_silent(cloud, "A")
@@ -153,6 +157,7 @@ def test_the_rate_limit_holds_until_an_operator_overrules_it(start, cli, tmp_pat
     reaches(cloud, "B", "done")
 
 
+@pytest.mark.long
 def test_a_fence_that_has_failed_counts_towards_the_rate_limit(start, tmp_path):
     cloud = start(max_per_hour=1)
     (tmp_path / "stuck-A").touch()
@@ -162,6 +167,7 @@ def test_a_fence_that_has_failed_counts_towards_the_rate_limit(start, tmp_path):
     reaches(cloud, "B", "held", "within an hour")
 
 
+@pytest.mark.long
 def test_a_node_that_comes_back_while_it_is_called_stays_on(start, tmp_path, monkeypatch):
     cloud = start()
     monkeypatch.setattr(RecoverySteps, "_answers", lambda *_: not cloud.start_agent(fleet("A", cpus=3), "A"))
@@ -170,6 +176,7 @@ def test_a_node_that_comes_back_while_it_is_called_stays_on(start, tmp_path, mon
     assert powered_off(tmp_path) == []
 
 
+@pytest.mark.long
 def test_a_guest_that_was_arriving_is_rebuilt_too(start):
     cloud = start()
     cloud.delete("a")
@@ -185,6 +192,7 @@ def test_a_guest_that_was_arriving_is_rebuilt_too(start):
     assert cloud.settled("b").node != "A"
 
 
+@pytest.mark.long
 def test_an_evacuation_that_the_drivers_fail_is_stranded(start):
     cloud = start()
     failing(cloud, "create", "rest")
@@ -192,6 +200,7 @@ def test_an_evacuation_that_the_drivers_fail_is_stranded(start):
     reaches(cloud, "A", "stranded", "no create today")
 
 
+@pytest.mark.long
 def test_a_node_whose_only_instance_cannot_be_evacuated_stays_on(start):
     cloud = start()
     cloud.conductor.resize_instance(Context(), "a", Sizing(resources={"VCPU": 3}))
@@ -200,6 +209,7 @@ def test_a_node_whose_only_instance_cannot_be_evacuated_stays_on(start):
     reaches(cloud, "A", "held", "would be rebuilt")
 
 
+@pytest.mark.long
 def test_nothing_is_powered_off_just_after_the_broker_was_lost(start, tmp_path):
     cloud = start(settle_time=1e-3)
     cloud.bus.outage.failed("it is away")
@@ -209,6 +219,7 @@ def test_nothing_is_powered_off_just_after_the_broker_was_lost(start, tmp_path):
     reaches(cloud, "A", "done")
 
 
+@pytest.mark.long
 def test_nodes_that_are_disabled_or_answer_or_would_gain_nothing_stay_on(start, tmp_path):
     cloud = start()
     cloud.scheduler.disable_node(Context(), "A")
@@ -221,6 +232,7 @@ def test_nodes_that_are_disabled_or_answer_or_would_gain_nothing_stay_on(start, 
     assert powered_off(tmp_path) == []
 
 
+@pytest.mark.long
 def test_a_stranded_instance_leaves_once_there_is_room(start):
     cloud = start(fleet("X", cpus=1))
     fall_silent(cloud, "A")

@@ -31,7 +31,7 @@ def seeds(quick, in_all):
     return [pytest.param(seed, marks=[pytest.mark.long] * (seed >= quick)) for seed in range(in_all)]
 
 
-@pytest.mark.parametrize("seed", seeds(1, 12))
+@pytest.mark.parametrize("seed", seeds(0, 12))
 def test_every_plan_applies_cleanly_and_a_second_is_empty(start, cli, seed):
     cloud, made = filled_cloud(start, seed, nodes=12, builds=50), 0
     for goal in random.Random(seed).sample(GOALS, len(GOALS)):
