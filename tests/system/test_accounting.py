@@ -15,6 +15,8 @@ from roost.common.requests import Request
 from roost.testing import wait_until
 from tests.rig.ledger import new_id
 
+pytestmark = pytest.mark.long
+
 QUICK_REPORTS = {"DEFAULT": {"report_interval": 0.2}}
 QUICK_CALLS = {"conductor": {"call_timeout": 2}}
 

@@ -14,6 +14,8 @@ from roost.sched.loop.loop import MAX_INSTANCES_WAITING, MAX_JOBS
 from roost.testing import wait_until
 from tests.rig.ledger import new_id
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture
 def two_schedulers(local_cloud, database_url):

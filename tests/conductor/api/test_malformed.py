@@ -20,6 +20,8 @@ from roost.common.instances import Sizing
 from roost.conductor.api.app import all_routes
 from tests.rig.ledger import new_id
 
+pytestmark = pytest.mark.long
+
 FLEET = {"nodes": [{"name": "A", "resources": {"VCPU": 64}}]}
 JUNK = [
     None,

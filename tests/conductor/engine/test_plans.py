@@ -13,6 +13,8 @@ from roost.sched.rpc import plans as planning
 from roost.testing.cloud import wait_until
 from tests.conductor.workflows.clouds import QUICK, Gate, driver, failing, nodes
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture
 def cloud(local_cloud):
@@ -45,7 +47,6 @@ def test_a_plan_changes_nothing_until_it_is_applied(cloud, cli):
     assert cli(cloud, "plan", "apply", listed["id"], "--wait").status == 0
 
 
-@pytest.mark.long
 def test_a_large_fleet_is_planned_in_another_process_with_the_running_configuration(cloud, cli, monkeypatch):
     monkeypatch.setattr(planning, "SMALL_LEDGER", 0)
     monkeypatch.setattr(planning, "solve", None)
