@@ -20,6 +20,9 @@ from roost.sched.ledger.cache import Cache
 from roost.sched.ledger.hosts import Hosts, HostState, Mask
 from roost.sched.request import Ask
 
+AFFINITY_RULE = "affinity"
+ANTI_AFFINITY_RULE = "anti-affinity"
+
 
 class ServerGroups(Filter):
     always_at = 50
@@ -53,7 +56,7 @@ def _apart(hosts: Hosts, ask: Ask, group: Group) -> Iterator[Rule]:
 
     room = None if group.domain else lambda: group.max_server_per_host - counts
     again = None if group.domain else lambda host: members_on(host, group) < group.max_server_per_host
-    yield Rule("anti-affinity", passes, why, always, room=room, still_passes=again)
+    yield Rule(ANTI_AFFINITY_RULE, passes, why, always, room=room, still_passes=again)
 
 
 def _together(hosts: Hosts, ask: Ask, group: Group) -> Iterator[Rule]:
@@ -63,7 +66,7 @@ def _together(hosts: Hosts, ask: Ask, group: Group) -> Iterator[Rule]:
         if not group.domain and (leaving or len(ask.request.instances) > 1):
             yield _room_for_all(hosts, ask, leaving)
         # The first member may go anywhere. This rule only tells `roost capacity` that later members may not.
-        yield Rule("affinity", np.ones(hosts.size, np.bool_), lambda host: "", always)
+        yield Rule(AFFINITY_RULE, np.ones(hosts.size, np.bool_), lambda host: "", always)
         return
     if key := group.domain:
         first = hosts.by_id.get(next(iter(nodes)))
@@ -80,7 +83,7 @@ def _together(hosts: Hosts, ask: Ask, group: Group) -> Iterator[Rule]:
         where = ", ".join(names) + (" and others" if len(nodes) > 3 else "")
         return f"is apart from the affinity group {group.name or group.id}, which is on {where}"
 
-    yield Rule("affinity", passes, why, always)
+    yield Rule(AFFINITY_RULE, passes, why, always)
 
 
 def _staying(hosts: Hosts, ask: Ask, group: Group) -> tuple[Census, Collection[Claim]]:

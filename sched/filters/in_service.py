@@ -15,6 +15,7 @@ from roost.sched.request import Ask
 MIN_INTERVALS = 2.5
 """A node may always be silent for this many of its report intervals."""
 
+RULE = "in service"
 _DISABLED = "COMPUTE_STATUS_DISABLED"
 
 
@@ -44,7 +45,7 @@ class InService(Filter):
         def why(host: HostState) -> str:
             return self.state(host, ask.now)[1]
 
-        yield Rule("in service", until > ask.now, why, always, room=unlimited, still_passes=unaffected)
+        yield Rule(RULE, until > ask.now, why, always, room=unlimited, still_passes=unaffected)
 
     def serves_until(self, hosts: Hosts) -> Vector:
         """When each node leaves service unless it reports again; 0 if it is out for another reason."""

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from roost.common.claims import Claim
 from roost.common.errors import InvalidInput
 from roost.common.instances import Operation
-from roost.common.names import DISK_GB
+from roost.common.names import DISK_GB, VCPU
 from roost.common.planning.plans import PlannedMove
 from roost.common.planning.problems import Cohort, disk_provider
 from roost.common.requests import GroupPolicy, Move
@@ -178,7 +178,7 @@ class Rehearsal:
         try:
             return self.policy.shape_of(cohort.request), cohort.obstacle
         except InvalidInput as error:
-            return parse_shape({"VCPU": 1}, {}), error.message
+            return parse_shape({VCPU: 1}, {}), error.message
 
     def _ask(self, resident: Resident, batch: Sequence[Resident]) -> Ask:
         claim, cohort = resident.claim, resident.cohort

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from roost.common.requests import GroupPolicy
+from roost.sched.filters.groups import ANTI_AFFINITY_RULE
 from roost.sched.ledger.hosts import Mask, Vector
 from roost.sched.planner.programme import Programme
 from roost.sched.planner.rehearsal import Rehearsal, Resident
@@ -35,7 +36,7 @@ def alike(rehearsal: Rehearsal, residents: list[Resident], among: Mask, batch: S
         room = np.zeros(rehearsal.hosts.size)
         room[decision.rows] = len(residents)
         for rule in decision.rules:
-            if rule.name == "anti-affinity" and rule.room:
+            if rule.name == ANTI_AFFINITY_RULE and rule.room:
                 apart = np.maximum(rule.room(), 0.0)
                 room = np.minimum(room, apart)
     if demand := first.demand:

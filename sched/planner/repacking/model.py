@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from roost.common.names import VCPU
 from roost.common.resources import Amounts
 from roost.sched.decision.rank import Decision
-from roost.sched.filters import held_room, plan_holds
+from roost.sched.filters import groups, held_room, in_service, plan_holds
 from roost.sched.ledger.hosts import Mask, Vector
 from roost.sched.planner.rehearsal import Resident
 from roost.sched.planner.scope import Scope
@@ -16,7 +17,7 @@ from roost.sched.planner.scope import Scope
 MAX_KINDS = 64
 """The most common. Instances of other kinds are moved only a node at a time."""
 
-_LASTING = ("in service", "affinity", held_room.RULE, plan_holds.RULE)
+_LASTING = (in_service.RULE, groups.AFFINITY_RULE, held_room.RULE, plan_holds.RULE)
 """Rules that a node would pass in other circumstances, but not because instances leave it."""
 
 Counts = NDArray[np.int64]
@@ -54,7 +55,7 @@ class FleetModel:
         kinds = sorted(census, key=lambda kind: (-census[kind], kind))[:MAX_KINDS]
 
         last: Amounts = wanted.ask.shape.totals if wanted else {}
-        names = sorted({name for kind in kinds for name, _ in kind.demand} | last.keys()) or ["VCPU"]
+        names = sorted({name for kind in kinds for name, _ in kind.demand} | last.keys()) or [VCPU]
         sizes = {name: max(1.0, self._rehearsal.hosts.capacity(name).sum()) for name in names}
         kinds.sort(key=lambda kind: (sum(amount / sizes[name] for name, amount in kind.demand), kind))
         demands = (*(dict(kind.demand) for kind in kinds), last)
