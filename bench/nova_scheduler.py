@@ -20,7 +20,8 @@ from roost.common.resources import Inventory, Writer
 from roost.sched.ledger.records import Provider
 from roost.sched.ledger.store import LedgerStore
 from tests.rig.deployment import Deployment
-from tests.rig.servers import MariaDB, RabbitMQ, free_port
+from tests.rig.ports import free_port
+from tests.rig.servers import MariaDB, RabbitMQ
 from tests.sched.nova.control_plane import ControlPlane, consumers, endpoint, execute, insert, placement
 
 STOCK = {"VCPU": (64, 4.0), "MEMORY_MB": (262144, 1.0), "DISK_GB": (2048, 1.0)}

@@ -21,6 +21,7 @@ from tests.rig import servers
 from tests.rig.checkout import copy_checkout
 from tests.rig.deployment import Daemon
 from tests.rig.needs import need
+from tests.rig.ports import free_port
 
 PAGE = "docs/deployment.md"
 
@@ -42,8 +43,8 @@ class Machine(ServerShell):
             "broker.example.org:5672": f"127.0.0.1:{broker.port}",
             "db.example.org": f"127.0.0.1:{database.port}",
             "0.0.0.0": "127.0.0.1",
-            ":8774": f":{servers.free_port()}",
-            ":8778": f":{servers.free_port()}",
+            ":8774": f":{free_port()}",
+            ":8778": f":{free_port()}",
             "driver = libvirt": "driver = simulated",
         }
         for folder in ("usr/local/bin", "etc/systemd/system"):

@@ -9,7 +9,8 @@ import pytest
 
 from roost.testing import wait_until
 from tests.rig.needs import need
-from tests.rig.servers import end, free_port
+from tests.rig.ports import free_port
+from tests.rig.servers import end
 
 PATIENCE_S = 900
 HOST_TEST = [pytest.mark.host, pytest.mark.timeout(4 * PATIENCE_S)]

@@ -8,7 +8,7 @@ from xml.etree.ElementTree import fromstring
 from tests.agent.drivers import services, sites
 from tests.host.image import SIZE_GB
 from tests.host.machine import HOST_TEST, closed_network, eventually, ssh_options
-from tests.rig.servers import free_port
+from tests.rig.ports import free_port
 
 pytestmark = HOST_TEST
 

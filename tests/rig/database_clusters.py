@@ -11,8 +11,9 @@ import sqlalchemy as sa
 
 from roost.testing import wait_until
 from tests.rig.needs import need
+from tests.rig.ports import free_port, listens
 from tests.rig.relay import Relay
-from tests.rig.servers import START_S, MariaDB, PostgreSQL, Server, free_port, listens
+from tests.rig.servers import START_S, MariaDB, PostgreSQL, Server
 
 GALERA_LIBRARY = Path("/usr/lib/galera/libgalera_smm.so")
 

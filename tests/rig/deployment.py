@@ -19,7 +19,8 @@ from roost.common.db.engine import Database
 from roost.common.http.tokens import Tokens
 from roost.testing import wait_until
 from roost.testing.cloud import write_config
-from tests.rig.servers import end, free_port
+from tests.rig.ports import free_port
+from tests.rig.servers import end
 
 BIN = Path(sys.executable).parent
 READY_S = 180

@@ -10,7 +10,8 @@ import trustme
 from roost.testing import wait_until
 from tests.rig.deployment import Deployment
 from tests.rig.needs import ROOT
-from tests.rig.servers import RabbitMQ, free_port
+from tests.rig.ports import free_port
+from tests.rig.servers import RabbitMQ
 
 FLEET = {"nodes": [{"name": "A", "resources": {"VCPU": 4}}]}
 

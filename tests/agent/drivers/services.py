@@ -24,7 +24,8 @@ import psutil
 
 from roost.testing.cloud import wait_until
 from tests.rig.needs import need, peer
-from tests.rig.servers import Server, end, free_port
+from tests.rig.ports import free_port
+from tests.rig.servers import Server, end
 
 
 class Libvirtd(Server):

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tests.rig.servers import free_port
+from tests.rig.ports import free_port
 
 FLEET = {"nodes": [{"name": "A", "resources": {"VCPU": 8}}]}
 CONTROLLER = "[database]\nconnection = sqlite:///{folder}/db\n"

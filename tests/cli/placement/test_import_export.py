@@ -3,7 +3,7 @@ import uuid
 import pytest
 
 from tests.rig.placement import View, written
-from tests.rig.servers import free_port
+from tests.rig.ports import free_port
 
 RACK = str(uuid.UUID(int=1))
 FLEET = {

@@ -6,7 +6,8 @@ import shutil
 import subprocess
 
 from tests.rig.needs import need
-from tests.rig.servers import end, free_port
+from tests.rig.ports import free_port
+from tests.rig.servers import end
 
 PASSWORD = "s3cr3t=p;"
 _AGENT = """#!/bin/sh

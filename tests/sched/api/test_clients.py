@@ -10,7 +10,7 @@ import pytest
 from roost.testing.cloud import write_config
 from tests.rig.deployment import Daemon
 from tests.rig.needs import peer
-from tests.rig.servers import free_port
+from tests.rig.ports import free_port
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from roost.testing.cloud import write_config
 from tests.rig.deployment import Deployment, roost
-from tests.rig.servers import free_port
+from tests.rig.ports import free_port
 from tests.sched.nova.control_plane import ControlPlane, consumers, endpoint, execute, http, insert, placement
 
 HOSTS = ["compute1", "compute2", "compute3"]
