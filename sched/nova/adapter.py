@@ -13,6 +13,7 @@ from roost.sched.loop.scheduler import Scheduler
 from roost.sched.nova.endpoint import NovaEndpoint
 from roost.sched.nova.settings import read_nova_conf
 from roost.sched.nova.sync import NovaSync
+from roost.sched.nova.transport import TOPIC, rpc_transport
 
 OPTIONS: Options = {
     "nova": [
@@ -38,12 +39,8 @@ class Adapter:
         nova = _nova_conf(conf)
         self._sync = NovaSync(nova, scheduler.loop, conf.nova.refresh_interval)
         self._endpoint = NovaEndpoint(scheduler, self._sync, load_policy(nova))
-        try:
-            self._transport = oslo_messaging.get_rpc_transport(nova)
-        except (oslo_messaging.MessagingException, ValueError):
-            raise InvalidInput("Nova's [DEFAULT] transport_url is not valid") from None
-        nova.set_default("control_exchange", "nova")
-        target = oslo_messaging.Target(exchange=nova.control_exchange, topic="scheduler", server=conf.host)
+        self._transport = rpc_transport(nova)
+        target = oslo_messaging.Target(exchange=nova.control_exchange, topic=TOPIC, server=conf.host)
         self._server: Any = oslo_messaging.get_rpc_server(self._transport, target, [self._endpoint])
         self._serving = False
 

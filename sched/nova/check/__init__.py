@@ -1,0 +1,14 @@
+"""What would differ if Roost served this Nova. It reads nova.conf and Nova's databases, and changes nothing."""
+
+from collections.abc import Sequence
+
+from roost.sched.nova.check.content import check_content
+from roost.sched.nova.check.result import CheckResult
+from roost.sched.nova.check.settings import check_settings
+from roost.sched.nova.settings import read_nova_conf
+
+
+def differences(paths: Sequence[str]) -> list[CheckResult]:
+    conf = read_nova_conf(paths)
+    found, policy = check_settings(conf, paths)
+    return [*found, *check_content(conf, policy)]
