@@ -14,10 +14,10 @@ from roost.common.insight import FleetMap
 from roost.common.requests import Request
 from roost.sched.decision import refusal
 from roost.sched.decision.rank import Decision
-from roost.sched.fleet.nodes import served_by_agents
 from roost.sched.insight.capacity.count import CapacityCount
 from roost.sched.insight.explain import trial_ask
 from roost.sched.insight.fleet_map import fill_fleet_map
+from roost.sched.ledger.hosts import served_by_agents
 from tests.rig.ledger import Ledger, new_id
 
 RACK = 40

@@ -159,7 +159,7 @@ class ConductorService:
         self._watch_interval_s: float = conf.conductor.watch_interval
         self._stopping = threading.Event()
         self._notifications = Notifications(conf)
-        store.history.listeners.append(self._notifications.offer)
+        store.history.listeners.append(self._notifications.announce)
         store.history.listeners.append(lambda _: plan_thread.wake() if plan_runner.is_running else None)
 
     def queue_changed(self, context: Context) -> None:

@@ -96,14 +96,21 @@ def read_hardware(specs: Mapping[str, str], image: Mapping[str, str]) -> Hardwar
     hardware: Hardware = {}
     for key, text in specs.items():
         if key[:3].lower() == "hw:":
-            if not key.startswith("hw:") or _reader_name(key) not in _READERS or key.endswith(".N"):
-                known = (f"hw:{name.replace('.N', '.0')}" for name in _READERS)
-                raise InvalidInput(f"unknown extra spec {quoted(key)}{did_you_mean(key, known)}")
+            if complaint := why_unknown(key):
+                raise InvalidInput(complaint)
             hardware[key[3:]] = _setting(key, text)
     for key, text in image.items():
         if key.startswith("hw_") and _reader_name(key) in _FROM_IMAGES and not key.endswith(".N"):
             hardware[key[3:]] = _merged(key[3:], hardware.get(key[3:]), _setting(key, text))
     return hardware
+
+
+def why_unknown(key: str) -> str:
+    """The message for a key in the scope `hw` that does not exist, or else ""."""
+    if key[:3].lower() != "hw:" or (key.startswith("hw:") and _reader_name(key) in _READERS and not key.endswith(".N")):
+        return ""
+    known = (f"hw:{name.replace('.N', '.0')}" for name in _READERS)
+    return f"unknown extra spec {quoted(key)}{did_you_mean(key, known)}"
 
 
 def text_of(hardware: Hardware, name: str) -> str:

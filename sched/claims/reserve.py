@@ -19,9 +19,8 @@ from roost.sched.claims.notes import with_notes
 from roost.sched.decision.chooser import Choices, Chooser
 from roost.sched.decision.policy import Policy
 from roost.sched.fitting.node import Fit
-from roost.sched.fleet.nodes import served_by_agents
 from roost.sched.ledger.cache import Cache
-from roost.sched.ledger.hosts import HostState
+from roost.sched.ledger.hosts import HostState, served_by_agents
 from roost.sched.ledger.records import ClaimRecord
 from roost.sched.request import Ask
 

@@ -8,6 +8,7 @@ _HINTS = {
     "different_host": "DifferentHostFilter",
     "build_near_host_ip": "SimpleCIDRAffinityFilter",
     "query": "JsonFilter",
+    "reservation": "BlazarFilter",
 }
 _SCOPES = {
     "aggregate_instance_extra_specs": "AggregateInstanceExtraSpecsFilter",

@@ -1,6 +1,6 @@
 """The filters and weighers in force, built once from the configuration."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -14,6 +14,7 @@ from roost.sched.decision import loading, shapes
 from roost.sched.decision.plugin_guards import GuardedFilter, GuardedWeigher
 from roost.sched.filters.base import Filter
 from roost.sched.filters.in_service import InService
+from roost.sched.ledger.hosts import Hosts, Mask, served_by_agents
 from roost.sched.resources import demands
 from roost.sched.weights.base import Weigher
 
@@ -109,9 +110,13 @@ class Policy:
     queue: QueuePolicy
     learns: bool = True
     """False in a dry run, which must teach the weighers nothing (rule 30)."""
+    candidates: Callable[[Hosts], Mask] = served_by_agents
+    """The nodes that what-if answers and plans consider."""
+    shape: Shape | None = None
+    """Set in a policy that was made for one request, whose shape does not follow from its extra specs alone."""
 
     def shape_of(self, request: Request) -> Shape:
-        return self.shaper.shape_of(self.demands.added_to(request))
+        return self.shape or self.shaper.shape_of(self.demands.added_to(request))
 
     def for_a_copy(self) -> Self:
         """The policy for decisions on a copy of the cache, which leave what the real weighers keep as it is."""

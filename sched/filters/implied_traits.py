@@ -50,13 +50,15 @@ class ImpliedTraits(Filter):
             self._prefixes["disk_format"] = "COMPUTE_IMAGE_TYPE"
 
     def rules(self, hosts: Hosts, ask: Ask, alive: Mask) -> Iterable[Rule]:
-        properties = ask.request.image_properties
-        if not properties and not ask.shape.specs:
+        if not ask.request.image_properties and not ask.shape.specs:
             return ()
-        traits = set(_of_features(ask))
+        return [required_nearby(hosts, frozenset([trait])) for trait in sorted(self.traits_of(ask))]
+
+    def traits_of(self, ask: Ask) -> set[str]:
+        properties, traits = ask.request.image_properties, set(_of_features(ask))
         for key in self._prefixes.keys() & properties.keys():
             traits |= {f"{self._prefixes[key]}_{as_text(properties[key]).replace('-', '_').upper()}"} & STANDARD_TRAITS
-        return [required_nearby(hosts, frozenset([trait])) for trait in sorted(traits)]
+        return traits
 
 
 def _of_features(ask: Ask) -> Iterator[str]:

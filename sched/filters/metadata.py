@@ -9,6 +9,8 @@ from roost.sched.ledger.hosts import Hosts, HostState, Mask, Rows, Vector
 from roost.sched.ledger.records import Aggregate
 
 ZONE_KEY = "availability_zone"
+NOVA_PREFIX = "nova:"
+"""Starts the name of each Nova aggregate in the ledger, to tell it from Roost's own aggregates."""
 MAX_NUMBER = 1e15
 """The cap on a limit or a multiplier in metadata, so that no sum of weights overflows."""
 

@@ -148,8 +148,9 @@ def _ordered_cells(host: HostState, ask: Ask, layout: Layout, wants_devices: boo
 def _with_numa(host: HostState, ask: Ask, layout: Layout, found: Fit, placement: NumaPlacement) -> Fit | str:
     """Add the NUMA placement to a fit. Sibling threads kept idle are charged as PCPU: no other guest can use them."""
     allocations = found.allocations
-    if idle := sum(len(cell.idle_cpus) for cell in placement.cells):
-        provider = host.cache.providers[next(key for key, amounts in allocations.items() if PCPU in amounts)]
+    idle = sum(len(cell.idle_cpus) for cell in placement.cells)
+    if idle and (giver := next((key for key, amounts in allocations.items() if PCPU in amounts), None)):
+        provider = host.cache.providers[giver]
         amount = allocations[provider.id][PCPU] + idle
         allowed = provider.inventories[PCPU].allows(amount) or amount <= kept_by(ask).get(provider.id, {}).get(PCPU, 0)
         if amount > host.cache.free(provider, PCPU) or not allowed:

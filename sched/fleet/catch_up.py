@@ -8,9 +8,8 @@ import math
 import threading
 
 from roost.common.errors import Busy
-from roost.sched.fleet.nodes import served_by_agents
 from roost.sched.ledger.cache import Cache
-from roost.sched.ledger.hosts import Follows, HostState
+from roost.sched.ledger.hosts import Follows, HostState, served_by_agents
 
 LONGEST_S = 10.0
 """How long to wait for nodes that do not report, and may be dead."""

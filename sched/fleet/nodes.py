@@ -9,7 +9,7 @@ from roost.common.errors import NotFound, did_you_mean, quoted
 from roost.common.views import ClaimView, Location, NodeDetail, NodeView, ProviderView
 from roost.sched.filters.in_service import InService
 from roost.sched.ledger.cache import Cache
-from roost.sched.ledger.hosts import Hosts, HostState, Mask
+from roost.sched.ledger.hosts import HostState
 from roost.sched.ledger.records import Provider
 
 
@@ -105,7 +105,3 @@ def forget_node(cache: Cache, key: str) -> None:
     for records in (cache.nodes, cache.heartbeats):
         if key in records:
             cache.remove(records[key])
-
-
-def served_by_agents(hosts: Hosts) -> Mask:
-    return hosts.where("has agent", lambda host: host.node is not None and bool(host.node.agent))

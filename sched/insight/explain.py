@@ -18,7 +18,7 @@ from roost.sched.decision.ignored_hints import ignored_hints
 from roost.sched.decision.policy import Policy
 from roost.sched.decision.rank import Decision
 from roost.sched.fitting.node import Fit, fit
-from roost.sched.fleet.nodes import find_node, served_by_agents
+from roost.sched.fleet.nodes import find_node
 from roost.sched.ledger.cache import Cache
 from roost.sched.ledger.hosts import HostState
 from roost.sched.queue.placer import Moment, Placer
@@ -41,7 +41,7 @@ def explain_request(
 ) -> Forecast:
     asked_about = find_node(cache, node) if node else None
     ask = dataclasses.replace(trial_ask(policy, request, now), budget=budget or Budget())
-    decision = Decision(cache.hosts, policy, ask, served_by_agents(cache.hosts))
+    decision = Decision(cache.hosts, policy, ask, policy.candidates(cache.hosts))
     weights = _Weights(decision)
     best = [weights.candidate(*found) for found in itertools.islice(decision.fits(), top)]
     standing = _standing(decision, weights, asked_about, best) if asked_about else None
@@ -96,7 +96,9 @@ class _Weights:
 
 def _standing(decision: Decision, weights: _Weights, host: HostState, best: list[Candidate]) -> Standing:
     if not decision.among[host.row]:
-        return Standing(host.id, host.name, "has no agent")
+        return Standing(
+            host.id, host.name, "is not one of Nova's hosts" if host.node and host.node.agent else "has no agent"
+        )
     found = refusal.why_not(decision, host) or fit(host, dataclasses.replace(decision.ask, budget=Budget()))
     if isinstance(found, str):
         return Standing(host.id, host.name, found)

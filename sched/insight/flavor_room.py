@@ -7,10 +7,9 @@ from roost.common.requests import Request
 from roost.sched.decision.policy import Policy
 from roost.sched.decision.rank import Decision
 from roost.sched.filters.capacity import free_with_pools
-from roost.sched.fleet.nodes import served_by_agents
 from roost.sched.insight.explain import trial_ask
 from roost.sched.ledger.cache import Cache
-from roost.sched.ledger.hosts import Hosts, Rows
+from roost.sched.ledger.hosts import Hosts, Rows, served_by_agents
 from roost.sched.queue.placer import reach_when_cleared
 
 

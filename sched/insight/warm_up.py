@@ -10,9 +10,9 @@ from roost.common.names import DISK_GB, MEMORY_MB, VCPU
 from roost.common.requests import Request
 from roost.sched.decision.policy import Policy
 from roost.sched.decision.rank import Decision
-from roost.sched.fleet.nodes import served_by_agents
 from roost.sched.insight.explain import trial_ask
 from roost.sched.ledger.cache import Cache
+from roost.sched.ledger.hosts import served_by_agents
 
 
 def warm_up(cache: Cache, policy: Policy, now: float) -> None:

@@ -267,3 +267,7 @@ class Hosts:
             roots = {m.root for key in pool.aggregates for m in self.cache.in_aggregate.members(key)} - {pool.root}
             users[pool.id] = np.array([self.by_id[root].row for root in roots if root in self.by_id], np.intp)
         return users
+
+
+def served_by_agents(hosts: Hosts) -> Mask:
+    return hosts.where("has agent", lambda host: host.node is not None and bool(host.node.agent))

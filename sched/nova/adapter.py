@@ -8,11 +8,12 @@ from oslo_config import cfg
 from roost.common.daemon.threads import spawn
 from roost.common.errors import InvalidInput
 from roost.common.options import Options
-from roost.sched.decision.policy import load_policy
 from roost.sched.loop.scheduler import Scheduler
+from roost.sched.nova.decision.calls import RequestReader
 from roost.sched.nova.endpoint import NovaEndpoint
+from roost.sched.nova.notifications import NovaNotifications
 from roost.sched.nova.settings import read_nova_conf
-from roost.sched.nova.sync import NovaSync
+from roost.sched.nova.sync.threads import NovaSync
 from roost.sched.nova.transport import TOPIC, rpc_transport
 
 OPTIONS: Options = {
@@ -38,14 +39,16 @@ class Adapter:
     def __init__(self, conf: cfg.ConfigOpts, scheduler: Scheduler) -> None:
         nova = _nova_conf(conf)
         self._sync = NovaSync(nova, scheduler.loop, conf.nova.refresh_interval)
-        self._endpoint = NovaEndpoint(scheduler, self._sync, load_policy(nova))
         self._transport = rpc_transport(nova)
+        self._notifications = NovaNotifications(nova, conf.host)
+        self._endpoint = NovaEndpoint(scheduler, self._sync, RequestReader(nova), self._notifications)
         target = oslo_messaging.Target(exchange=nova.control_exchange, topic=TOPIC, server=conf.host)
         self._server: Any = oslo_messaging.get_rpc_server(self._transport, target, [self._endpoint])
         self._serving = False
 
     def start(self) -> None:
         self._sync.start()
+        self._notifications.start()
         self._server.start(override_pool_size=HANDLER_THREADS)
         self._serving = True
 
@@ -54,7 +57,7 @@ class Adapter:
         if not any(conf.nova.config_file):
             raise InvalidInput("[nova] config_file can be taken away only by a restart")
         nova = _nova_conf(conf)
-        self._endpoint.policy, self._sync.conf = load_policy(nova), nova
+        self._endpoint.reader, self._sync.conf = RequestReader(nova), nova
 
     def stop(self) -> None:
         def drain() -> None:
@@ -64,6 +67,7 @@ class Adapter:
 
         if self._serving:
             spawn(drain).join(DRAIN_S)  # oslo.messaging never finishes stopping while the broker is down
+            self._notifications.stop()
         self._sync.stop()
 
 

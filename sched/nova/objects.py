@@ -11,7 +11,8 @@ from roost.common.wire import Amount, Uuid, Value
 
 T = TypeVar("T")
 
-_DATA = "nova_object.data"
+NAME = "nova_object.name"
+DATA = "nova_object.data"
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 
 
@@ -20,9 +21,9 @@ def read(primitive: object, kind: type[T], what: str) -> T:
     return wire.parse(_unwrapped(primitive), kind, what)
 
 
-def write(name: str, version: str, **fields: object) -> dict[str, Any]:
-    header = {"nova_object.name": name, "nova_object.namespace": "nova", "nova_object.version": version}
-    return {**header, _DATA: fields}
+def write(name: str, version: str, /, **fields: object) -> dict[str, Any]:
+    header = {NAME: name, "nova_object.namespace": "nova", "nova_object.version": version}
+    return {**header, DATA: fields}
 
 
 def as_line(text: str) -> str:
@@ -32,7 +33,7 @@ def as_line(text: str) -> str:
 
 def _unwrapped(value: object) -> object:
     if isinstance(value, dict):
-        fields = value.get(_DATA, value)
+        fields = value.get(DATA, value)
         if isinstance(fields, dict):
             return {key: _unwrapped(item) for key, item in fields.items() if item is not None}
     return [_unwrapped(item) for item in value] if isinstance(value, list) else value
@@ -97,6 +98,8 @@ class PciRequest(Value, frozen=True):
     count: Amount
     spec: tuple[dict[str, str], ...]
     request_id: str = ""
+    alias_name: str = ""
+    """Empty for the request of a port."""
     numa_policy: Affinity = Affinity.LEGACY
 
 
@@ -125,6 +128,7 @@ class RequestSpec(Value, frozen=True):
     user_id: str = ""
     image: ImageMeta = ImageMeta()
     is_bfv: bool = False
+    num_instances: int = 1
     availability_zone: str = ""
     ignore_hosts: tuple[str, ...] = ()
     force_hosts: tuple[str, ...] = ()
@@ -141,11 +145,6 @@ class RequestSpec(Value, frozen=True):
     @property
     def is_rebuild(self) -> bool:
         return self.scheduler_hints.get("_nova_check_type") == ("rebuild",)
-
-    @property
-    def needs_networks(self) -> bool:
-        requested = () if self.is_rebuild else self.requested_networks.objects
-        return any(each.port_id or each.network_id not in ("", "none") for each in requested)
 
 
 class NumaPages(Value, frozen=True):

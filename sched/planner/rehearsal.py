@@ -25,9 +25,8 @@ from roost.sched.decision import refusal
 from roost.sched.decision.policy import Policy
 from roost.sched.decision.rank import Decision
 from roost.sched.filters.capacity import free_with_pools
-from roost.sched.fleet.nodes import served_by_agents
 from roost.sched.ledger.cache import Cache
-from roost.sched.ledger.hosts import HostState, Mask, Vector
+from roost.sched.ledger.hosts import HostState, Mask, Vector, served_by_agents
 from roost.sched.ledger.records import ClaimRecord
 from roost.sched.request import Ask
 

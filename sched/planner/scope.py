@@ -8,8 +8,7 @@ from roost.common.errors import InvalidInput, quoted
 from roost.common.views import NodeState
 from roost.sched.filters.metadata import rows_in
 from roost.sched.fleet.aggregates import find_aggregate
-from roost.sched.fleet.nodes import served_by_agents
-from roost.sched.ledger.hosts import HostState
+from roost.sched.ledger.hosts import HostState, served_by_agents
 from roost.sched.planner.rehearsal import Rehearsal, Resident
 
 

@@ -12,9 +12,8 @@ from roost.sched.decision.chooser import Chooser
 from roost.sched.decision.policy import Policy
 from roost.sched.decision.rank import Decision
 from roost.sched.filters.capacity import is_pooled
-from roost.sched.fleet.nodes import served_by_agents
 from roost.sched.ledger.cache import Cache
-from roost.sched.ledger.hosts import Mask
+from roost.sched.ledger.hosts import Mask, served_by_agents
 from roost.sched.request import Ask
 
 _FINAL = ("in service", "affinity")

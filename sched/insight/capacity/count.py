@@ -22,7 +22,6 @@ from roost.sched.decision.policy import Policy
 from roost.sched.decision.rank import Decision
 from roost.sched.fitting.equivalence import equivalence_key, names_trees_or_aggregates
 from roost.sched.fitting.node import Fit
-from roost.sched.fleet.nodes import served_by_agents
 from roost.sched.insight.capacity import per_node
 from roost.sched.insight.capacity.per_node import Count
 from roost.sched.insight.capacity.pools import PoolTotals, with_pools
@@ -91,7 +90,7 @@ class CapacityCount:
         return _in_slices(cache, lambda: self._first_fit(cache, ask))
 
     def _first_fit(self, cache: Cache, ask: Ask) -> _Decided:
-        decision = Decision(cache.hosts, self._policy, ask, served_by_agents(cache.hosts))
+        decision = Decision(cache.hosts, self._policy, ask, self._policy.candidates(cache.hosts))
         return decision, next(decision.fits(), None)
 
     def _rules_are_local(self, decision: Decision) -> bool:

@@ -11,11 +11,12 @@ from oslo_config import cfg
 from roost.common.errors import InvalidInput, RoostError
 from roost.sched.decision.policy import Policy
 from roost.sched.nova import objects
-from roost.sched.nova.api_db_reader import ApiDbContent, read_api_db
-from roost.sched.nova.cell_reader import CellReader
 from roost.sched.nova.check.result import CheckResult
-from roost.sched.nova.databases import FLAVOR_EXTRA_SPECS, FLAVORS, NovaDatabase, cell_url
-from roost.sched.nova.translation import translate
+from roost.sched.nova.db.api_reader import ApiDbContent, read_api_db
+from roost.sched.nova.db.cell_reader import CellReader
+from roost.sched.nova.db.databases import FLAVOR_EXTRA_SPECS, FLAVORS, NovaDatabase, cell_url
+from roost.sched.nova.decision.extra_specs import passed_over
+from roost.sched.nova.decision.translation import translate
 
 
 def check_content(conf: cfg.ConfigOpts, policy: Policy) -> list[CheckResult]:
@@ -47,6 +48,8 @@ def _flavors(connection: sa.Connection) -> list[objects.NovaFlavor]:
 def _unsupported(flavors: Sequence[objects.NovaFlavor], policy: Policy) -> Iterator[CheckResult]:
     instance, served = str(uuid.UUID(int=0)), 0
     for flavor in flavors:
+        for complaint in passed_over(flavor.extra_specs):
+            yield CheckResult(f"flavor {flavor.name}", "warning", complaint, "Roost passes it over, as Nova does.")
         try:
             translate(objects.RequestSpec(instance, flavor), [instance], policy)
             served += 1

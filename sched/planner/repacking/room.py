@@ -13,11 +13,10 @@ from roost.common.requests import Request
 from roost.sched.budget import Budget
 from roost.sched.decision.rank import Decision
 from roost.sched.filters.plan_holds import count_matching
-from roost.sched.fleet.nodes import served_by_agents
 from roost.sched.insight.capacity import per_node
 from roost.sched.insight.capacity.count import CapacityCount
 from roost.sched.insight.explain import trial_ask
-from roost.sched.ledger.hosts import HostState, Mask
+from roost.sched.ledger.hosts import HostState, Mask, served_by_agents
 from roost.sched.planner.rehearsal import Resident
 from roost.sched.planner.repacking.choice import choose_patterns
 from roost.sched.planner.repacking.gains import Gains

@@ -1,5 +1,6 @@
 import pytest
 
+from tests.sched.nova.mock_neutron import MockNeutron
 from tests.sched.nova.mock_nova import MockNova
 
 
@@ -22,3 +23,9 @@ def nova_with(tmp_path, local_cloud):
 @pytest.fixture
 def nova(nova_with):
     return nova_with()
+
+
+@pytest.fixture
+def neutron():
+    with MockNeutron() as server:
+        yield server

@@ -32,8 +32,8 @@ def test_every_difference_is_listed_at_once(tmp_path, cli):
     ran = cli(None, "nova", "check", nova.conf, "-f", "json")
     assert ran.status == 1
     for result, names in {
-        "failed": ["RackFilter", "PowerFilter", "Cheap", "hw:cpu_polcy", "no such table: services"],
-        "warning": ["RamFilter", "ServerGroupAffinityFilter", *options],
+        "failed": ["RackFilter", "PowerFilter", "Cheap", "no such table: services"],
+        "warning": ["hw:cpu_polcy", "RamFilter", "ServerGroupAffinityFilter", *options],
     }.items():
         details = [row["detail"] for row in ran.json if row["result"] == result]
         assert len(details) == len(names)

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.rig.ledger import new_id
 from tests.sched.nova.mock_nova import STOCK, obj, topology
 
@@ -15,8 +17,10 @@ def pools(*changes):
     return json.dumps(obj(objects=[obj(**pool | change) for change in changes]))
 
 
-def asking(policy="legacy", request_id=None, **spec):
-    request = obj(count=1, spec=[{"vendor_id": "10DE", **spec}], numa_policy=policy, request_id=request_id)
+def asking(policy="legacy", request_id=None, alias=None, **spec):
+    request = obj(
+        count=1, spec=[{"vendor_id": "10DE", **spec}], numa_policy=policy, request_id=request_id, alias_name=alias
+    )
     return obj(requests=[request])
 
 
@@ -83,3 +87,39 @@ def test_a_device_in_placement_is_taken_from_the_guests_cell(nova):
     groups = [obj(requester_id=f"{request_id}-0", resources={"CUSTOM_GPU": 1})]
     nova.select([instance], specs=PINNED, pci_requests=asking("required", request_id), requested_resources=groups)
     assert nova.held(instance).keys() == {"n", devices[1]}
+
+
+def test_a_flavors_device_is_never_cyborgs_on_a_host_that_marks_its_own(nova):
+    request_id = new_id()
+    groups = [obj(requester_id=f"{request_id}-0", resources={"CUSTOM_GPU": 1})]
+    request = {"pci_requests": asking(request_id=request_id, alias="gpu"), "requested_resources": groups}
+
+    def given():
+        nova.select([instance := new_id()], **request)
+        return nova.held(instance).keys()
+
+    nova.add_host("new", traits=["OWNER_NOVA"], pci_stats=pools({"count": 9}))
+    nova.add_host("old", pci_stats=pools({"count": 9}))
+    nova.add_provider("cyborg's", {"CUSTOM_GPU": 1}, parent=nova.nodes["new"])
+    novas = nova.add_provider("nova's", {"CUSTOM_GPU": 2}, ["OWNER_NOVA"], parent=nova.nodes["new"])
+    unmarked = nova.add_provider("unmarked", {"CUSTOM_GPU": 1}, parent=nova.nodes["old"])
+    assert [given(), given(), given()] == [{"new", novas}, {"new", novas}, {"old", unmarked}]
+    nova.refusal(**request)
+
+
+@pytest.mark.parametrize("disabled", [None, False, True])
+def test_a_pinned_guest_falls_back_to_a_host_that_has_no_pcpu(nova_with, disabled):
+    nova = nova_with({} if disabled is None else {"workarounds": {"disable_fallback_pcpu_query": disabled}})
+    every = list(range(6))
+    legacy = topology({"cpuset": every, "pcpuset": every, "siblings": [[0, 1], [2, 3], [4, 5]]})
+    nova.add_host("legacy", numa_topology=legacy, traits=["HW_CPU_HYPERTHREADING"])
+    nova.add_host("modern", stock=STOCK | {"PCPU": 2}, numa_topology=topology({}))
+    assert nova.hosts_for(1, specs=PINNED) == ["modern"]
+    assert "PCPU 0" in nova.refusal(specs={"resources:PCPU": "2"})
+    if disabled:
+        assert "PCPU 0" in nova.refusal(specs=PINNED)
+        return
+    for specs in (PINNED, PINNED | {"hw:cpu_thread_policy": "isolate"}):
+        nova.select([instance := new_id()], specs=specs)
+        assert nova.held(instance) == {"legacy": {"VCPU": 2, "MEMORY_MB": 1024, "DISK_GB": 10}}
+    assert NO_ROOM in nova.refusal(specs=PINNED)

@@ -52,16 +52,69 @@ def test_a_refusal_gives_the_shortage_where_only_one_provider_can_serve(nova_wit
     assert refusal.endswith("no node can ever fit it (1 nodes > fit 0); the nearest is short of 5 DISK_GB")
 
 
-def test_what_cannot_be_honoured_is_refused_by_name(nova_with):
-    nova = nova_with({"scheduler": {"query_placement_for_routed_network_aggregates": True}})
-    assert "did you mean hw:cpu_policy" in nova.refusal(specs={"hw:cpu_polcy": "dedicated"})
-    assert "routed_network" in nova.refusal(requested_networks=obj(objects=[obj(network_id=new_id())]))
+def test_what_nova_scheduler_passes_over_does_not_keep_a_server_from_moving(nova):
+    specs = {
+        "hw:cpu_polcy": "dedicated",
+        "HW:cpu_policy": "dedicated",
+        "hw:numa_mempolicy": "strict",
+        "hw:numa_cpus.1": "0",
+        "hw:watchdog_action": "bark",
+        "hw:cpu_cores": "0",
+        "hw:mem_page_size": "",
+        "hw:mem_encryption": "perhaps",
+        "pci_passthrough:aliases": "gpu:1",
+        "resources:gpu": "1",
+        "resources:VGPU": "one",
+        "trait:HW_CPU_X86_AVX": "preferred",
+        "group_policy": "apart",
+        "quota:disk_read_bytes_sec": ">= lots",
+    }
+    nova.allocate(server := new_id(), "a", SMALL)
+    nova.select([server], specs=specs, ignore_hosts=["a"])
+    assert nova.held(server) == {"a": SMALL, "b": SMALL}
+
+
+def test_a_refusal_that_is_not_about_room_says_so(nova):
+    nova.add_host("new", mapped=False)
+    nova.add_cell("cell2")
+    nova.add_host("far", cell="cell2")
+    nova.sql("cell1", "UPDATE services SET disabled = 1, disabled_reason = 'secret' WHERE host = 'b'")
+    nova.announce()
+    own = obj(uuid=nova.cells["cell1"])
+    for host, cause in {
+        "new": "the host is mapped to no cell: run nova-manage cell_v2 discover_hosts",
+        "far": "no such host is in the server's cell",
+        "b": "every host that could take it is disabled or down",
+        "typo": "no host has the requested name",
+        "a": "there is no other host to go to",
+    }.items():
+        refusal = nova.refusal(destination={"host": host, "cell": own}, ignore_hosts=["a"])
+        assert refusal.startswith(f"No valid host was found. Roost: {cause} (4 nodes > requested host")
+        assert "secret" not in refusal
+
+
+def test_a_tpm_needs_only_the_traits_that_a_hosts_release_reports(nova_with):
+    version, model, secret = (f"COMPUTE_SECURITY_TPM_{end}" for end in ("2_0", "", "SECRET_SECURITY_"))
+    nova = nova_with({"scheduler": {"max_attempts": 9}})
+    nova.add_host("nova29", traits=[version])
+    nova.add_host("nova32", traits=[version, f"{model}TIS"])
+    nova.add_host("nova34", traits=[version, f"{model}TIS", f"{model}CRB", f"{secret}USER", f"{secret}HOST"])
+    nova.add_host("no-user", traits=[version, f"{model}TIS", f"{secret}HOST"])
+    tpm = {"hw:tpm_version": "2.0"}
+    assert nova.offers(specs=tpm) == nova.offers(image={"hw_tpm_version": "2.0"}) == ["nova29", "nova32", "nova34"]
+    assert nova.offers(specs=tpm | {"hw:tpm_model": "tpm-crb"}) == ["nova29", "nova34"]
+    assert nova.offers(specs=tpm | {"hw:tpm_secret_security": "host"}) == ["no-user", "nova34"]
+    assert nova.offers(specs=tpm | {f"trait:{model}TIS": "required"}) == ["nova32", "nova34"]
+    assert "TPM_1_2 0" in nova.refusal(specs={"hw:tpm_version": "1.2"})
+
+
+def test_what_cannot_be_honoured_is_refused_by_name(nova):
+    assert "hw:cpu_policy must be" in nova.refusal(specs={"hw:cpu_policy": "dedicted"})
     assert "flavor.vcpus" in nova.refusal(flavor={"vcpus": "two"})
     assert "group.policy" in nova.refusal(group=group_of("scatter"))
     assert "same id twice" in nova.refusal(instances=[new_id()] * 2)
     spread = obj(requester_id="port", use_same_provider=False, resources={BANDWIDTH: 1})
     assert "request group port" in nova.refusal(requested_resources=[spread])
-    assert nova.offers(requested_networks=obj(objects=[obj(network_id="none")])) == ["a", "b"]
 
 
 def test_features_need_their_traits(nova):

@@ -12,7 +12,7 @@ def test_a_host_serves_from_the_moment_that_it_is_discovered(nova_with):
     nova = nova_with(hosts=())
     assert "no nova-compute has reported a host" in nova.refusal()
     nova.add_host("a", mapped=False)
-    assert "in service 0" in nova.refusal()
+    assert "mapped to no cell" in nova.refusal()
     nova.insert("api", "host_mappings", host="a")
     assert nova.offers() == ["a"]
 
@@ -95,7 +95,7 @@ def test_cells(nova):
 
     nova.sql("api", "UPDATE cell_mappings SET disabled = 1 WHERE name = 'cell2'")
     nova.announce()
-    assert "cell enabled 2" in nova.refusal(ignore_hosts=["a", "b"])
+    assert "ignored hosts 2 > cell enabled 0" in nova.refusal(ignore_hosts=["a", "b"])
     assert nova.offers(destination=own) == ["c", "d"]
 
     nova.sql("cell2", "ALTER TABLE services RENAME TO away")

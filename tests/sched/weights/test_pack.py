@@ -10,8 +10,7 @@ from roost.common.instances import Flavor
 from roost.common.requests import Group, GroupPolicy, Request
 from roost.sched.decision.policy import load_policy
 from roost.sched.decision.rank import Decision
-from roost.sched.fleet.nodes import served_by_agents
-from roost.sched.ledger.hosts import Follows
+from roost.sched.ledger.hosts import Follows, served_by_agents
 from roost.sched.ledger.records import FlavorCatalog
 from roost.sched.request import Ask
 from roost.sched.weights.pack.history import HALF_LIFE, ShapeHistory, ShapeSummary

@@ -1,9 +1,11 @@
 """Translates a RequestSpec into Roost's terms. An unsupported feature raises `InvalidInput` that names it."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
 from oslo_utils.strutils import bool_from_string
 
 from roost.common import wire
@@ -13,16 +15,18 @@ from roost.common.requests import Request
 from roost.common.shape import Affinity, Need, RequestGroup, Shape, as_text
 from roost.sched.decision.policy import Policy
 from roost.sched.nova import objects
+from roost.sched.nova.decision.extra_specs import shaping
 from roost.sched.nova.objects import ImageMeta, RequestSpec, as_line
 
-_SMT = "HW_CPU_HYPERTHREADING"
+SMT = "HW_CPU_HYPERTHREADING"
+TPM_MODELS = frozenset({"COMPUTE_SECURITY_TPM_TIS", "COMPUTE_SECURITY_TPM_CRB"})
 _REQUIRED_BY = {
     ("os:secure_boot", "required"): "COMPUTE_SECURITY_UEFI_SECURE_BOOT",
     ("hw:maxphysaddr_mode", "passthrough"): "COMPUTE_ADDRESS_SPACE_PASSTHROUGH",
     ("hw:maxphysaddr_mode", "emulate"): "COMPUTE_ADDRESS_SPACE_EMULATED",
     ("hw:firmware_stateless", "true"): "COMPUTE_SECURITY_STATELESS_FIRMWARE",
     ("hw:pci_numa_affinity_policy", "socket"): "COMPUTE_SOCKET_PCI_NUMA_AFFINITY",
-    ("hw:cpu_thread_policy", "require"): _SMT,
+    ("hw:cpu_thread_policy", "require"): SMT,
 }
 _ENCRYPTION = {
     "amd-sev": "HW_CPU_X86_AMD_SEV",
@@ -39,6 +43,8 @@ class NovaRequest(NamedTuple):
     spec: RequestSpec
     request: Request
     shape: Shape
+    segments: Mapping[str, frozenset[str]] = {}
+    """For each routed network or port, the segments of which the host must be on one."""
 
 
 def translate(spec: RequestSpec, instances: Sequence[str], policy: Policy) -> NovaRequest:
@@ -64,7 +70,27 @@ def translate(spec: RequestSpec, instances: Sequence[str], policy: Policy) -> No
     request = wire.parse(fields, Request, "the request")
     if len(set(instances)) < len(instances):
         raise InvalidInput("instance_uuids has the same id twice")
-    return NovaRequest(spec, request, _with_groups(policy.shaper.shape_of(request), spec))
+    all_specs = tuple((key, str(text)) for key, text in request.extra_specs.items())
+    shape = policy.shaper.shape_of(replace(request, extra_specs=_shaping(all_specs)))
+    return NovaRequest(spec, request, _with_groups(_completed(shape, all_specs), spec))
+
+
+@functools.lru_cache(maxsize=1024)
+def _shaping(specs: tuple[tuple[str, str], ...]) -> dict[str, str]:
+    return shaping(dict(specs))
+
+
+@functools.lru_cache(maxsize=1024)
+def _completed(shape: Shape, specs: tuple[tuple[str, str], ...]) -> Shape:
+    """Filters see every extra spec. The TPM's model is left to `TpmTraits`."""
+
+    def without_model(group: RequestGroup) -> RequestGroup:
+        kept = tuple(names for names in group.traits.any_of if not names <= TPM_MODELS)
+        return dataclasses.replace(group, traits=Need(kept, group.traits.none_of))
+
+    implied = not any(key.startswith("trait") and key.endswith(tuple(TPM_MODELS)) for key, _ in specs)
+    groups = tuple(map(without_model, shape.groups)) if implied else shape.groups
+    return dataclasses.replace(shape, groups=groups, specs=dict(specs))
 
 
 def _group(group: objects.InstanceGroup) -> dict[str, object] | None:
@@ -103,7 +129,7 @@ def _traits(spec: RequestSpec, specs: Mapping[str, str], image: Mapping[str, str
         required.append("COMPUTE_REMOTE_MANAGED_PORTS")
     yield from ((f"trait:{trait}", "required") for trait in required)
     if "isolate" in values("hw:cpu_thread_policy"):
-        yield f"trait:{_SMT}", "forbidden"  # nova-compute does not keep sibling threads empty
+        yield f"trait:{SMT}", "forbidden"  # nova-compute does not keep sibling threads empty
 
 
 def _with_groups(shape: Shape, spec: RequestSpec) -> Shape:

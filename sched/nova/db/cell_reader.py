@@ -10,8 +10,8 @@ import sqlalchemy as sa
 
 from roost.common.errors import InvalidInput
 from roost.common.logs import event
-from roost.sched.nova.computes import Compute, ServiceStatus, parse_compute
-from roost.sched.nova.databases import COMPUTE_NODES, SERVICES, fingerprint
+from roost.sched.nova.db.computes import Compute, ServiceStatus, parse_compute
+from roost.sched.nova.db.databases import COMPUTE_NODES, SERVICES, fingerprint
 
 LOG = logging.getLogger(__name__)
 

@@ -16,8 +16,8 @@ from roost.sched.claims.lifecycle import ClaimEvent, advance
 from roost.sched.ledger.cache import Cache
 from roost.sched.ledger.hosts import Follows, HostState
 from roost.sched.ledger.records import ClaimRecord
-from roost.sched.nova.computes import fact, in_cell
-from roost.sched.nova.databases import INSTANCES
+from roost.sched.nova.db.computes import fact, in_cell
+from roost.sched.nova.db.databases import INSTANCES
 
 GIVE_UP_S = 600
 """After this long, a reservation is confirmed without Nova's record. The allocation stays, as in Placement."""

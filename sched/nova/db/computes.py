@@ -45,6 +45,9 @@ class ServiceStatus(NamedTuple):
     silent_since: float | None = None
 
 
+UNMAPPED = ServiceStatus("Nova has not discovered it")
+
+
 class _Metric(wire.Value, frozen=True):
     name: str
     value: float = 0
@@ -92,6 +95,8 @@ def store_compute(
     node = cache.nodes.get(compute.id) or Node(compute.id, "", 0, 0)
     interval_s = _NEVER_SILENT_S if status.silent_since is None else 0
     facts = replace(compute.facts, maintenance=as_line(status.obstacle))
+    if status is UNMAPPED:
+        facts = replace(facts, capabilities=facts.capabilities | {"unmapped": True})
     cache.put(replace(node, interval_s=interval_s, facts=facts, numa_usage=compute.numa_usage))
     cache.put(Heartbeat(compute.id, 0, 0, status.silent_since or 0, compute.metrics))
     aggregates = {key: Writer.API for key in (*provider.aggregates, *sorted(joined)) if key not in left}
@@ -104,13 +109,17 @@ def store_compute(
 
 
 def fact(host: HostState, name: str) -> str:
-    """The capability `host`, `nodename` or `cell_uuid`; "" for a node that is not Nova's."""
+    """A capability such as `host`, `nodename` or `cell_uuid`; "" for a node that is not Nova's."""
     node = host.node
     return str(node.facts.capabilities.get(name, "")) if node and not node.agent else ""
 
 
 def nova_nodes(hosts: Hosts) -> Mask:
     return hosts.where("is Nova's", lambda host: bool(fact(host, "cell_uuid")))
+
+
+def mapped_nodes(hosts: Hosts) -> Mask:
+    return hosts.where("is mapped", lambda host: not fact(host, "unmapped"))
 
 
 def in_cell(hosts: Hosts, cell: str) -> Mask:

@@ -1,42 +1,45 @@
 """What nova-compute counts outside Placement: pools of PCI devices, and networks that are local to NUMA cells."""
 
-from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 
 from oslo_utils.strutils import bool_from_string
 
+from roost.common.shape import Shape
 from roost.sched.filters.base import HostFilter
 from roost.sched.fitting.device_affinity import is_near
 from roost.sched.fitting.numa import cell_combinations
 from roost.sched.fitting.numa_free import free_cells_of
 from roost.sched.ledger.hosts import HostState
-from roost.sched.nova.computes import Compute, fact
+from roost.sched.nova.db.computes import Compute, fact
+from roost.sched.nova.db.state import NovaState
 from roost.sched.nova.objects import NetworkMetadata, PciPool, PciRequest, RequestSpec
-from roost.sched.nova.sync import NovaSync
 from roost.sched.request import Ask
 
 _OF_PLACEMENT = ("resource_class", "traits", "rp_uuids")
 _ONLY_IF_ASKED = ("type-PF", "vdpa")
 
+Promised = Callable[[HostState], Iterable[PciRequest]]
+"""The requests of the guests that have been put on a host, and that its nova-compute has not yet counted."""
+
 
 class PciPoolFilter(HostFilter):
-    """Built anew for each request. `placed` counts that request's instances by node."""
+    """Built anew for each request."""
 
-    def __init__(self, spec: RequestSpec, sync: NovaSync) -> None:
+    def __init__(self, spec: RequestSpec, state: NovaState, promised: Promised) -> None:
         self.name = "PCI devices and networks"
-        self.placed = Counter[str]()
+        self._promised = promised
         self._requests = spec.pci_requests.requests
         self._networks = spec.network_metadata
-        self._sync = sync
+        self._state = state
 
-    def concerns(self, ask: Ask) -> bool:
-        return bool(self._requests or (ask.shape.numa and self._networks != NetworkMetadata()))
+    def concerns(self, shape: Shape) -> bool:
+        return bool(self._requests or (shape.numa and self._networks != NetworkMetadata()))
 
     def refuse(self, host: HostState, ask: Ask) -> str | None:
-        compute = self._sync.compute(fact(host, "cell_uuid"), host.id)
+        compute = self._state.compute(fact(host, "cell_uuid"), host.id)
         if compute is None:
             return "has not been read from its cell"
-        if not _suffice(compute, self._requests * (1 + self.placed[host.id]), None):
+        if not _suffice(compute, (*self._promised(host), *self._requests), None):
             return "has too few free PCI devices of the kinds requested"
         if ask.shape.numa is None:
             return None

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from roost.sched.filters.metadata import ZONE_KEY
+from roost.sched.filters.metadata import NOVA_PREFIX, ZONE_KEY
 from roost.sched.ledger.cache import Cache
 from roost.sched.ledger.records import Aggregate
-from roost.sched.nova.databases import (
+from roost.sched.nova.db.databases import (
     AGGREGATE_HOSTS,
     AGGREGATE_METADATA,
     AGGREGATES,
@@ -16,9 +16,6 @@ from roost.sched.nova.databases import (
     HOST_MAPPINGS,
     fingerprint,
 )
-
-PREFIX = "nova:"
-"""Starts the name of each Nova aggregate in the ledger, to tell it from Roost's own aggregates."""
 
 
 class NovaCell(NamedTuple):
@@ -52,7 +49,7 @@ def read_api_db(connection: sa.Connection, last: ApiDbContent = EMPTY) -> ApiDbC
 
 def store_aggregates(cache: Cache, api_db: ApiDbContent) -> None:
     for aggregate in list(cache.aggregates.values()):
-        if aggregate.name.startswith(PREFIX) and aggregate.id not in api_db.aggregates:
+        if aggregate.name.startswith(NOVA_PREFIX) and aggregate.id not in api_db.aggregates:
             cache.remove(aggregate)
     for aggregate in api_db.aggregates.values():
         cache.put(aggregate)
@@ -66,7 +63,7 @@ def _aggregates(connection: sa.Connection) -> dict[str, Aggregate]:
     for number, uuid, name in connection.execute(sa.select(AGGREGATES)):
         own = metadata.get(number, {})
         zone = own.pop(ZONE_KEY, None)
-        found[uuid] = Aggregate(uuid, f"{PREFIX}{name}", zone or None, own)
+        found[uuid] = Aggregate(uuid, f"{NOVA_PREFIX}{name}", zone or None, own)
     return found
 
 

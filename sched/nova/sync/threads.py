@@ -16,12 +16,12 @@ from roost.sched.fleet.nodes import forget_node
 from roost.sched.ledger.cache import Cache
 from roost.sched.ledger.records import ClaimRecord
 from roost.sched.loop.loop import Loop
-from roost.sched.nova import confirm_claims
-from roost.sched.nova.api_db_reader import EMPTY, ApiDbContent, read_api_db, store_aggregates
-from roost.sched.nova.cell_reader import CellReader
-from roost.sched.nova.computes import Compute, ServiceStatus, fact, in_cell, store_compute
-from roost.sched.nova.databases import NovaDatabase, cell_url
-from roost.sched.nova.polling import Poller
+from roost.sched.nova.db.api_reader import EMPTY, ApiDbContent, read_api_db, store_aggregates
+from roost.sched.nova.db.cell_reader import CellReader
+from roost.sched.nova.db.computes import UNMAPPED, Compute, fact, in_cell, store_compute
+from roost.sched.nova.db.databases import NovaDatabase, cell_url
+from roost.sched.nova.sync import confirm_claims
+from roost.sched.nova.sync.polling import Poller
 
 CATCH_UP_S = 5.0
 START_S = 120.0
@@ -123,7 +123,7 @@ class _CellSync:
         for key in keys:
             if compute := self.reader.computes.get(key):
                 mapped = compute.host in hosts
-                status = self.reader.status(compute.host) if mapped else ServiceStatus("Nova has not discovered it")
+                status = self.reader.status(compute.host) if mapped else UNMAPPED
                 joined = hosts.get(compute.host, frozenset())
                 left = self._hosts.get(compute.host, frozenset()) - joined
                 store_compute(cache, compute, status, joined, left, time.time())

@@ -1,23 +1,22 @@
 """Nova's `select_destinations` on the cache. It writes allocations as a client of the Resource View API would."""
 
-import contextlib
 import dataclasses
 import itertools
 import json
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec.structs import replace
 
-from roost.common.claims import Claim
-from roost.common.names import MEMORY_MB, VCPU, derive_id
+from roost.common.errors import NoValidHost
+from roost.common.names import MEMORY_MB, VCPU
 from roost.common.resources import Writer
 from roost.sched.budget import Budget
 from roost.sched.claims import reserve
 from roost.sched.claims.consumers import find_writable
-from roost.sched.claims.lifecycle import ClaimEvent, admit, advance
-from roost.sched.decision.chooser import Chooser
+from roost.sched.claims.lifecycle import ClaimEvent, admit
+from roost.sched.decision.chooser import Choices, Chooser
 from roost.sched.decision.policy import Policy
 from roost.sched.decision.rank import Decision
 from roost.sched.decision.refusal import no_valid_host
@@ -27,17 +26,14 @@ from roost.sched.ledger.cache import Cache
 from roost.sched.ledger.hosts import HostState
 from roost.sched.ledger.records import ClaimRecord
 from roost.sched.nova import objects
-from roost.sched.nova.computes import fact, in_cell, nova_nodes
-from roost.sched.nova.devices import PciPoolFilter
-from roost.sched.nova.filters import Destinations, named
-from roost.sched.nova.sync import NovaSync
-from roost.sched.nova.translation import NovaRequest
+from roost.sched.nova.db.computes import fact, in_cell, nova_nodes
+from roost.sched.nova.decision.groups import assuming, enrol_members, unseen_members
+from roost.sched.nova.decision.refusals import explanation_of, progress
+from roost.sched.nova.decision.translation import NovaRequest
+from roost.sched.nova.decision.variants import NovaPolicy
 from roost.sched.request import Ask
 
 Primitive = dict[str, Any]
-
-_ON_REBUILD = ("ImagePropertiesFilter", "IsolatedHostsFilter", "AggregateImagePropertiesIsolation")
-"""A rebuild changes only the image, so only the filters that look at images apply."""
 
 
 @dataclasses.dataclass
@@ -45,64 +41,33 @@ class Selector:
     """One call of `select_destinations`. Run it in the loop, which rolls back all its changes if it raises."""
 
     call: NovaRequest
-    policy: Policy
-    sync: NovaSync
+    rules: NovaPolicy
     request_id: str
     now: float
     rng: random.Random
 
     def select(self, cache: Cache) -> list[list[Primitive]]:
         """For each instance, the Selection that is claimed and then its alternates."""
-        spec, request, shape = self.call
-        budget = Budget()
-        asks = [Ask(request, shape, instance, self.now, self.rng, budget=budget) for instance in request.instances]
-        if spec.is_rebuild:
+        call, budget = self.call, Budget()
+        request = call.request
+        asks = [Ask(request, call.shape, instance, self.now, self.rng, budget=budget) for instance in request.instances]
+        if call.spec.is_rebuild:
             return [[self._check_rebuild(cache, ask)] for ask in asks]
-        devices = PciPoolFilter(spec, self.sync)
-        forced = bool(spec.force_hosts or spec.force_nodes)
-        filters = [each for each in self.policy.filters if each.always_at is not None or not forced]
-        filters = [Destinations(spec, self.sync), *filters, *([devices] if devices.concerns(asks[0]) else [])]
-        policy = dataclasses.replace(self.policy, filters=filters)
-        self._enrol_members(cache)
-        unseen, answers = list(self._unseen_members(cache)), []
+        variants = self.rules.variants(call, cache.hosts)
+        enrol_members(cache, call)
+        unseen, answers = list(unseen_members(cache, call)), []
         for placed, ask in enumerate(asks):
-            with _assuming(cache, unseen):
-                found = _choose_in_one_cell(cache, policy, ask, placed)
+            with assuming(cache, unseen):
+                found = _choose(cache, variants, ask, placed)
             self._allocate(cache, ask, *found[0])
-            devices.placed[found[0][0].id] += 1
             answers.append([self._selection(host, fit) for host, fit in found])
         return answers
 
     def _check_rebuild(self, cache: Cache, ask: Ask) -> Primitive:
-        filters = [each for each in self.policy.filters if each.name in _ON_REBUILD]
-        policy = dataclasses.replace(self.policy, filters=[Destinations(self.call.spec, self.sync), *filters])
-        decision = Decision(cache.hosts, policy, ask, nova_nodes(cache.hosts))
+        decision = Decision(cache.hosts, self.rules.for_rebuild(self.call), ask, nova_nodes(cache.hosts))
         if not len(decision.rows):
             raise no_valid_host(decision)
         return self._selection(cache.hosts.at(decision.rows[0]), None)
-
-    def _enrol_members(self, cache: Cache) -> None:
-        """Record the server group on members' allocations. Those that were imported, or that Nova wrote, lack it."""
-        if group := self.call.request.group:
-            for record in filter(None, map(cache.claims.get, self.call.spec.instance_group.members)):
-                if record.writer is Writer.API and record.claim.group != group.id:
-                    advance(cache, ClaimEvent.AMEND, replace(record, claim=replace(record.claim, group=group.id)))
-
-    def _unseen_members(self, cache: Cache) -> Iterator[ClaimRecord]:
-        """Placeholder claims for group members on hosts where only their migration has an allocation.
-
-        A request that moves an instance gets none, because Nova lists that instance's own host among the group's
-        hosts.
-        """
-        spec, group = self.call.spec, self.call.request.group
-        if not group or not spec.instance_group.hosts or spec.requested_destination.cell.uuid:
-            return
-        nodes = filter(None, (cache.hosts.by_id.get(claim.node) for claim in cache.in_group.members(group.id)))
-        for name in set(spec.instance_group.hosts) - {fact(host, "host") for host in nodes}:
-            for row in named(cache.hosts, "host", [name]).nonzero()[0][:1]:
-                key = derive_id("member on", name)
-                claim = Claim(key, key, cache.hosts.at(row).id, {}, group=group.id)
-                yield ClaimRecord(claim, writer=Writer.API)
 
     def _allocate(self, cache: Cache, ask: Ask, host: HostState, fit: Fit) -> None:
         """Write the reservation. An instance that already has allocations is being evacuated, and keeps them too."""
@@ -132,7 +97,7 @@ class Selector:
             limits=objects.write("SchedulerLimits", "1.0", numa_topology=numa, vcpu=None, disk_gb=None, memory_mb=None),
             allocation_request=json.dumps(allocation_request),
             allocation_request_version="1.36" if fit else None,
-            availability_zone=host.zone or self.sync.conf.default_availability_zone,
+            availability_zone=host.zone or self.rules.state.conf.default_availability_zone,
         )
 
     def _numa_limits(self, host: HostState) -> Primitive:
@@ -148,7 +113,20 @@ class Selector:
         return objects.write("NUMATopologyLimits", "1.1", **limits)
 
 
-def _choose_in_one_cell(cache: Cache, policy: Policy, ask: Ask, placed: int) -> Sequence[tuple[HostState, Fit]]:
+def _choose(cache: Cache, variants: Sequence[Policy], ask: Ask, placed: int) -> Choices:
+    refusals = []
+    for policy in variants:
+        ask.shape = policy.shape_of(ask.request)
+        if len(variants) > 1:
+            ask.budget.forget_nodes()
+        try:
+            return _choose_in_one_cell(cache, policy, ask, placed)
+        except NoValidHost as refusal:
+            refusals.append(refusal)
+    raise max(refusals, key=lambda each: progress(explanation_of(each))) if len(refusals) > 1 else refusals[0]
+
+
+def _choose_in_one_cell(cache: Cache, policy: Policy, ask: Ask, placed: int) -> Choices:
     """Choose a host, and alternates in the same Nova cell: a cell's conductor can retry only on its own hosts."""
     found = Chooser(cache, policy, nova_nodes(cache.hosts)).choose(ask, placed, with_shortages=True)
     chosen = found[0][0]
@@ -157,10 +135,3 @@ def _choose_in_one_cell(cache: Cache, policy: Policy, ask: Ask, placed: int) -> 
         return found
     others = (each for each in Decision(cache.hosts, policy, ask, beside).fits() if each[0] is not chosen)
     return [found[0], *itertools.islice(others, policy.alternates)]
-
-
-@contextlib.contextmanager
-def _assuming(cache: Cache, records: Sequence[ClaimRecord]) -> Iterator[None]:
-    with cache.trial():
-        admit(cache, ClaimEvent.ALLOCATE, records)
-        yield

@@ -1,0 +1,1 @@
+"""Reads Nova's databases."""

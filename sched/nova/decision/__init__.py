@@ -1,0 +1,1 @@
+"""Puts a request from Nova in Roost's terms, and decides it."""

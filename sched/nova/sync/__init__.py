@@ -1,0 +1,1 @@
+"""Keeps the ledger up to date with Nova's databases."""
