@@ -153,7 +153,8 @@ def delete_inventory(call: Call, uuid: str, name: str) -> Reply:
 def _having(cache: Cache, uuid: str, name: str) -> Provider:
     provider = lookups.find_provider(cache, uuid)
     if name not in provider.inventories:
-        raise NotFound(f"{provider.name} has no inventory of {quoted(name)}")
+        # neutron-lib looks for the words before the class.
+        raise NotFound(f"No inventory of class {quoted(name)} is on {provider.name}")
     return provider
 
 

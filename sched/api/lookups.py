@@ -19,7 +19,8 @@ def find_provider(cache: Cache, key: str, generation: int | None = None) -> Prov
     """Find a provider. A writer passes the `generation` that it read, and gets `Conflict` if that is out of date."""
     provider = cache.providers.get(key) or cache.providers.get(as_uuid(key) or "")
     if provider is None:
-        raise NotFound(f"there is no resource provider {quoted(key)}")
+        # neutron-lib looks for the words before the id.
+        raise NotFound(f"No resource provider with uuid {quoted(key)} is in the ledger")
     if generation not in (None, provider.generation):
         raise Conflict(
             f"{provider.name} is at generation {provider.generation}, not {generation}: read it again",

@@ -52,7 +52,8 @@ def list_providers(call: Call) -> Reply:
         check_classes(cache, amounts)
         only = key or (name and cache.provider_ids.get(name, "none"))
         if in_tree:
-            tree = cache.trees.members(cache.providers[in_tree].root) if in_tree in cache.providers else ()
+            # Cyborg deletes a subtree in the reverse of this order.
+            tree = _parents_first(cache, cache.providers[in_tree].root) if in_tree in cache.providers else []
             return [provider for provider in tree if not only or provider.id == only]
         return list(filter(None, [cache.providers.get(only)]) if only else cache.providers.values())
 
@@ -100,7 +101,11 @@ def update_provider(call: Call, uuid: str) -> Reply:
         if provider.writer is Writer.AGENT and (moves or body.name != provider.name):
             raise lookups.owned_by_agent(f"the resource provider {provider.name}")
         if moves and provider.parent and call.version < 37:
-            raise InvalidInput(f"{provider.name} has a parent, and changing that needs microversion 1.37")
+            # Neutron looks for the words up to the colon.
+            raise InvalidInput(
+                "re-parenting a provider is not currently allowed: "
+                f"{provider.name} has a parent, and changing that needs microversion 1.37"
+            )
         with lookups.guard_agent_claims(cache, call, provider):
             if moves:
                 _move(cache, provider, parent or None)
@@ -187,6 +192,10 @@ def _levels(tree: Collection[Provider], top: Provider) -> list[list[Provider]]:
         if not (children := [provider for provider in tree if provider.parent in parents]):
             return levels
         levels.append(children)
+
+
+def _parents_first(cache: Cache, root: str) -> list[Provider]:
+    return [provider for level in _levels(cache.trees.members(root), cache.providers[root]) for provider in level]
 
 
 def _move(cache: Cache, provider: Provider, parent: str | None) -> None:
