@@ -19,8 +19,8 @@ MAX_PROBLEMS_SHOWN = 20
 ARGUMENTS = (
     arg("url", metavar="URL", help="of the Placement; its token is OS_TOKEN, or admin if that is not set"),
     arg("--view-url", metavar="URL", help="of Roost's Resource View API (default: ROOST_VIEW_URL)"),
-    arg("--dry-run", action="store_true", help="list the consumers that would be added, changed or removed"),
-    arg("--force", action="store_true", help="go on even if the target has been in use since the last copy"),
+    arg("--dry-run", action="store_true", help="list the consumers that would change, and providers to be deleted"),
+    arg("--force", action="store_true", help="go on if the target is in use, and replace its providers of equal names"),
     FORMAT,
 )
 
@@ -30,6 +30,7 @@ def import_(args: Namespace) -> int:
     """Copy a running Placement into Roost, and verify that every usage is equal.
 
     It can be run again. On Placement's providers, it removes the consumers that Placement does not have.
+    A provider that Placement has made again under the same name takes the place of the old one.
     It stops if Roost's consumers have changed since the last copy, as they do once Roost has taken over.
     """
     return _copy(args, into_roost=True)
@@ -40,6 +41,7 @@ def export(args: Namespace) -> int:
     """Copy Roost's ledger into a running Placement, and verify that every usage is equal.
 
     It can be run again. On Roost's providers, it removes the consumers that Roost does not have.
+    A provider that Roost has made again under the same name takes the place of the old one.
     It stops if Placement's consumers have changed since the last copy, as they do while Placement is in use.
     """
     return _copy(args, into_roost=False)
@@ -50,7 +52,7 @@ def _copy(args: Namespace, *, into_roost: bool) -> int:
     from roost.cli.placement.copy import PlacementCopy
     from roost.common.wire import plain
 
-    environ = os.environ
+    environ, target_name = os.environ, "Roost" if into_roost else "Placement"
     if not (view_url := args.view_url or environ.get("ROOST_VIEW_URL")):
         raise InvalidInput("set ROOST_VIEW_URL, or give --view-url: it is the scheduler's [scheduler] bind, as a URL")
     token, authorities = environ.get("OS_TOKEN") or "admin", environ.get("OS_CACERT") or None
@@ -59,22 +61,27 @@ def _copy(args: Namespace, *, into_roost: bool) -> int:
         ApiEndpoint(view_url, "the Resource View's URL", environ.get("ROOST_TOKEN", ""), "ROOST_TOKEN")
     )
     with contextlib.closing(placement), contextlib.closing(roost):
-        copy = PlacementCopy(placement, roost, roost) if into_roost else PlacementCopy(roost, placement, roost)
+        source, target = (placement, roost) if into_roost else (roost, placement)
+        copy = PlacementCopy(source, target, roost, force=args.force)
         plan = copy.plan()
         if args.dry_run:
             print(as_json(plain(plan)) if args.format == "json" else _listed(plan))
         if plan.target_in_use and not args.force:
-            raise Conflict(_why_it_stops(plan, "Roost" if into_roost else "Placement"))
+            raise Conflict(_why_it_stops(plan, target_name))
         if args.dry_run:
             return 0
         outcome = copy.run()
     for problem in outcome.problems[:MAX_PROBLEMS_SHOWN]:
         warn(problem)
     verdict = "every usage is equal"
+    if plan.contested:
+        warn(_why_they_stay(plan, target_name))
     if outcome.problems:
-        verdict = f"problems: {len(outcome.problems)}; if the source changed meanwhile, run this again"
+        advice = "" if plan.contested else "; if the source changed meanwhile, run this again"
+        verdict = f"problems: {len(outcome.problems)}{advice}"
+    deleted = f" ({outcome.deleted_providers} outdated deleted)" if outcome.deleted_providers else ""
     summary = (
-        f"providers: {outcome.providers}; consumers: {outcome.consumers} "
+        f"providers: {outcome.providers}{deleted}; consumers: {outcome.consumers} "
         f"({outcome.written} written, {outcome.removed} removed); {verdict}"
     )
     print(as_json(plain(outcome)) if args.format == "json" else summary)
@@ -84,7 +91,19 @@ def _copy(args: Namespace, *, into_roost: bool) -> int:
 def _listed(plan: "CopyPlan") -> str:
     changes = {"add": plan.to_add, "change": plan.to_change, "remove": plan.to_remove}
     lines = [f"would {verb} consumer {key}" for verb, keys in changes.items() for key in keys]
+    lines += [f"would delete provider {key} ({name})" for key, name in plan.providers_to_delete.items()]
+    lines += [f"would delete provider {key} ({name}) only with --force" for key, name in plan.contested.items()]
     return "\n".join([*lines, f"providers: {plan.providers}; consumers: {plan.consumers}; nothing was written"])
+
+
+def _why_they_stay(plan: "CopyPlan", target: str) -> str:
+    names = sorted(plan.contested.values())
+    shown = ", ".join(names[:MAX_PROBLEMS_SHOWN]) + (", and more" if len(names) > MAX_PROBLEMS_SHOWN else "")
+    return (
+        f"{target} keeps providers that are in the way of the source's, since they may be newer: {shown}. "
+        "--force deletes them with their consumers, and --dry-run --force lists those. "
+        "To keep one, or if an agent reports it, rename it on either side"
+    )
 
 
 def _why_it_stops(plan: "CopyPlan", target: str) -> str:

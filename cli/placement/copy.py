@@ -1,13 +1,14 @@
 """Copies the source's resource providers and their consumers to the target.
 
 Only what differs is written, so a second run resumes where the first stopped, and copies later changes.
-The target's other providers are left alone. A refused write is recorded as a problem, and the copy continues.
+The target's other providers are left alone, unless the source has made one again under the same name.
+A refused write is recorded as a problem, and the copy continues.
 A copy is first planned, which writes nothing, so that the caller can stop if the target is in use.
 """
 
 import contextlib
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -40,6 +41,7 @@ class CopyResult(Struct):
     written: int = 0
     """Consumers that were missing or different on the target."""
     removed: int = 0
+    deleted_providers: int = 0
     problems: list[str] = []
 
 
@@ -53,6 +55,10 @@ class CopyPlan(Struct):
     to_remove: list[str]
     target_in_use: bool
     """Its consumers are not as a copy left them, and this one would undo the difference."""
+    providers_to_delete: dict[str, str]
+    """Names by id: the target's providers whose names the source has given to others, and those below them."""
+    contested: dict[str, str]
+    """The same, if they stay because no copy is known to have left them: they may be newer than the source's."""
 
 
 class _Generation(Struct):
@@ -60,22 +66,28 @@ class _Generation(Struct):
 
 
 class PlacementCopy:
-    def __init__(self, source: PlacementClient, target: PlacementClient, roost: PlacementClient) -> None:
-        """Reads both sides. `roost` is one of them."""
+    def __init__(
+        self, source: PlacementClient, target: PlacementClient, roost: PlacementClient, *, force: bool = False
+    ) -> None:
+        """Reads both sides. `roost` is one of them. With `force`, no provider is contested."""
         self._source, self._target = source, target
         source.negotiate()
         target.negotiate()
         self._wanted = wanted = read_content(source)
         whole = read_content(target)
-        self._present = Content(
-            whole.custom,
-            {key: provider for key, provider in whole.providers.items() if key in wanted.providers},
-            on_providers(whole.consumers, wanted.providers),
-        )
+        self._marks = CopyMarks(roost)
+        self._in_the_way = _in_the_way(whole.providers, wanted.providers)
+        self._shared = whole.providers.keys() & wanted.providers.keys()
+        """The target's providers that the source has or had, as they were read or have since been written."""
+        outdated = _with_descendants(self._in_the_way.keys() - self._shared, whole.providers, wanted.providers)
+        # The first allows for other providers on the target, and the second for a source that has lost some.
+        known = any(map(self._marks.were_shared, (self._shared | outdated.keys(), whole.providers.keys())))
+        self._outdated, self._contested = (outdated, {}) if known or force else ({}, outdated)
+        self._shared.update(self._outdated)
+        self._present = _part(whole, self._shared)
         self._on_target = dict(whole.consumers)
         """All the target's consumers, as they were read or have since been written."""
-        self._marks = CopyMarks(roost)
-        self._as_left = self._marks.match(whole.consumers, wanted.providers)
+        self._as_left = self._marks.match(whole.consumers, self._shared)
         self._result = CopyResult(len(wanted.providers), len(wanted.consumers))
 
     def plan(self) -> CopyPlan:
@@ -87,14 +99,17 @@ class PlacementCopy:
         # After an earlier copy, a consumer that the target lacks may be one that was deleted there.
         revives = bool(add and self._marks.exist and self._present.providers)
         in_use = not self._as_left and bool(change or remove or revives)
-        return CopyPlan(len(self._wanted.providers), len(wanted), add, change, remove, in_use)
+        delete, contested = _names(self._outdated), _names(self._contested)
+        return CopyPlan(len(self._wanted.providers), len(wanted), add, change, remove, in_use, delete, contested)
 
     def run(self) -> CopyResult:
         try:
-            self._write(self._wanted, self._present)
+            self._free_names()
+            self._write(self._wanted, _part(self._present, self._shared))
         finally:  # also after an interruption, so that the next run can tell this one's work from anyone else's
             with self._recording_problems("the mark of this copy"):
-                self._marks.renew(self._on_target, self._wanted.providers)
+                # Names are also contested in a copy that goes the wrong way, which must not hinder the right one.
+                self._marks.renew(self._on_target, self._shared, None if self._contested else self._shared)
         stage("comparing usages", self._verify, self._wanted.providers.values())
         return self._result
 
@@ -104,6 +119,31 @@ class PlacementCopy:
             title = f"matching providers of level {depth}"
             stage(title, lambda each: self._write_provider(each, present.providers.get(each.uuid)), level)
         self._write_usage(wanted, present)
+        for level in reversed(list(_levels(self._outdated))):
+            self._result.deleted_providers += sum(stage("deleting outdated providers", self._delete_provider, level))
+
+    def _free_names(self) -> None:
+        """Rename what is in the way. An outdated provider can be deleted only after its consumers have moved."""
+        holders = [each for key, each in self._in_the_way.items() if key not in self._contested]
+        renamed = stage("freeing names", self._set_aside, holders)
+        # One that cannot be renamed, such as an agent's, cannot be deleted either. So it keeps its consumers.
+        stuck = {each.uuid for each, done in zip(holders, renamed, strict=True) if not done} & self._outdated.keys()
+        for key in _with_descendants(stuck, self._outdated, ()):
+            del self._outdated[key]
+            self._shared.remove(key)
+
+    def _set_aside(self, provider: RemoteProvider) -> bool:
+        with self._recording_problems(provider.name):
+            self._target.send("PUT", provider.path, {"name": _name_aside(provider)})
+            return True
+        return False
+
+    def _delete_provider(self, provider: RemoteProvider) -> bool:
+        with self._recording_problems(f"the outdated {provider.name}"):
+            self._target.send("DELETE", provider.path)
+            self._shared.remove(provider.uuid)
+            return True
+        return False
 
     @contextlib.contextmanager
     def _recording_problems(self, subject: str) -> Iterator[None]:
@@ -121,8 +161,12 @@ class PlacementCopy:
         with self._recording_problems(provider.name):
             if old is None:
                 self._target.send("POST", "/resource_providers", {"uuid": provider.uuid, **place})
-            elif (old.name, old.parent_provider_uuid) != tuple(place.values()):
-                self._target.send("PUT", provider.path, place)
+                self._shared.add(provider.uuid)
+            else:
+                if old.name != provider.name:  # by itself, so that a refused move leaves no provider set aside
+                    self._target.send("PUT", provider.path, {"name": provider.name})
+                if old.parent_provider_uuid != provider.parent_provider_uuid:
+                    self._target.send("PUT", provider.path, place)
             for subresource in ("traits", "aggregates"):
                 if getattr(provider, subresource) != getattr(old, subresource, frozenset()):
                     self._write_subresource(provider, subresource, sorted(getattr(provider, subresource)))
@@ -215,11 +259,48 @@ class PlacementCopy:
 
 
 def _levels(providers: Mapping[str, RemoteProvider]) -> Iterator[list[RemoteProvider]]:
-    """Roots, then their children, and so on."""
-    parents: set[str | None] = {None}
+    """Those whose parent is not among them, then their children, and so on."""
+    parents = {provider.parent_provider_uuid for provider in providers.values()} - providers.keys()
     while level := [provider for provider in providers.values() if provider.parent_provider_uuid in parents]:
         yield level
         parents = {provider.uuid for provider in level}
+
+
+def _part(content: Content, keys: Collection[str]) -> Content:
+    providers = {key: provider for key, provider in content.providers.items() if key in keys}
+    return Content(content.custom, providers, on_providers(content.consumers, providers))
+
+
+def _names(providers: Mapping[str, RemoteProvider]) -> dict[str, str]:
+    return {key: provider.name for key, provider in providers.items()}
+
+
+def _name_aside(provider: RemoteProvider) -> str:
+    return f"roost-set-aside-{provider.uuid}"
+
+
+def _in_the_way(
+    present: Mapping[str, RemoteProvider], wanted: Mapping[str, RemoteProvider]
+) -> dict[str, RemoteProvider]:
+    """Those with a name that the source gives to another, and those that an unfinished copy has left aside."""
+    owners = {provider.name: key for key, provider in wanted.items()}
+    return {
+        key: provider
+        for key, provider in present.items()
+        if owners.get(provider.name, key) != key or (key not in wanted and provider.name == _name_aside(provider))
+    }
+
+
+def _with_descendants(
+    keys: Collection[str], providers: Mapping[str, RemoteProvider], spared: Collection[str]
+) -> dict[str, RemoteProvider]:
+    """These providers and all below them, apart from the subtrees of those that are `spared`."""
+    found: dict[str, RemoteProvider] = {}
+    for level in _levels(providers):
+        for each in level:
+            if each.uuid in keys or (each.parent_provider_uuid in found and each.uuid not in spared):
+                found[each.uuid] = each
+    return found
 
 
 def _is_copy(copy: RemoteConsumer | None, original: RemoteConsumer) -> bool:

@@ -2,6 +2,7 @@
 
 Placement's protocol does not say who wrote a consumer. So each copy leaves a digest of the target's consumers in Roost,
 as the name of a custom trait that no provider has. It serves both directions, and any machine that runs the next copy.
+The name ends with a digest of the providers that both sides had, which tells on which side a host was made again.
 """
 
 import hashlib
@@ -28,12 +29,23 @@ class CopyMarks:
         The first allows for other work on the target's other providers, and the second for a source that has lost some.
         """
         digests = set(_digests(consumers, providers))
-        self._matching = {mark for mark in self._found if digests.intersection(mark.removeprefix(MARK).split("_"))}
+        self._matching = {mark for mark in self._found if digests.intersection(_parts(mark))}
         return bool(self._matching)
 
-    def renew(self, consumers: Mapping[str, RemoteConsumer], providers: Collection[str]) -> None:
-        """Replaces the marks that matched. Others may be those of another Placement."""
-        mark = MARK + "_".join(_digests(consumers, providers))
+    def were_shared(self, providers: Collection[str]) -> bool:
+        """Whether exactly these providers were on both sides after a copy."""
+        return any(_digest(sorted(providers)) in _parts(mark)[2:] for mark in self._found)
+
+    def renew(
+        self, consumers: Mapping[str, RemoteConsumer], providers: Collection[str], shared: Collection[str] | None
+    ) -> None:
+        """Replaces the marks that matched. Others may be those of another Placement.
+
+        With None for the `shared` providers, what those marks say of them is kept.
+        """
+        earlier = [part for old in sorted(self._matching) for part in _parts(old)[2:]][:1]
+        ending = earlier if shared is None else [_digest(sorted(shared))]
+        mark = MARK + "_".join(_digests(consumers, providers) + ending)
         if mark not in self._found:
             self._roost.send("PUT", f"/traits/{mark}")
         for old in sorted(self._matching - {mark}):
@@ -52,8 +64,15 @@ def on_providers(consumers: Mapping[str, RemoteConsumer], providers: Collection[
 
 
 def _digests(consumers: Mapping[str, RemoteConsumer], providers: Collection[str]) -> list[str]:
-    texts = (
-        json.dumps({key: holdings(each) for key, each in some.items()}, sort_keys=True)
+    return [
+        _digest({key: holdings(each) for key, each in some.items()})
         for some in (on_providers(consumers, providers), consumers)
-    )
-    return [hashlib.blake2b(text.encode(), digest_size=10).hexdigest().upper() for text in texts]
+    ]
+
+
+def _digest(value: object) -> str:
+    return hashlib.blake2b(json.dumps(value, sort_keys=True).encode(), digest_size=10).hexdigest().upper()
+
+
+def _parts(mark: str) -> list[str]:
+    return mark.removeprefix(MARK).split("_")

@@ -1,7 +1,10 @@
 import uuid
+from functools import partial
 
 import pytest
 
+from roost.cli.placement.client import PlacementClient
+from roost.common.errors import Unavailable
 from tests.rig.placement import View, written
 from tests.rig.ports import free_port
 
@@ -26,6 +29,29 @@ def copy(cli):
         return cli(cloud, verb, "placement", url, "--view-url", View.of(cloud).url, "-f", "json", *flags)
 
     return run
+
+
+class Sides:
+    """The two ends of one command."""
+
+    def __init__(self, verb, cloud, other, copy):
+        self.source, self.target = (other, View.of(cloud)) if verb == "import" else (View.of(cloud), other)
+        self.copy = partial(copy, verb, cloud, other.url)
+        self.copy_back = partial(copy, "export" if verb == "import" else "import", cloud, other.url)
+
+
+@pytest.fixture(params=["import", "export"])
+def sides(request, other, local_cloud, copy):
+    return Sides(request.param, local_cloud(), other, copy)
+
+
+def make_again(server, name):
+    """Replaces a provider that has no children, and drops its consumers. Returns the new id."""
+    old = server.id_of(name)
+    for key in server.get(f"/resource_providers/{old}/allocations")["allocations"]:
+        server.do("DELETE", f"/allocations/{key}")
+    server.do("DELETE", f"/resource_providers/{old}")
+    return server.provider(name, {"VCPU": 8})
 
 
 def fill(server):
@@ -62,7 +88,8 @@ def test_import_copies_everything_and_can_be_run_again(other, local_cloud, copy)
     cloud = local_cloud()
     host, pool, (gone, shrunk, _) = fill(other)
     ran = copy("import", cloud, other.url)
-    assert (ran.status, ran.json) == (0, {"providers": 4, "consumers": 4, "written": 4, "removed": 0, "problems": []})
+    counts = {"providers": 4, "consumers": 4, "written": 4, "removed": 0, "deleted_providers": 0}
+    assert (ran.status, ran.json) == (0, counts | {"problems": []})
     assert "comparing usages: 4 of 4" in ran.err
     assert content(View.of(cloud)) == content(other)
     assert "writing" not in copy("import", cloud, other.url).err
@@ -138,6 +165,115 @@ def test_what_cannot_be_copied_is_named_and_the_rest_is_copied(view, local_cloud
     assert ran.status == 1 and "cn: usage differs: VCPU=2 at" in ran.err and "Conflicting resource provider" in ran.err
     assert roost.used(roost.id_of("fine")) == {"VCPU": 2}
     assert roost.get(f"/allocations/{own}")["allocations"]
+
+    forced = copy("import", cloud, view.url, "--force")
+    assert forced.status == 1 and "reported by an agent" in forced.err
+    assert roost.get(f"/allocations/{own}")["allocations"]
+
+
+def test_a_host_that_was_made_again_takes_the_place_of_the_old_tree(sides):
+    source = sides.source
+    old = source.provider("host", {"VCPU": 8})
+    cell, card = source.provider("cell", parent=old), source.provider("card", {"VGPU": 2}, parent=old)
+    below = source.provider("below", {"VGPU": 1}, parent=cell)
+    port = source.provider("port", {"NET_BW_EGR_KILOBIT_PER_SEC": 10}, parent=cell)
+    pool = source.provider("pool", {"DISK_GB": 10})
+    moved = source.allocate({old: {"VCPU": 2}, port: {"NET_BW_EGR_KILOBIT_PER_SEC": 10}, pool: {"DISK_GB": 10}})
+    gone = source.allocate({below: {"VGPU": 1}})
+    assert sides.copy().status == 0
+    own = sides.target.allocate({sides.target.provider("own", {"VCPU": 1}): {"VCPU": 1}})
+
+    source.wipe()
+    new = source.provider("host", {"VCPU": 4})
+    source.provider("card", {"VGPU": 2}, parent=new)
+    source.provider("port", {"NET_BW_EGR_KILOBIT_PER_SEC": 10}, parent=new, key=port)  # as Neutron's ids, from a name
+    source.provider("pool", {"DISK_GB": 10}, key=pool)
+    source.allocate({new: {"VCPU": 2}, port: {"NET_BW_EGR_KILOBIT_PER_SEC": 10}, pool: {"DISK_GB": 10}}, moved)
+    before, plan = content(sides.target), sides.copy("--dry-run").json
+    assert plan["providers_to_delete"] == {old: "host", cell: "cell", card: "card", below: "below"}
+    assert (plan["to_change"], plan["to_remove"], content(sides.target)) == ([moved], [gone], before)
+
+    ran = sides.copy()
+    assert (ran.status, ran.json["deleted_providers"], ran.json["removed"]) == (0, 4, 1), ran.err
+    sides.target.do("DELETE", f"/allocations/{own}")
+    sides.target.do("DELETE", f"/resource_providers/{sides.target.id_of('own')}")
+    assert content(sides.target) == content(source)
+
+
+def test_a_host_that_was_made_again_after_the_cut_over_is_copied_only_back(sides):
+    sides.source.provider("host", {"VCPU": 8})
+    sides.source.allocate({sides.source.provider("other", {"VCPU": 8}): {"VCPU": 1}})
+    assert sides.copy().status == 0
+    new = make_again(sides.target, "host")
+    live = content(sides.target)
+    assert sides.copy("--dry-run").json["contested"] == {new: "host"}
+    assert f"would delete provider {new} (host) only with --force" in sides.copy("--dry-run", "-f", "table").out
+    for _ in range(2):
+        ran = sides.copy()
+        assert ran.status == 1 and "they may be newer: host. --force" in ran.err
+    assert content(sides.target) == live
+    back = sides.copy_back("-f", "table")
+    assert back.status == 0 and "providers: 2 (1 outdated deleted)" in back.out
+    assert content(sides.source) == live
+
+
+def test_new_work_on_the_old_provider_stops_its_replacement(sides):
+    old = sides.source.provider("host", {"VCPU": 8})
+    assert sides.copy().status == 0
+    make_again(sides.source, "host")
+    sides.target.allocate({old: {"VCPU": 1}})
+    live, ran = content(sides.target), sides.copy()
+    assert ran.status == 1 and "seems to be in use" in ran.err
+    assert content(sides.target) == live
+    assert sides.copy("--force").status == 0
+    assert content(sides.target) == content(sides.source)
+
+
+def test_a_provider_that_no_copy_brought_is_replaced_only_by_force(sides):
+    sides.target.allocate({sides.target.provider("host", {"VCPU": 8}): {"VCPU": 1}})
+    own = content(sides.target)
+    assert sides.copy().status == 0
+    sides.source.provider("host", {"VCPU": 4})
+    assert [sides.copy().status, sides.copy().status, content(sides.target)] == [1, 1, own]
+    assert sides.copy("--force").status == 0
+    assert content(sides.target) == content(sides.source)
+
+
+def test_names_may_be_swapped_or_pass_to_another_provider(sides):
+    source = sides.source
+    a, b, c, d, e, lost = (source.provider(name, {"VCPU": 8}) for name in ("a", "b", "c", "d", "e", "lost"))
+    for key in (a, b, c, d):
+        source.allocate({key: {"VCPU": 1}})
+    assert sides.copy().status == 0
+    for key in (e, lost):
+        source.do("DELETE", f"/resource_providers/{key}")
+    for key, name in [(a, "spare"), (b, "a"), (a, "b"), (c, "c-old"), (d, "e")]:
+        source.do("PUT", f"/resource_providers/{key}", {"name": name})
+    source.provider("c", {"VCPU": 2})
+    ran = sides.copy()
+    assert (ran.status, ran.json["deleted_providers"], ran.json["written"]) == (0, 1, 0), ran.err
+    sides.target.do("DELETE", f"/resource_providers/{lost}")
+    assert content(sides.target) == content(source)
+
+
+@pytest.mark.parametrize("cut", ["POST /resource_providers", "POST /allocations", "DELETE /resource_providers"])
+def test_a_replacement_that_was_cut_short_is_finished_by_the_next_run(view, local_cloud, copy, monkeypatch, cut):
+    monkeypatch.setenv("OS_TOKEN", view.token)
+    sides, send = Sides("import", local_cloud(), view, copy), PlacementClient.send
+    key = view.allocate({view.provider("host", {"VCPU": 8}): {"VCPU": 1}})
+    assert sides.copy().status == 0
+    view.allocate({make_again(view, "host"): {"VCPU": 1}}, key)
+
+    def failing(client, verb, path, *rest):
+        if f"{verb} {path}".startswith(cut):
+            raise Unavailable("the line is cut")
+        return send(client, verb, path, *rest)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(PlacementClient, "send", failing)
+        assert "the line is cut" in sides.copy().err
+    assert sides.copy().status == 0
+    assert content(sides.target) == content(view)
 
 
 def test_a_wrong_address_or_token_is_said_plainly(shared_cloud, view, copy, monkeypatch):
