@@ -36,6 +36,7 @@ from roost.common.errors import Busy, InvalidInput, RoostError, Unavailable
 from roost.common.logs import Outage, without_passwords
 from roost.common.messaging.oslo_private import adapt_driver
 from roost.common.messaging.server import PROBE, OsloServer
+from roost.common.messaging.transport import checked_transport
 from roost.common.messaging.workers import Workers
 from roost.common.options import SHARED
 
@@ -76,12 +77,7 @@ class OsloBus:
         set_library_defaults()
         if conf is None:
             conf = config.load([])
-        try:
-            self._transport = oslo_messaging.get_rpc_transport(conf, url, [errors.__name__])
-        except (oslo_messaging.MessagingException, ValueError, cfg.Error):
-            config.check(conf)
-            raise InvalidInput("[DEFAULT] transport_url must be like rabbit://USER:PASSWORD@HOST:5672/VHOST") from None
-        config.check(conf)
+        self._transport = checked_transport(conf, url, [errors.__name__])
         self._is_rabbitmq = adapt_driver(self._transport)
         self._exchange = conf.control_exchange
         self._client = oslo_messaging.get_rpc_client(

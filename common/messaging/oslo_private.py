@@ -10,6 +10,7 @@ the library changes these parts.
 | an executor whose queue has no bound | `Listener` hands each message to its owner |
 | no sight of what waits on the broker | `backlog_of` asks, and fetches a backlog faster |
 | a thread and a connection for each reply | `publish_replies` sends many at once |
+| with TLS, each broker of a cluster must have the name of the first one tried | each has its own |
 | a poll for each message, and more 1, 2 and 4 ms later | one poll takes all that has arrived, or waits longer |
 """
 
@@ -18,14 +19,15 @@ the library changes these parts.
 import functools
 import time
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import msgspec
 import oslo_messaging
 from kombu.entity import Exchange, Queue
 from kombu.messaging import Producer
-from oslo_messaging._drivers import common, impl_rabbit
+from oslo_config import cfg
+from oslo_messaging._drivers import amqp, common, impl_rabbit
 from oslo_messaging.rpc.server import RPCServer
 
 from roost.common.bus import REPORTS
@@ -40,12 +42,22 @@ _SURGE_TAG = "surge"
 _NOT_FOUND, _RESOURCE_LOCKED = 404, 405
 
 
+def driver_options() -> list[cfg.Opt]:
+    """Every option of `[oslo_messaging_rabbit]`, as the objects that the driver registers."""
+    return [*impl_rabbit.rabbit_opts, *amqp.amqp_opts]
+
+
+def verify_each_broker_by_its_name(transport: Any) -> None:
+    """Call it before the transport is used."""
+    if isinstance(transport._driver, impl_rabbit.RabbitDriver):
+        transport._driver._connection_pool.connection_cls = _ClusterConnection
+
+
 def adapt_driver(transport: Any) -> bool:
     """Call it before the transport is used. Returns False, and changes nothing, unless its broker is RabbitMQ."""
     driver = transport._driver
     if not isinstance(driver, impl_rabbit.RabbitDriver) or driver._url.transport.startswith("kombu+"):
         return False
-    driver._q_manager = None  # a fixed name may be taken by a queue of another type
     driver._connection_pool.connection_cls = functools.partial(_Connection, driver)
     return True
 
@@ -91,7 +103,25 @@ class Listener(RPCServer):  # type: ignore[misc]
         self.arrived(incoming[0])
 
 
-class _Connection(impl_rabbit.Connection):  # type: ignore[misc]
+class _ClusterConnection(impl_rabbit.Connection):  # type: ignore[misc]
+    """kombu fills in the name to verify when it first connects, and would keep that name when it fails over."""
+
+    _forgets_name = False
+
+    def ensure_connection(self) -> None:
+        tls, urls = self.connection.ssl, self.connection.cycle
+        if urls and isinstance(tls, dict) and "server_hostname" in tls and not self._forgets_name:
+            self.connection.cycle, self._forgets_name = _forgetting_name(urls, tls), True
+        super().ensure_connection()
+
+
+def _forgetting_name(urls: Iterator[str], tls: dict[str, Any]) -> Iterator[str]:
+    for url in urls:
+        tls["server_hostname"] = None
+        yield url
+
+
+class _Connection(_ClusterConnection):
     def __init__(self, driver: Any, *arguments: Any, **named: Any) -> None:
         self._driver = driver
         self._fanout: tuple[Exchange, str] | None = None

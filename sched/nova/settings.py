@@ -7,6 +7,7 @@ from oslo_config import cfg
 from roost.common import config
 from roost.common.config.oslo_private import rabbit_options
 from roost.common.errors import InvalidInput
+from roost.common.messaging.oslo_bus import PREFETCH
 from roost.common.options import Options
 from roost.sched.decision import policy
 
@@ -17,6 +18,7 @@ _NOVAS_OWN: Options = {
         cfg.BoolOpt("query_placement_for_routed_network_aggregates", default=False),
         cfg.IntOpt("discover_hosts_in_cells_interval", default=-1),
     ],
+    "upgrade_levels": [cfg.StrOpt("scheduler")],
     "oslo_messaging_rabbit": rabbit_options(),
 }
 
@@ -27,6 +29,8 @@ def read_nova_conf(paths: Sequence[str], strategy: str = "spread") -> cfg.Config
     conf.set_default("service_down_time", 60.0)
     for queues in ("rabbit_quorum_queue", "rabbit_transient_quorum_queue"):
         conf.set_default(queues, False, "oslo_messaging_rabbit")
+    # Nova's default of no limit would let one frozen scheduler withhold every call from its peers.
+    conf.set_default("rabbit_qos_prefetch_count", PREFETCH, "oslo_messaging_rabbit")
     conf.set_override("strategy", strategy, "scheduler")
     # nova-api has applied these two before a request arrives.
     conf.set_override("default_schedule_zone", None)

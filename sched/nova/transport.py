@@ -2,19 +2,19 @@
 
 from typing import Any
 
-import oslo_messaging
 from oslo_config import cfg
 
 from roost.common.errors import InvalidInput
+from roost.common.messaging.transport import checked_transport, parse_url
 
 TOPIC = "scheduler"
 
 
 def rpc_transport(nova: cfg.ConfigOpts) -> Any:
-    """It does not connect yet. Afterwards `nova.control_exchange` names Nova's exchange."""
+    """It does not connect yet, and never writes a file. Afterwards `nova.control_exchange` names Nova's exchange."""
     try:
-        transport = oslo_messaging.get_rpc_transport(nova)
-    except (oslo_messaging.MessagingException, ValueError):
-        raise InvalidInput("Nova's [DEFAULT] transport_url is not valid") from None
-    nova.set_default("control_exchange", "nova")
-    return transport
+        parse_url(nova)
+        nova.set_default("control_exchange", "nova")
+        return checked_transport(nova)
+    except InvalidInput as error:
+        raise InvalidInput(f"in Nova's configuration, {error.message}") from None

@@ -9,6 +9,7 @@ import sqlalchemy as sa
 
 from roost.common.errors import InvalidInput, Unavailable
 from roost.common.logs import without_passwords
+from roost.sched.nova.url_parameters import for_pymysql, guard_parameters
 
 CELL0 = "00000000-0000-0000-0000-000000000000"
 CONNECT_S = 5
@@ -48,7 +49,7 @@ class NovaDatabase:
             parsed = sa.make_url(url).difference_update_query(["plugin"])
             limits = {}
             if parsed.get_backend_name() in ("mysql", "mariadb"):
-                parsed = parsed.set(drivername="mysql+pymysql")
+                parsed = for_pymysql(parsed)
                 limits = {"connect_timeout": CONNECT_S, "read_timeout": READ_S}
             self._engine = sa.create_engine(
                 parsed, isolation_level="AUTOCOMMIT", pool_size=1, pool_recycle=3600, connect_args=limits
@@ -57,6 +58,10 @@ class NovaDatabase:
             raise InvalidInput(f"there is no driver for {name}: install Roost's [mariadb] extra") from None
         except (sa.exc.ArgumentError, ValueError):
             raise InvalidInput(f"the address of {name} is not a database URL") from None
+        if "@" in (parsed.host or ""):  # the rest of the password would be logged as the host
+            raise InvalidInput(f"the address of {name} has an @ too many: write %40 for each @ in a password")
+        if limits:
+            guard_parameters(self._engine, name)
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[sa.Connection]:
