@@ -1,12 +1,16 @@
 """What in nova.conf would stop Roost, or would have no effect."""
 
+import contextlib
+import os
+import re
 from collections.abc import Iterator, Sequence
 
+import sqlalchemy as sa
 from oslo_config import cfg
 
 from roost.common import config
 from roost.common.config.ini import read_config
-from roost.common.errors import InvalidInput
+from roost.common.errors import InvalidInput, quoted
 from roost.sched.decision import loading
 from roost.sched.decision.policy import Policy, load_policy
 from roost.sched.nova.check.result import CheckResult
@@ -23,7 +27,7 @@ def check_settings(conf: cfg.ConfigOpts, paths: Sequence[str]) -> tuple[list[Che
     """The policy has only the filters and weighers that load."""
     found = list(_filters_and_weighers(conf))
     policy = load_policy(conf)
-    return [*found, *_options(conf, paths)], policy
+    return [*found, *_options(conf, paths), *_version_cap(conf), *_option_files(conf)], policy
 
 
 def _filters_and_weighers(conf: cfg.ConfigOpts) -> Iterator[CheckResult]:
@@ -59,3 +63,22 @@ def _options(conf: cfg.ConfigOpts, paths: Sequence[str]) -> Iterator[CheckResult
     if conf.scheduler.discover_hosts_in_cells_interval >= 0:
         detail = "[scheduler] discover_hosts_in_cells_interval has no effect: Roost never writes to Nova's databases"
         yield CheckResult("option", "warning", detail, "Run nova-manage cell_v2 discover_hosts from a timer.")
+
+
+def _version_cap(conf: cfg.ConfigOpts) -> Iterator[CheckResult]:
+    """Each name of a release that Nova accepts here stands for 4.4 or less, and `auto` is only for `compute`."""
+    cap = conf.upgrade_levels.scheduler
+    found = re.fullmatch(r"4\.([0-9]{1,4})(\.[0-9]+)?", cap or "4.5")
+    if not found or int(found[1]) < 5:
+        detail = f"[upgrade_levels] scheduler is {quoted(cap)}, and Roost serves only version 4.5"
+        yield CheckResult("option", "failed", detail, "Remove it from the files of all Nova's services.")
+
+
+def _option_files(conf: cfg.ConfigOpts) -> Iterator[CheckResult]:
+    """PyMySQL passes over a file of options that it cannot read, and so over the TLS settings in it."""
+    for section in ("api_database", "database"):
+        with contextlib.suppress(sa.exc.ArgumentError, ValueError):  # the check of the database says so
+            for path in sa.make_url(conf[section].connection or "").normalized_query.get("read_default_file", ()):
+                if not os.access(os.path.expanduser(path), os.R_OK):
+                    detail = f"[{section}] connection names {path}, which cannot be read, so its settings do not apply"
+                    yield CheckResult("option", "warning", detail, "Copy it here, or the server is not verified.")

@@ -1,0 +1,151 @@
+"""Whether Roost could listen on Nova's brokers. It creates nothing there, and takes no message."""
+
+import contextlib
+import ssl
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+import amqp
+from oslo_config import cfg
+
+from roost.common.errors import InvalidInput
+from roost.common.logs import without_passwords
+from roost.common.messaging.transport import RABBIT, RABBIT_SCHEMES, parse_url, rabbit_settings, tls_protocol
+from roost.sched.nova.check.result import CheckResult
+from roost.sched.nova.transport import TOPIC, rpc_transport
+
+ANSWER_S = 10
+_FAULTS = (OSError, ValueError, amqp.AMQPError)
+_SAME_FILES = "Name all the files that nova-scheduler runs with."
+
+Settings = Mapping[str, Any]
+
+
+class _Declaration(NamedTuple):
+    what: str
+    declare: Callable[..., Any]
+    """Takes `passive` and `durable`."""
+    durable: bool
+
+
+def check_broker(conf: cfg.ConfigOpts) -> list[CheckResult]:
+    try:
+        rpc_transport(conf).cleanup()
+    except InvalidInput as error:
+        return [CheckResult("transport", "failed", error.message, "The scheduler would not start.")]
+    url = parse_url(conf)
+    if url.transport not in RABBIT_SCHEMES:
+        return []
+    if not url.hosts:
+        return [CheckResult("transport", "failed", "[DEFAULT] transport_url names no broker", _SAME_FILES)]
+    settings = rabbit_settings(conf, url)
+    failures: dict[str, str] = {}
+    found: list[CheckResult] = []
+    for host in url.hosts:
+        address = f"{f'[{host.hostname}]' if ':' in (host.hostname or '') else host.hostname}:{host.port or 5672}"
+        try:
+            with _connected(address, host, url.virtual_host or "/", settings) as broker:
+                found = found or list(_compare(broker.channel(), conf.control_exchange, settings))
+        except _FAULTS as error:
+            failures[address] = without_passwords(error) or type(error).__name__
+    # With one broker of a cluster that answers, the scheduler starts.
+    result, advice = "warning" if found else "failed", f"Check [DEFAULT] transport_url and [{RABBIT}]."
+    return [*(CheckResult("broker", result, f"cannot use {at}: {why}", advice) for at, why in failures.items()), *found]
+
+
+@contextlib.contextmanager
+def _connected(address: str, host: Any, virtual_host: str, settings: Settings) -> Iterator[Any]:
+    broker = amqp.Connection(
+        address,
+        host.username or "guest",
+        host.password or "guest",
+        login_method=settings["rabbit_login_method"],
+        virtual_host=virtual_host,
+        ssl=settings["ssl"] and (_tls(host.hostname, settings) or True),
+        connect_timeout=ANSWER_S,
+        read_timeout=ANSWER_S,
+        write_timeout=ANSWER_S,
+    )
+    try:
+        broker.connect()
+        yield broker
+        broker.close()
+    finally:
+        broker.collect()
+
+
+def _tls(hostname: str, settings: Settings) -> dict[str, Any]:
+    """What oslo.messaging passes to py-amqp."""
+    tls = {"certfile": settings["ssl_cert_file"], "keyfile": settings["ssl_key_file"]}
+    if settings["ssl_version"]:
+        tls["ssl_version"] = tls_protocol(settings["ssl_version"])
+    if settings["ssl_ca_file"]:
+        tls |= {"ca_certs": settings["ssl_ca_file"], "cert_reqs": ssl.CERT_REQUIRED, "server_hostname": hostname}
+    for bound in ("tls_minimum_version", "tls_maximum_version"):
+        if settings[bound]:
+            tls[bound] = ssl.TLSVersion[f"TLSv{settings[bound].replace('.', '_')}"]
+    return {key: value for key, value in tls.items() if value}
+
+
+def _compare(channel: Any, exchange: str, settings: Settings) -> Iterator[CheckResult]:
+    """AMQP cannot show a queue's properties. But to declare one that exists does nothing, or fails if they differ."""
+    agreed = []
+    for what, declare, durable in _declarations(channel, exchange, settings):
+        try:
+            declare(passive=True, durable=durable)
+            declare(passive=False, durable=durable)
+            agreed.append(what)
+        except amqp.NotFound:
+            if "_fanout" not in what:  # those come and go with the schedulers
+                detail = f"there is no {what}, so no nova-scheduler has used this virtual host since the broker started"
+                yield CheckResult("broker", "warning", detail, _SAME_FILES)
+        except (amqp.PreconditionFailed, amqp.AccessRefused) as error:
+            result = "warning" if durable and _falls_back(declare, settings) else "failed"
+            yield CheckResult(
+                "broker", result, f"the {what} does not suit these settings: {error.reply_text}", _SAME_FILES
+            )
+    if agreed:
+        yield CheckResult("broker", "ok", f"as these settings declare them: {', '.join(agreed)}")
+
+
+def _falls_back(declare: Callable[..., Any], settings: Settings) -> bool:
+    """oslo.messaging tries again with nothing durable, which a quorum queue cannot be."""
+    if settings["rabbit_quorum_queue"] or settings["rabbit_transient_quorum_queue"]:
+        return False
+    try:
+        declare(passive=False, durable=False)
+    except (amqp.PreconditionFailed, amqp.AccessRefused):
+        return False
+    return True
+
+
+def _declarations(channel: Any, exchange: str, settings: Settings) -> Iterator[_Declaration]:
+    """What an RPC server declares, and shares with Nova's services."""
+    durable, auto_delete = (
+        settings["amqp_durable_queues"] or settings["rabbit_quorum_queue"],
+        settings["amqp_auto_delete"],
+    )
+    fanout = f"{TOPIC}_fanout"
+    declare = partial(channel.exchange_declare, exchange, "topic", auto_delete=auto_delete)
+    yield _Declaration(f"exchange {exchange}", declare, durable)
+    declare = partial(channel.queue_declare, TOPIC, auto_delete=auto_delete, arguments=_queue_arguments(settings))
+    yield _Declaration(f"queue {TOPIC}", declare, durable)
+    declare = partial(channel.exchange_declare, fanout, "fanout", auto_delete=True)
+    yield _Declaration(f"exchange {fanout}", declare, settings["rabbit_transient_quorum_queue"])
+    if settings["rabbit_stream_fanout"]:
+        age_s = settings["rabbit_transient_queues_ttl"]
+        arguments = {"x-queue-type": "stream"} | ({"x-max-age": f"{age_s}s"} if age_s > 0 else {})
+        declare = partial(channel.queue_declare, fanout, auto_delete=False, arguments=arguments)
+        yield _Declaration(f"stream {fanout}", declare, True)
+
+
+def _queue_arguments(settings: Settings) -> dict[str, Any]:
+    if not settings["rabbit_quorum_queue"]:
+        return {"x-ha-policy": "all"} if settings["rabbit_ha_queues"] else {}
+    limits = {
+        "x-delivery-limit": settings["rabbit_quorum_delivery_limit"],
+        "x-max-in-memory-length": settings["rabbit_quorum_max_memory_length"],
+        "x-max-in-memory-bytes": settings["rabbit_quorum_max_memory_bytes"],
+    }
+    return {"x-queue-type": "quorum"} | {key: value for key, value in limits.items() if value}
