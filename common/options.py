@@ -42,7 +42,8 @@ SHARED: Options = {
             "auth_strategy",
             default="token",
             choices=["token", "keystone", "noauth2"],
-            help="How HTTP callers prove who they are. noauth2 is for test suites, and binds only to loopback.",
+            help="How HTTP callers prove who they are. The conductor takes Roost's own tokens under every strategy. "
+            "noauth2 is for test suites, and binds only to loopback.",
         ),
         cfg.StrOpt("tls_cert_file", help="A PEM certificate chain. With it, both HTTP ports speak only HTTPS."),
         cfg.StrOpt("tls_key_file", help="The certificate's PEM key, with no passphrase, unless it is in that file."),

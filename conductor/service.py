@@ -16,6 +16,7 @@ from roost.common.daemon.threads import spawn
 from roost.common.db import schema
 from roost.common.db.engine import Database
 from roost.common.errors import Unavailable
+from roost.common.http.access import conductor_access
 from roost.common.http.server import HttpServer, tls_of
 from roost.common.http.tokens import Tokens
 from roost.common.names import random_id
@@ -154,6 +155,7 @@ class ConductorService:
             gate=Gate(),
             large_bodies=Gate(running=1),
         )
+        self._access = conductor_access(conf, self.core.tokens)
         self._watcher = Watcher(store, scheduler, self._engine.push, silence)
         self._watcher.restarts_guests = recoverer.settings.restart_guests
         self._watch_interval_s: float = conf.conductor.watch_interval
@@ -169,7 +171,7 @@ class ConductorService:
         when_available(lambda: schema.check(self._database))
         core = self.core
         self._notifications.start()
-        self.http.start(with_monitoring(create_app(core), self._database, self._bus, self._engine, core))
+        self.http.start(with_monitoring(create_app(core, self._access), self._database, self._bus, self._engine, core))
         handlers = core.instances, core.operations, core.nodes, core.strays, core.trash, core.logs, core.projects
         endpoint = GatedEndpoint(
             core.gate, ConductorClient.methods, *handlers, core.plans, core.rolls, core.recoverer, self

@@ -13,13 +13,13 @@ from roost.common.daemon.concurrency import YOUNG_OBJECTS
 from roost.common.daemon.shell import when_available
 from roost.common.db import schema
 from roost.common.db.engine import Database
+from roost.common.http.access import access_for
 from roost.common.http.server import HttpServer, tls_of
 from roost.common.http.tokens import Tokens
 from roost.common.options import Options
 from roost.common.packages import classes_of
 from roost.sched import rpc
 from roost.sched.announcer import Announcer
-from roost.sched.api.access import access_for
 from roost.sched.api.app import create_app
 from roost.sched.decision import policy
 from roost.sched.fleet.catch_up import CatchUp

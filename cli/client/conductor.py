@@ -19,13 +19,14 @@ LATENESS = 0.1
 
 
 class Api:
-    """By default it uses `ROOST_URL` and `ROOST_TOKEN`. A failure is raised as the conductor's own error."""
+    """By default it uses `ROOST_URL` and `ROOST_TOKEN`, or else `OS_TOKEN`. It raises the conductor's own errors."""
 
     def __init__(self, url: str | None = None, token: str | None = None) -> None:
-        url, token = url or os.environ.get("ROOST_URL", ""), token or os.environ.get("ROOST_TOKEN", "")
+        source = "ROOST_TOKEN" if token or os.environ.get("ROOST_TOKEN") is not None else "OS_TOKEN"
+        url, token = url or os.environ.get("ROOST_URL", ""), token or os.environ.get(source, "")
         if not url.strip() or not token.strip():
             raise InvalidInput("set ROOST_URL and ROOST_TOKEN; after `roost up --state-dir DIR`, run `. DIR/env`")
-        self._endpoint = ApiEndpoint(url, "ROOST_URL", token, "ROOST_TOKEN")
+        self._endpoint = ApiEndpoint(url, "ROOST_URL", token, source)
 
     def get(self, *path: str, **query: object) -> Any:
         return self.request("GET", path, query=query)

@@ -12,12 +12,12 @@ import msgspec
 
 from roost.common.context import Context
 from roost.common.errors import InvalidInput, NotFound, quoted
+from roost.common.http.access import Access
 from roost.common.http.app import ErrorReply, HttpApi
 from roost.common.http.health import Application
 from roost.common.http.routing import Route, add_routes, routes_in
 from roost.sched import api
 from roost.sched.api import codes
-from roost.sched.api.access import Access
 from roost.sched.api.call import LATEST, Call, Reply, Shared
 from roost.sched.loop.scheduler import Scheduler
 

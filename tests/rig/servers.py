@@ -1,11 +1,13 @@
-"""Private RabbitMQ, PostgreSQL and MariaDB servers on loopback, from Debian's packages."""
+"""Private RabbitMQ, PostgreSQL, MariaDB and memcached servers on loopback, from Debian's packages."""
 
 import contextlib
 import getpass
 import itertools
 import os
+import re
 import shutil
 import signal
+import socket
 import subprocess
 import tempfile
 import time
@@ -200,3 +202,27 @@ class MariaDB(SqlServer):
             "--max-connections=500",
             f"--innodb-buffer-pool-size={self.buffer_pool}",
         ]
+
+
+class Memcached(Server):
+    """With `certificate`, a PEM file that also has the key, it speaks only TLS."""
+
+    def __init__(self, certificate=None):
+        self.certificate = certificate
+
+    def prepare(self):
+        self.program = need(shutil.which("memcached"), "memcached")
+        self.address = f"127.0.0.1:{self.port}"
+
+    def command(self):
+        tls = ["-Z", "-o", f"ssl_chain_cert={self.certificate},ssl_key={self.certificate}"] if self.certificate else []
+        return [self.program, "-l", "127.0.0.1", "-p", str(self.port), "-U", "0", "-u", getpass.getuser(), *tls]
+
+    def answers(self):
+        return listens(self.port)
+
+    def hits(self):
+        """How many reads have found their key."""
+        with socket.create_connection(("127.0.0.1", self.port), START_S) as client:
+            client.sendall(b"stats\r\nquit\r\n")
+            return int(re.search(r"get_hits (\d+)", client.makefile().read())[1])

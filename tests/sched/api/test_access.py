@@ -1,12 +1,9 @@
-import json
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-
 import pytest
 
 from roost.common.context import Role
 from roost.common.errors import InvalidInput
 from roost.common.http.tokens import Tokens
+from tests.rig.keystone import MockKeystone
 from tests.rig.placement import View
 
 NOAUTH = {"api": {"auth_strategy": "noauth2"}}
@@ -57,60 +54,15 @@ def test_noauth2_refuses_to_bind_beyond_loopback(local_cloud, bind):
         local_cloud(settings=NOAUTH | {"scheduler": {"bind": bind}})
 
 
-class Keystone(BaseHTTPRequestHandler):
-    """It knows tokens of the form ROLE@PROJECT and ROLE@system."""
-
-    def do_GET(self):
-        if "/auth/tokens" not in self.path:
-            return self.answer(200, {"version": {"id": "v3.14", "status": "stable", "links": [self.link()]}})
-        if self.headers["X-Subject-Token"] == "outage":
-            return self.answer(503, {})
-        role, at, scope = self.headers["X-Subject-Token"].partition("@")
-        return self.answer(200, self.token(role, scope)) if at else self.answer(404, {})
-
-    def do_POST(self):
-        self.rfile.read(int(self.headers["Content-Length"]))
-        self.answer(201, self.token("service", "service"))
-
-    def link(self):
-        return {"rel": "self", "href": f"http://127.0.0.1:{self.server.server_port}/v3"}
-
-    def token(self, role, scope):
-        domain = {"domain": {"id": "default", "name": "Default"}}
-        project = {"project": {"id": scope, "name": scope, **domain}}
-        endpoint = {"id": "e", "interface": "internal", "region": "one", "url": self.link()["href"]}
-        token = {
-            "methods": ["password"],
-            "expires_at": "2999-01-01T00:00:00Z",
-            "user": {"id": "u", "name": "u", **domain},
-            "roles": [{"id": role, "name": role}],
-            "catalog": [{"id": "k", "name": "keystone", "type": "identity", "endpoints": [endpoint]}],
-        }
-        return {"token": token | ({"system": {"all": True}} if scope == "system" else project)}
-
-    def answer(self, status, body):
-        self.send_response(status)
-        self.send_header("X-Subject-Token", "of-the-service")
-        self.end_headers()
-        self.wfile.write(json.dumps(body).encode())
-
-    def log_message(self, *_):
-        pass
-
-
 @pytest.fixture
 def keystone(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    with ThreadingHTTPServer(("127.0.0.1", 0), Keystone) as server:
-        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}/v3"
-        server.shutdown()
+    with MockKeystone() as server:
+        yield server
 
 
 def test_keystone_says_who_calls(local_cloud, keystone):
-    account = {"auth_type": "v3password", "user_id": "roost", "password": "secret", "project_id": "service"}
-    urls = {"auth_url": keystone, "www_authenticate_uri": keystone}
-    cloud = local_cloud(settings={"api": {"auth_strategy": "keystone"}, "keystone_authtoken": account | urls})
+    cloud = local_cloud(settings=keystone.settings())
     expected = {
         "admin@own": ADMIN,
         "service@service": ADMIN,
