@@ -12,7 +12,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from roost.testing.cloud import write_config
 from tests.rig.deployment import Deployment, roost
 from tests.rig.ports import free_port
-from tests.sched.nova.control_plane import ControlPlane, consumers, endpoint, execute, http, insert, placement
+from tests.sched.nova.control_plane import ControlPlane, consumers, endpoint, execute, http, insert, merged, placement
 
 HOSTS = ["compute1", "compute2", "compute3"]
 FAR_HOST = "compute4"
@@ -66,21 +66,13 @@ class _Stub(BaseHTTPRequestHandler):
         pass
 
 
-@contextlib.contextmanager
-def running_cloud(folder, broker, database):
-    with ThreadingHTTPServer(("127.0.0.1", 0), _Stub) as stub:
-        threading.Thread(target=stub.serve_forever, daemon=True).start()
-        with (
-            Deployment(folder, broker.new_url(), database.new_url(), {"api": {"auth_strategy": "noauth2"}}) as ours,
-            Cloud(folder, broker, database, stub.server_port, ours) as cloud,
-        ):
-            cloud.start_all(broker.new_url())
-            yield cloud
-        stub.shutdown()
-
-
 class Cloud(ControlPlane):
     """Whichever of Placement and Roost listens on `placement_port` is the one that Nova uses."""
+
+    scheduler_names = ("roost",)
+    """Of Roost's schedulers. All take Nova's calls, and the first has Placement's port."""
+    token = "admin"
+    """An admin's, for Placement and the Resource View API."""
 
     def __init__(self, folder, broker, database, stub_port, deployment):
         self.api_port, self.placement_port, self.deployment = free_port(), free_port(), deployment
@@ -95,7 +87,21 @@ class Cloud(ControlPlane):
             "neutron": endpoint(stub_port),
             "glance": {"endpoint_override": f"http://127.0.0.1:{stub_port}"},
         }
-        super().__init__(folder, broker, database, settings)
+        super().__init__(folder, broker, database, settings | self.nova_settings())
+
+    def nova_settings(self):
+        """Sections that replace those of every nova.conf."""
+        return {}
+
+    def roost_settings(self):
+        """Sections for each of Roost's daemons."""
+        return self.access_settings()
+
+    def start_api(self):
+        self.start("api", "serve", "nova.wsgi.osapi_compute", self.api_port, 1, 8)
+
+    def await_placement(self):
+        self.until(lambda: bool(self.placement("/")))
 
     def start_all(self, far_transport_url):
         write_config(self.folder / "api-paste.ini", _PASTE)
@@ -104,12 +110,12 @@ class Cloud(ControlPlane):
         far_db, far = self._copy_of_schema(), {"DEFAULT": {"transport_url": far_transport_url}}
         self.map_cell("cell2", far_transport_url, far_db, disabled=True)
         self.map_cell("cell0", "none:///", self._copy_of_schema(), key=str(uuid.UUID(int=0)))
-        self.until(lambda: bool(self.placement("/")))
+        self.await_placement()
         self.start_service("conductor", "conductor")
         api_db = {"api_database": {"connection": self.api_db}}
         self.start_service("conductor2", "conductor", self.configure("cell2", far, api_db, self.in_cell(far_db)))
         self.start_service("scheduler", "scheduler")
-        self.start("api", "serve", "nova.wsgi.osapi_compute", self.api_port, 1, 8)
+        self.start_api()
         brokers = dict.fromkeys(HOSTS, self.transport_url) | {FAR_HOST: far_transport_url}
         for url in set(brokers.values()):
             self.until(lambda url=url: consumers(url, "conductor") > 0)
@@ -133,15 +139,30 @@ class Cloud(ControlPlane):
 
     def cut_over(self):
         """The steps of docs/nova.md. Roost takes Placement's port, which stands for the change of endpoint."""
-        standby = self.deployment.add("scheduler", "standby").expect()
+        standby = self.deployment.add("scheduler", "standby", settings=self.roost_settings()).expect()
         self.kill("scheduler")
         self._copy("import", self.placement_port, self.deployment.urls["standby"])
         self.kill("placement")
         standby.stop()
-        settings = {"nova": {"config_file": self.conf}, "scheduler": {"bind": f"127.0.0.1:{self.placement_port}"}}
-        self.roost = self.deployment.add(
-            "scheduler", "roost", settings=settings | {"DEFAULT": {"debug": True}}
-        ).expect()
+        settings = merged(self.roost_settings(), {"nova": {"config_file": self.conf}, "DEFAULT": {"debug": True}})
+        first, *others = self.scheduler_names
+        bind = {"scheduler": {"bind": f"127.0.0.1:{self.placement_port}"}}
+        self.roost = self.deployment.add("scheduler", first, settings=merged(settings, bind))
+        self.schedulers = [self.roost, *(self.deployment.add("scheduler", name, settings=settings) for name in others)]
+        self.deployment.urls[first] = f"http://127.0.0.1:{self.placement_port}"
+        for scheduler in self.schedulers:
+            scheduler.expect()
+
+    def command(self, *arguments, env=None):
+        """Run `roost`, by default as an admin. The first call starts a conductor."""
+        if "roost-conductor" not in self.deployment.daemons:
+            self.deployment.add("conductor", "roost-conductor", settings=self.roost_settings()).expect()
+        url = {"ROOST_URL": self.deployment.urls["roost-conductor"]}
+        return roost(*arguments, env=url | (env or {"ROOST_TOKEN": self.conductor_token}))
+
+    @property
+    def conductor_token(self):
+        return self.deployment.token
 
     def go_back(self):
         port = free_port()
@@ -149,19 +170,20 @@ class Cloud(ControlPlane):
         self.until(lambda: bool(placement(port, "/")))
         self._copy("export", port, f"http://127.0.0.1:{self.placement_port}")
         self.kill("placement")
-        self.roost.stop()
+        for scheduler in self.schedulers:
+            scheduler.stop()
         self.start("placement", "serve", "placement.wsgi.api", self.placement_port, 1, 8)
-        self.until(lambda: bool(self.placement("/")))
+        self.await_placement()
         self.start_service("scheduler", "scheduler")
         self.until(lambda: consumers(self.transport_url, "scheduler") > 0)
 
     def _copy(self, verb, port, view_url):
-        env = {"ROOST_TOKEN": "admin", "OS_TOKEN": "admin"}
+        env = {"ROOST_TOKEN": self.token, "OS_TOKEN": self.token}
         done = roost(verb, "placement", f"http://127.0.0.1:{port}", "--view-url", view_url, env=env)
         assert done.returncode == 0, done.stdout + done.stderr
 
-    def placement(self, path):
-        return placement(self.placement_port, path)
+    def placement(self, path, method="GET"):
+        return placement(self.placement_port, path, self.token, method)
 
     def nova(self, method, path, body=None):
         who = {"X-User-Id": "b" * 32, "X-Project-Id": "a" * 32, "X-Roles": "admin,member,reader"}
@@ -239,3 +261,16 @@ class Cloud(ControlPlane):
         for server in self.nova("GET", "/servers")["servers"]:
             self.nova("DELETE", f"/servers/{server['id']}")
         self.until(lambda: self.nova("GET", "/servers")["servers"], [], 90)
+
+
+@contextlib.contextmanager
+def running_cloud(folder, broker, database, kind=Cloud):
+    with ThreadingHTTPServer(("127.0.0.1", 0), _Stub) as stub:
+        threading.Thread(target=stub.serve_forever, daemon=True).start()
+        with (
+            Deployment(folder, broker.new_url(), database.new_url(), env={"no_proxy": "*"}) as ours,
+            kind(folder, broker, database, stub.server_port, ours) as cloud,
+        ):
+            cloud.start_all(broker.new_url())
+            yield cloud
+        stub.shutdown()

@@ -32,8 +32,18 @@ def http(method, url, body=None, headers=None):
         raise AssertionError(f"{method} {url}: {error.code} {error.read()[:400]}") from None
 
 
-def placement(port, path):
-    return http("GET", f"http://127.0.0.1:{port}{path}", None, {"OpenStack-API-Version": "placement 1.36"})
+def placement(port, path, token="admin", method="GET"):
+    headers = {"OpenStack-API-Version": "placement 1.36", "X-Auth-Token": token}
+    return http(method, f"http://127.0.0.1:{port}{path}", None, headers)
+
+
+def merged(*layers):
+    """Sections of options, of which later layers override earlier ones."""
+    sections = {}
+    for layer in layers:
+        for section, options in layer.items():
+            sections.setdefault(section, {}).update(options)
+    return sections
 
 
 def endpoint(port):
@@ -62,23 +72,28 @@ def consumers(transport_url, queue):
 class ControlPlane:
     """A context manager with an API database and one cell. `settings` go into every nova.conf."""
 
+    release = "openstack"
+    """The peer that has Nova and Placement."""
+
     def __init__(self, folder, broker, database, settings):
         self.folder, self.database, self.settings = Path(folder), database, settings
-        self.python = peer("openstack") / "python"
+        self.python = peer(self.release) / "python"
         self.processes = {}
         self.transport_url = broker.new_url()
         self.api_db, self.cell_db, self.placement_db = (self.new_database() for _ in range(3))
         self.conf = self.configure("nova", {"api_database": {"connection": self.api_db}}, self.in_cell(self.cell_db))
         placement_db = {"connection": self.placement_db, "sync_on_startup": True}
-        write_config(
-            self.folder / "placement.conf", {"api": {"auth_strategy": "noauth2"}, "placement_database": placement_db}
-        )
+        write_config(self.folder / "placement.conf", {**self.access_settings(), "placement_database": placement_db})
 
     def __enter__(self):
         return self
 
     def __exit__(self, *_):
         self.kill(*self.processes)
+
+    def access_settings(self):
+        """How Placement checks its callers, and so Roost in its place."""
+        return {"api": {"auth_strategy": "noauth2"}}
 
     def new_database(self):
         url = self.database.new_url()
@@ -93,10 +108,7 @@ class ControlPlane:
         state.mkdir()
         own = {"host": name, "my_ip": "127.0.0.1", "transport_url": self.transport_url, "state_path": state}
         sections = {"DEFAULT": own, "oslo_concurrency": {"lock_path": state}}
-        for layer in (self.settings, *layers):
-            for section, options in layer.items():
-                sections.setdefault(section, {}).update(options)
-        return write_config(self.folder / f"{name}.conf", sections)
+        return write_config(self.folder / f"{name}.conf", merged(sections, self.settings, *layers))
 
     def create_schemas(self):
         self.service_version = self.finish("sync", "sync", self.conf)["service_version"]
@@ -111,12 +123,11 @@ class ControlPlane:
         )
 
     def start(self, name, *arguments):
-        folders = dict.fromkeys(("OS_NOVA_CONFIG_DIR", "OS_PLACEMENT_CONFIG_DIR", "TMPDIR", "HOME"), str(self.folder))
+        folders = ("OS_NOVA_CONFIG_DIR", "OS_PLACEMENT_CONFIG_DIR", "OS_KEYSTONE_CONFIG_DIR", "TMPDIR", "HOME")
+        env = os.environ | dict.fromkeys(folders, str(self.folder)) | {"no_proxy": "*", "EVENTLET_NO_GREENDNS": "yes"}
         command = [self.python, "-P", Path(__file__).with_name("peer.py"), *map(str, arguments)]
         with open(self.folder / f"{name}.log", "w") as log:
-            self.processes[name] = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=os.environ | folders | {"no_proxy": "*"}
-            )
+            self.processes[name] = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=env)
 
     def start_service(self, name, kind, conf=None):
         self.start(name, "run", f"nova.cmd.{kind}", "--config-file", conf or self.conf)

@@ -1,18 +1,22 @@
-"""Runs in the peer's venv, and starts everything of Nova's and Placement's.
+"""Runs in the peer's venv, and starts everything of Nova's, Placement's and Keystone's.
 
 peer.py run MODULE ARGUMENT...    a packaged command
 peer.py serve MODULE PORT WORKERS THREADS    a packaged WSGI application
 peer.py sync CONF                 the schemas of the API database and one cell's
+peer.py keystone CONF PORT PASSWORD    a new Keystone, whose user `admin` has that password
 peer.py client CONF JOB           Nova's own scheduler client; JOB and the answer are JSON
 """
 
-import importlib
+import importlib.metadata
 import json
 import math
+import multiprocessing
+import os
 import sys
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 from oslo_utils import netutils
 
@@ -26,7 +30,16 @@ def run(module, *arguments):
     command = importlib.import_module(module)
     if module == "nova.cmd.compute":
         add_driver()
+    if importlib.metadata.version("oslo.messaging").startswith("16."):
+        shorten_reply_polls()
     return command.main()
+
+
+def shorten_reply_polls():
+    """This release looks for the reply to a call every half second, so that each boot would take six."""
+    from oslo_messaging._drivers import amqpdriver
+
+    amqpdriver.time = SimpleNamespace(**vars(time) | {"sleep": lambda seconds: time.sleep(min(seconds, 0.01))})
 
 
 def add_driver():
@@ -78,9 +91,29 @@ def serve(module, port, workers, threads):
     Server().run()
 
 
+def keystone(conf, port, password):
+    """The commands run in copies of this process, since each would otherwise spend seconds on imports."""
+    from keystone.cmd import cli
+
+    url = f"http://127.0.0.1:{port}/v3"
+    endpoints = [f"--bootstrap-{interface}-url={url}" for interface in ("public", "internal")]
+    bootstrap = ["bootstrap", f"--bootstrap-password={password}", "--bootstrap-region-id=one", *endpoints]
+    for command in (["db_sync"], bootstrap):
+        process = multiprocessing.get_context("fork").Process(
+            target=cli.main, args=[["keystone-manage", "--config-file", conf, *command]]
+        )
+        process.start()
+        process.join()
+        if process.exitcode:
+            sys.exit(process.exitcode)
+    os.execv(sys.executable, [sys.executable, "-P", __file__, "serve", "keystone.wsgi.api", port, "1", "4"])
+
+
 def load_nova(conf):
     sys.argv = ["peer", "--config-file", conf]
-    importlib.import_module("nova.monkey_patch").patch(backend="threading")
+    patching = importlib.import_module("nova.monkey_patch")
+    if hasattr(patching, "patch"):  # Nova 31 has only eventlet, which the import sets up
+        patching.patch(backend="threading")
     from nova import config, objects
 
     objects.register_all()
@@ -165,4 +198,5 @@ def client(conf, job_file):
 
 
 if __name__ == "__main__":
-    sys.exit({"run": run, "serve": serve, "sync": sync, "client": client}[sys.argv[1]](*sys.argv[2:]))
+    jobs = {job.__name__: job for job in (run, serve, sync, keystone, client)}
+    sys.exit(jobs[sys.argv[1]](*sys.argv[2:]))

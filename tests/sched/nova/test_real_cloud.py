@@ -1,13 +1,17 @@
 """An unmodified Nova is cut over to Roost, used, and taken back. The steps share one cloud, and so are one test."""
 
+import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.rig.deployment import roost
 from tests.rig.ledger import new_id
-from tests.sched.nova.cloud import ARM_IMAGE, FAR_HOST, HOST, HOSTS, LARGE, OTHER_IMAGE, SMALL, running_cloud
-from tests.sched.nova.control_plane import execute, http
+from tests.rig.placement import View
+from tests.sched.nova.cloud import ARM_IMAGE, FAR_HOST, HOST, HOSTS, LARGE, OTHER_IMAGE, SMALL, Cloud, running_cloud
+from tests.sched.nova.control_plane import execute
+from tests.sched.nova.keystone_cloud import CACHE_KEY, PASSWORD, KeystoneCloud
 
 pytestmark = [pytest.mark.peers, pytest.mark.servers]
 
@@ -145,7 +149,7 @@ def volumes_and_ports_through_novas_client(cloud):
     host, nic_name = sorted(cloud.held(with_port))
     assert nic_name == f"{host}:nic"
     for instance, _ in answers:
-        http("DELETE", f"http://127.0.0.1:{cloud.placement_port}/allocations/{instance}", None, {})
+        cloud.placement(f"/allocations/{instance}", "DELETE")
 
 
 def a_second_cell_takes_servers_while_it_is_enabled(cloud):
@@ -180,11 +184,35 @@ def concurrent_boots_do_not_collide(cloud):
     assert sum(map(cloud.builds, servers)) == 2
 
 
+def keystone_says_who_may_use_the_conductor(cloud):
+    def status(token, *arguments):
+        return cloud.command(*arguments, env={"OS_TOKEN": token}).returncode
+
+    nodes = cloud.command("node", "list", "-f", "json")
+    assert sorted(node["name"] for node in json.loads(nodes.stdout)) == [*HOSTS, FAR_HOST], nodes.stderr
+    watcher, tenant = cloud.sign_in("watcher"), cloud.sign_in("tenant")
+    assert [status(token, "node", "list") for token in (watcher, cloud.deployment.token, tenant)] == [0, 0, 1]
+    assert status(tenant, "instance", "list") == 0
+    refused = cloud.command("group", "create", "g", "--policy", "affinity", env={"ROOST_TOKEN": tenant})
+    assert "needs the member role" in refused.stderr
+    assert "Keystone confirms" in cloud.command("node", "list", env={"ROOST_TOKEN": tenant[:-9]}).stderr
+
+
+def both_schedulers_have_served_and_logged_no_secret(cloud):
+    for name in cloud.scheduler_names:
+        metrics = View(cloud.deployment.urls[name]).call("GET", "/metrics").text
+        assert float(re.search(r"^roost_decision_seconds_count (.*)", metrics, re.MULTILINE)[1]) > 0
+    assert cloud.memcached.hits() > 0
+    for daemon in cloud.deployment.daemons.values():
+        assert not [secret for secret in (cloud.token, PASSWORD, CACHE_KEY) if secret in daemon.log]
+
+
 def the_way_back_with_servers_running(cloud):
     group = cloud.group()
     server, host = one(cloud, group=group)
-    assert "a-users-token" not in cloud.roost.log
-    assert "Traceback" not in cloud.roost.log
+    for scheduler in cloud.schedulers:
+        assert "a-users-token" not in scheduler.log
+        assert "Traceback" not in scheduler.log
     cloud.go_back()
     assert cloud.held(server) == {host: SMALL}
     assert sorted([host, one(cloud, group=group)[1]]) == HOSTS[:2]
@@ -209,13 +237,16 @@ STEPS = (
     a_second_cell_takes_servers_while_it_is_enabled,
     evacuation,
     concurrent_boots_do_not_collide,
-    the_way_back_with_servers_running,
 )
+KEYSTONE_STEPS = (keystone_says_who_may_use_the_conductor, both_schedulers_have_served_and_logged_no_secret)
 
 
 @pytest.mark.timeout(1200)
-def test_a_real_cloud(tmp_path, rabbitmq, mariadb, subtests):
-    with running_cloud(tmp_path, rabbitmq, mariadb) as cloud:
-        for step in STEPS:
+@pytest.mark.parametrize(
+    ("kind", "own_steps"), [(Cloud, ()), (KeystoneCloud, KEYSTONE_STEPS)], ids=["nova34", "nova31-keystone"]
+)
+def test_a_real_cloud(tmp_path, rabbitmq, mariadb, subtests, kind, own_steps):
+    with running_cloud(tmp_path, rabbitmq, mariadb, kind) as cloud:
+        for step in (*STEPS, *own_steps, the_way_back_with_servers_running):
             with subtests.test(step.__name__):
                 step(cloud)
