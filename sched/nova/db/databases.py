@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from roost.common.errors import InvalidInput, Unavailable
 from roost.common.logs import without_passwords
-from roost.sched.nova.url_parameters import for_pymysql, guard_parameters
+from roost.sched.nova.db.url_parameters import for_pymysql, guard_parameters
 
 CELL0 = "00000000-0000-0000-0000-000000000000"
 CONNECT_S = 5

@@ -8,7 +8,7 @@ import pytest
 import sqlalchemy as sa
 
 from roost.common.errors import Unavailable
-from roost.sched.nova.databases import NovaDatabase
+from roost.sched.nova.db.databases import NovaDatabase
 from roost.sched.nova.settings import read_nova_conf
 from roost.sched.nova.transport import rpc_transport
 from roost.testing import wait_until
