@@ -1,7 +1,7 @@
 """What the bus needs of oslo.messaging and its RabbitMQ driver, and has no option or public hook for.
 
-The messages are the library's, so any client or server of it is a peer. tests/system/test_broker_queues.py fails if
-the library changes these parts.
+The messages are the library's, so any client or server of it is a peer. tests/system/test_broker_queues.py or
+tests/sched/nova/test_installers.py fails if the library changes these parts.
 
 | The library | Here |
 |---|---|
