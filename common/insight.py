@@ -49,6 +49,22 @@ class Victim(View, frozen=True):
     """Only a conductor knows it."""
 
 
+class ServerFacts(View, frozen=True):
+    """What Nova has recorded of the server that a forecast is for."""
+
+    id: str
+    name: str
+    project: str
+    flavor: str
+    state: str
+    host: str | None
+    question: str
+    """What the forecast is of: `boot`, `unshelve`, `move` or `resize`."""
+    fault: str | None
+    """Its last fault, with the cause as it was then."""
+    fault_at: float | None
+
+
 class Forecast(View, frozen=True):
     """The result that a request for one instance would get now."""
 
@@ -70,6 +86,9 @@ class Forecast(View, frozen=True):
     """How many preemptible instances would make room for it."""
     victims: list[Victim] = []
     """Those of them that the caller may see."""
+    server: ServerFacts | None = None
+    cause: str | None = None
+    """Under Nova, why it is refused, where that has nothing to do with room."""
 
 
 class Bottleneck(View, frozen=True):

@@ -11,6 +11,7 @@ from roost.conductor.actions.guest_logs import GuestLogs
 from roost.conductor.actions.instance_operations import Operations
 from roost.conductor.actions.instances import Instances
 from roost.conductor.actions.nodes import Nodes
+from roost.conductor.actions.nova import NovaQuestions
 from roost.conductor.actions.plans import Plans
 from roost.conductor.actions.projects import Projects
 from roost.conductor.actions.rolls import Rolls
@@ -35,6 +36,7 @@ class Conductor:
     logs: GuestLogs
     projects: Projects
     plans: Plans
+    nova: NovaQuestions
     rolls: Rolls
     recoverer: Recoverer
     gate: Gate

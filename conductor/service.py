@@ -9,7 +9,7 @@ from pathlib import Path
 from oslo_config import cfg
 
 from roost.common import bus
-from roost.common.clients import AgentClient, ConductorClient, SchedulerClient
+from roost.common.clients import AgentClient, ConductorClient, NovaClient, SchedulerClient
 from roost.common.context import Context
 from roost.common.daemon.shell import when_available
 from roost.common.daemon.threads import spawn
@@ -30,6 +30,7 @@ from roost.conductor.actions.instance_operations import Operations
 from roost.conductor.actions.instances import Instances
 from roost.conductor.actions.many_agents import ManyAgents
 from roost.conductor.actions.nodes import Nodes
+from roost.conductor.actions.nova import NovaQuestions
 from roost.conductor.actions.plans import Plans
 from roost.conductor.actions.projects import Projects
 from roost.conductor.actions.rolls import Rolls
@@ -136,6 +137,7 @@ class ConductorService:
         projects = Projects(store, scheduler, lambda: follower.news)
         instances = Instances(store, flavors, scheduler, self._engine.push, node_states, projects)
         many_agents = ManyAgents()
+        nova = NovaQuestions(scheduler, NovaClient(via, timeout_s), NovaClient(via, PLAN_S + timeout_s))
         self.core = Conductor(
             instances,
             Flavors(flavors, scheduler),
@@ -149,7 +151,8 @@ class ConductorService:
             Trash(instances, scheduler, agent, many_agents),
             GuestLogs(instances, scheduler, agent),
             projects,
-            Plans(plans, store, instances, scheduler, planner, plan_thread.wake),
+            Plans(plans, store, instances, scheduler, planner, plan_thread.wake, nova),
+            nova,
             Rolls(self._database, scheduler, time.time),
             recoverer,
             gate=Gate(),

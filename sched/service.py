@@ -8,7 +8,7 @@ import time
 from oslo_config import cfg
 
 from roost.common import bus
-from roost.common.clients import SchedulerClient
+from roost.common.clients import NovaClient, SchedulerClient
 from roost.common.daemon.concurrency import YOUNG_OBJECTS
 from roost.common.daemon.shell import when_available
 from roost.common.db import schema
@@ -30,6 +30,7 @@ from roost.sched.loop.loop import Loop
 from roost.sched.loop.queue_runner import QueueRunner
 from roost.sched.loop.scheduler import Scheduler
 from roost.sched.nova import adapter
+from roost.sched.nova.insight.methods import NovaMethods
 from roost.sched.planner.process import PlannerProcesses
 from roost.sched.queue.dispatcher import Dispatcher
 from roost.sched.roll_call import RollCall
@@ -58,6 +59,7 @@ class SchedulerService:
         self._access = access_for(conf, Tokens(self._database), self.http)
         self._server: bus.Server | None = None
         self._nova = adapter.adapter_for(conf, self.core)
+        self.core.serves_nova = self._nova is not None
 
     def start(self) -> None:
         _favour_latency()
@@ -66,9 +68,9 @@ class SchedulerService:
         warm_up(self._store.cache, self.core.policy, time.time())
         self.core.loop.start()
         self.http.start(with_monitoring(create_app(self.core, self._access), self.core, self._bus, self._database))
-        endpoint = bus.Endpoint(
-            SchedulerClient.methods, *(methods(self.core) for methods in classes_of(rpc, rpc.Methods))
-        )
+        handlers = [methods(self.core) for methods in classes_of(rpc, rpc.Methods)]
+        for_nova = NovaMethods(self.core, self._nova.served if self._nova else None)
+        endpoint = bus.Endpoint(SchedulerClient.methods | NovaClient.methods, *handlers, for_nova)
         self._server = self._bus.serve(bus.SCHEDULER, self._host, endpoint)
         self._roll_call.start()
         self._announcer.start()

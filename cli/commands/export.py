@@ -5,7 +5,7 @@ from argparse import Namespace
 
 from roost.cli.client.conductor import Api
 from roost.cli.output import warn
-from roost.cli.parsing.command import Commands
+from roost.cli.parsing.command import NOVA, Commands
 
 COMMANDS = Commands()
 
@@ -23,19 +23,28 @@ def fleet(args: Namespace) -> None:
     print(fleet_text(nodes, seeds, warn), end="")
 
 
-@COMMANDS.add("export trace")
+@COMMANDS.add("export trace", NOVA)
 def trace(args: Namespace) -> None:
     """Print the history of requests as a trace file, for `roost simulate --trace`."""
-    from roost.cli.export.trace import write_trace
+    from roost.cli.export.trace import write_trace, write_trace_of_servers
 
-    api = Api()
+    if _is_for_nova(api := Api(), args):
+        write_trace_of_servers(api.each("nova", "servers", query={"deleted": True}), sys.stdout)
+        return
     instances = api.get_all("instances")
     write_trace(api.each("events"), instances, sys.stdout)
 
 
-@COMMANDS.add("export instances")
+@COMMANDS.add("export instances", NOVA)
 def instances(args: Namespace) -> None:
     """Print what is on each node as an instance file, for `roost plan --instances`."""
-    from roost.cli.export.instances import write_instances
+    from roost.cli.export.instances import as_instances, write_instances
 
-    write_instances(Api().each("fleet", "instances"), sys.stdout)
+    if _is_for_nova(api := Api(), args):
+        write_instances(as_instances(api.each("nova", "servers"), warn), sys.stdout)
+    else:
+        write_instances(api.each("fleet", "instances"), sys.stdout)
+
+
+def _is_for_nova(api: Api, args: Namespace) -> bool:
+    return bool(args.nova or api.get("nova")["is_default"])

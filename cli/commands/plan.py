@@ -19,7 +19,7 @@ from roost.cli.output import (
     table,
     warn,
 )
-from roost.cli.parsing.command import CONFIG_FILE, FORMAT, Commands, arg, between
+from roost.cli.parsing.command import CONFIG_FILE, FORMAT, NOVA, Commands, arg, between, nova_of
 from roost.cli.parsing.shape_arguments import PLACING, placing_of
 from roost.common.errors import InvalidInput, NotFound
 from roost.common.sharing.durations import parse_duration
@@ -36,6 +36,7 @@ _FILES = (
     arg("--fleet", metavar="FILE", help="with --instances, plan from files and need no daemon: the nodes, in YAML"),
     arg("--instances", metavar="FILE", help="what is on each node, in CSV"),
     CONFIG_FILE,
+    NOVA,
     FORMAT,
 )
 _BOUNDS = (
@@ -78,7 +79,7 @@ def lose(args: Namespace) -> int:
     """Say which instances would find no room if nodes were lost, and why. It exits 1 if any would not."""
     if bool(args.node) + bool(args.aggregate) + bool(args.each) != 1:
         raise InvalidInput("say what is lost, with one of --node, --aggregate and --each")
-    body, files = {"nodes": args.node, "aggregate": args.aggregate, "each": args.each}, _files(args)
+    body, files = {"nodes": args.node, "aggregate": args.aggregate, "each": args.each} | nova_of(args), _files(args)
     try:
         report = files.plan_loss(body) if files else Api().post("losses", body=body)
     except NotFound as error:  # which would exit as if an instance were stranded
@@ -175,13 +176,15 @@ def _files(args: Namespace) -> "OfflinePlans | None":
         return None
     if not (args.fleet and args.instances):
         raise InvalidInput("a plan from files needs both --fleet and --instances")
+    if args.nova:
+        raise InvalidInput("--nova asks the running scheduler, so it cannot go with --fleet and --instances")
     from roost.cli.replay.offline_plans import OfflinePlans
 
     return OfflinePlans(args.fleet, args.instances, args.config_file)
 
 
 def _create(args: Namespace, fields: Row) -> None:
-    given = {**fields, "max_moves": args.max_moves, "aggregate": args.aggregate}
+    given = {**fields, "max_moves": args.max_moves, "aggregate": args.aggregate} | nova_of(args)
     body, files = {name: value for name, value in given.items() if value is not None}, _files(args)
     _print_plan(args, files.create_plan(body) if files else Api().post("plans", body=body))
 
@@ -212,6 +215,9 @@ def _print_plan(args: Namespace, plan: Row) -> None:
     if args.format == "json":
         print(as_json(plan))
         return
+    if plan.get("nova"):
+        _print_commands(plan)
+        return
     is_proposed = plan["state"] == "proposed"
     columns: Columns = {
         "INSTANCE": "instance",
@@ -237,3 +243,16 @@ def _print_plan(args: Namespace, plan: Row) -> None:
     elif plan["state"] in ("done", "cancelled") and plan["goal"] != "balance":
         lines.append("It holds no room.")
     print(f"{table(plan['moves'], columns)}\n\n" * bool(plan["moves"]) + "\n".join(map(printable, lines)))
+
+
+def _print_commands(plan: Row) -> None:
+    """A shell script. Users' text stands only in comments, on one line."""
+    notes = [f"{plan['summary'][0].upper()}{plan['summary'][1:]}."]
+    notes += [f"It empties {', '.join(plan['emptied'])}."] if plan["emptied"] else []
+    notes += [
+        "Run these in order, as with `sh -e`. Nova asks the scheduler about each again, and no room is held."
+    ] * bool(plan["moves"])
+    lines = [f"# {printable(each)}" for each in notes]
+    for move in plan["moves"]:
+        lines += [printable(f"# {move['instance']}: {move['from']} to {move['to']}"), *move["commands"]]
+    print("\n".join(lines))

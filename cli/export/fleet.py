@@ -13,6 +13,7 @@ from roost.cli.output import natural
 from roost.common import wire
 from roost.common.errors import InvalidInput
 from roost.common.resources import Cell, Feature, Inventory, NodeSpec, PoolSpec, Seeds
+from roost.sched.nova.db.computes import DRIVER
 
 Entry = dict[str, Any]
 
@@ -70,7 +71,9 @@ def _entry(node: NodeSpec, numa: Entry) -> Entry:
         "kinds": [str(kind) for kind in facts.kinds],
         "capabilities": {key: value for key, value in facts.capabilities.items() if not isinstance(value, tuple)},
     }
-    features = {} if set(facts.features) == set(Feature) else {"features": [str(each) for each in facts.features]}
+    is_novas_vm_host = facts.driver == DRIVER and facts.capabilities.get("hypervisor_type") != "ironic"
+    can_do_all = is_novas_vm_host or set(facts.features) == set(Feature)
+    features = {} if can_do_all else {"features": [str(each) for each in facts.features]}
     return _provider_entry(node) | {key: value for key, value in rest.items() if value} | features
 
 

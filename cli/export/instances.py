@@ -1,11 +1,12 @@
 """Writes what is on each node as an instance file."""
 
 import csv
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable
 from typing import TextIO
 
 from roost.cli.export.trace import shape_cells
-from roost.cli.output import Row, as_cell, natural
+from roost.cli.output import Row, as_cell, counted, natural
 from roost.cli.replay.instance_file import FORM
 from roost.cli.replay.shape_table import MAX_COLUMNS
 from roost.common.errors import TooLarge
@@ -26,6 +27,19 @@ def write_instances(instances: Iterable[Row], out: TextIO) -> None:
     writer = csv.DictWriter(out, headings, lineterminator="\n")
     writer.writeheader()
     writer.writerows(rows)
+
+
+def as_instances(servers: Iterable[Row], warn: Callable[[str], None]) -> list[Row]:
+    """Nova's servers, of which several in a project may have one name. Those go by their ids."""
+    placed = [each for each in servers if each["node"]]
+    if unread := [each["id"] for each in placed if not each["resources"]]:
+        warn(f"left out {counted(len(unread), 'server')} whose request cannot be read, such as {unread[0]}")
+    names = Counter((each["project"], each["name"]) for each in placed)
+    return [
+        {**each, "name": each["id"] if names[each["project"], each["name"]] > 1 else each["name"]}
+        for each in placed
+        if each["resources"]
+    ]
 
 
 def _cells(instance: Row, groups: dict[tuple[str, str], dict[str, int]]) -> dict[str, str]:

@@ -28,7 +28,20 @@ class _Interval:
 
 def write_trace(events: Iterable[Row], instances: Sequence[Row], out: TextIO) -> None:
     """`instances` must be listed before `events` are read. Some instances may be older than every event."""
-    intervals = _intervals(events, instances)
+    _write(_intervals(events, instances), out)
+
+
+def write_trace_of_servers(servers: Iterable[Row], out: TextIO) -> None:
+    """Nova's servers, each in its last flavor. One that has no host and was never deleted has asked for no time."""
+    intervals = []
+    for each in filter(lambda server: server["resources"], servers):
+        start_ms, cells = round(each["created_at"] * 1000), shape_cells(each["resources"], each["extra_specs"])
+        end_ms = round(each["deleted_at"] * 1000) if each["deleted_at"] else None if each["node"] else start_ms
+        intervals.append(_Interval(cells, each["project"], start_ms, end_ms))
+    _write(sorted(intervals, key=lambda interval: interval.start_ms), out)
+
+
+def _write(intervals: Sequence[_Interval], out: TextIO) -> None:
     headings = sorted(
         {heading for interval in intervals for heading in interval.cells}, key=lambda name: (":" in name, name)
     )

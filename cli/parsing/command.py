@@ -2,7 +2,7 @@
 
 import contextlib
 from argparse import ArgumentTypeError, Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 Handler = Callable[[Namespace], int | None]
@@ -48,6 +48,7 @@ def between(least: int, most: int, kind: Callable[[str], float] = int) -> Callab
 
 TRAILING_COMMAND = arg("--")
 """The words after `--`, which the handler gets as `args.command`."""
+NOVA = arg("--nova", action="store_true", help="ask about Nova's hosts, in a cloud that also has agents")
 FORMAT = arg("-f", "--format", choices=["table", "json"], default="table", help="how to print (default: table)")
 WAIT = arg("--wait", action="store_true", help="wait for the outcome, and exit 1 if it is a failure")
 CONFIG_FILE = arg(
@@ -61,3 +62,14 @@ CONFIG_FILE = arg(
 
 def config_arguments(args: Namespace) -> list[str]:
     return [word for path in args.config_file for word in ("--config-file", path)]
+
+
+def given_flags(args: Namespace, arguments: Iterable[Argument]) -> list[str]:
+    """Those of the flags that have a value. None of them may have a default that is true."""
+    flags = (each.flags[0] for each in arguments)
+    return [flag for flag in flags if getattr(args, flag.removeprefix("--").replace("-", "_"))]
+
+
+def nova_of(args: Namespace) -> dict[str, Any]:
+    """The field for `--nova`, only if it was given."""
+    return {"nova": True} if args.nova else {}

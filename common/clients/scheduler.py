@@ -23,6 +23,7 @@ from roost.common.groups import GroupDetail, GroupView, NewGroup
 from roost.common.guests import ImageView
 from roost.common.insight import TOP, FleetMap, Forecast, Headroom, Top
 from roost.common.instances import Flavor, Names
+from roost.common.nova import NovaRole
 from roost.common.planning.plans import HoldTime
 from roost.common.planning.problems import PlanningProblem, RoomToHold, Solution
 from roost.common.planning.recovery import SilentNodes
@@ -296,6 +297,12 @@ class SchedulerClient(Client):
     @rpc_call(Role.ADMIN)
     def withdraw_claims(self, context: Context, claims: IdList) -> None:
         """Stop waiting for these claims. The rest of their batches keep their places."""
+
+    # Nova
+
+    @rpc_call(Role.READER)
+    def get_nova_role(self, context: Context) -> NovaRole:
+        """Whether the scheduler serves a Nova, and so answers a `NovaClient`."""
 
     # Plans
 

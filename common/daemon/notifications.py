@@ -11,6 +11,7 @@ from oslo_config import cfg
 from roost.common.daemon.threads import spawn
 from roost.common.errors import InvalidInput
 from roost.common.logs import Outage
+from roost.common.messaging.oslo_private import verify_each_broker_by_its_name
 
 LOG = logging.getLogger(__name__)
 
@@ -31,7 +32,9 @@ class NotificationSender:
 
     def notifier(self, publisher: str, topics: Sequence[str] | None = None) -> Any:
         try:
-            self._transport = self._transport or oslo_messaging.get_notification_transport(self._conf)
+            if self._transport is None:
+                self._transport = oslo_messaging.get_notification_transport(self._conf)
+                verify_each_broker_by_its_name(self._transport)
             return oslo_messaging.Notifier(self._transport, publisher, topics=topics)
         except Exception as error:
             raise InvalidInput(f"[oslo_messaging_notifications] is not valid: {type(error).__name__}") from None

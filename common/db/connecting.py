@@ -6,6 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from roost.common.db import failures
+from roost.common.db.mysql_url import for_pymysql
 from roost.common.db.sessions import LOCK_WAIT_S, SET_UP
 from roost.common.errors import InvalidInput
 from roost.common.logs import without_passwords
@@ -34,6 +35,7 @@ def create_engine(text: str | None) -> sa.Engine:
     except (sa.exc.ArgumentError, ValueError):
         raise InvalidInput(f"[database] connection must be a URL, {example}") from None
     url = url.set(drivername=_DRIVERS.get(url.drivername) or url.drivername.replace("mariadb+", "mysql+"))
+    url = for_pymysql(url) if url.drivername == "mysql+pymysql" else url
     backend = url.get_backend_name()
     if backend not in SET_UP or (backend == "sqlite" and url.database in (None, "", ":memory:")):
         raise InvalidInput(f"[database] connection must name a database that Roost supports, {example}")

@@ -35,6 +35,8 @@ class NodeChoice(Value, frozen=True):
 class Loss(NodeChoice, frozen=True):
     each: Name | None = None
     """`node`, or a key of aggregate metadata: one case for each node, or for each value of the key."""
+    nova: bool = False
+    """Plan for Nova's servers, in a cloud that also has agents."""
 
     def check(self) -> None:
         if bool(self.nodes) + bool(self.aggregate) + bool(self.each) != 1:
@@ -88,6 +90,12 @@ class PlanRequest(Value, frozen=True):
     by: LoadMeasure = LoadMeasure.ALLOCATION
     tolerance: Annotated[float, Meta(ge=0, le=100)] = TOLERANCE
     """These two are for `balance`. Nodes that differ by no more than this many percentage points are even."""
+    nova: bool = False
+    """Plan for Nova's servers, in a cloud that also has agents."""
+
+    def check(self) -> None:
+        if (self.goal is Goal.ROOM) != (self.shape is not None):
+            raise InvalidInput("a plan for room needs a shape, and no other plan takes one")
 
 
 class PlanState(StrEnum):
@@ -121,6 +129,8 @@ class PlannedMove(View, frozen=True):
     group: str | None = None
     state: MoveProgress = MoveProgress.PENDING
     reason: str | None = None
+    commands: tuple[str, ...] = ()
+    """For one of Nova's servers, the shell commands that move it."""
 
 
 class PlanView(View, frozen=True):
@@ -143,3 +153,5 @@ class PlanView(View, frozen=True):
     """For `balance`, the percentage points between the fullest node and the emptiest."""
     moves: list[PlannedMove] | None = None
     """In the order in which they can be made. None in a listing."""
+    nova: bool = False
+    """Its moves are of Nova's servers, so their commands make them, and Roost does not."""

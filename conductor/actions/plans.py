@@ -9,15 +9,16 @@ from msgspec.structs import replace
 from roost.common.chunks import chunks
 from roost.common.clients import PAGE, SchedulerClient
 from roost.common.context import Context
-from roost.common.errors import Busy, Conflict, InvalidInput
+from roost.common.errors import Busy, Conflict
 from roost.common.instances import InstanceState, Operation
 from roost.common.logs import event
 from roost.common.names import derive_id
-from roost.common.planning.plans import AT_ONCE, HOLD_S, Goal, Loss, LossReport, PlanRequest, PlanState, PlanView
+from roost.common.planning.plans import AT_ONCE, HOLD_S, Loss, LossReport, PlanRequest, PlanState, PlanView
 from roost.common.planning.problems import PlanningProblem, RoomToHold, plan_of, report_of
 from roost.common.requests import Request
 from roost.common.resources import NodeFacts
 from roost.conductor.actions.instances import SWAP_ATTEMPTS, Instances
+from roost.conductor.actions.nova import NovaQuestions
 from roost.conductor.state.instance import Instance
 from roost.conductor.state.plans import PlanRecord, PlanStore
 from roost.conductor.state.store import InstanceStore
@@ -40,13 +41,16 @@ class Plans:
         scheduler: SchedulerClient,
         planner: SchedulerClient,
         wake: Callable[[], None],
+        nova: NovaQuestions | None = None,
     ) -> None:
         """`planner` waits as long as a plan may take. `wake` tells the runner that a plan has changed."""
         self._plans, self._store, self._instances = plans, store, instances
-        self._scheduler, self._planner, self._wake = scheduler, planner, wake
+        self._scheduler, self._planner, self._wake, self._nova = scheduler, planner, wake, nova
 
     def plan_loss(self, context: Context, loss: Loss) -> LossReport:
         loss.check()
+        if self._nova and self._nova.is_meant(context, loss.nova):
+            return self._nova.slow.plan_loss_for_nova(context, loss)
         cohorts = Cohorts(self._store.filled)
         for each, facts in self._residents(context, loss.nodes, loss.aggregate):
             if each.state is not InstanceState.DELETING:
@@ -54,15 +58,15 @@ class Plans:
         return report_of(self._planner.solve_problem(context, PlanningProblem(cohorts.all, loss=loss)), cohorts.names)
 
     def create_plan(self, context: Context, request: PlanRequest) -> PlanView:
+        request.check()
+        if self._nova and self._nova.is_meant(context, request.nova):
+            return self._add(context, self._nova.slow.plan_for_nova(context, self._instances.new_id(), request), None)
         wanted, cohorts = self._wanted(context, request), Cohorts(self._store.filled)
         for each, facts in self._residents(context, (), request.aggregate):
             if not plan_obstacle(each, facts):
                 cohorts.add(each, facts, migration_of(each, facts))
         solution = self._planner.solve_problem(context, PlanningProblem(cohorts.all, plan=request, wanted=wanted))
-        plan = plan_of(self._instances.new_id(), request, solution, cohorts.names)
-        plan = replace(plan, created_at=self._store.clock(), user=context.user_id or "")
-        self._plans.add(plan, solution.hold)
-        return plan
+        return self._add(context, plan_of(self._instances.new_id(), request, solution, cohorts.names), solution.hold)
 
     def get_plans(self, context: Context) -> list[PlanView]:
         return [each.value.view for each in self._plans.all()]
@@ -73,6 +77,10 @@ class Plans:
 
     def apply_plan(self, context: Context, plan: str, at_once: int = AT_ONCE, hold: float = HOLD_S) -> PlanView:
         def apply(record: PlanRecord) -> PlanRecord:
+            if record.view.nova:
+                raise Conflict(
+                    f"Roost does not move Nova's servers: `roost plan show {record.view.id}` has the commands"
+                )
             if record.view.state is PlanState.DONE:
                 return record
             for other in self._plans.active():
@@ -91,6 +99,11 @@ class Plans:
 
         return self._change(context, plan, cancel, "cancelling a plan")
 
+    def _add(self, context: Context, plan: PlanView, room: RoomToHold | None) -> PlanView:
+        plan = replace(plan, created_at=self._store.clock(), user=context.user_id or "")
+        self._plans.add(plan, room)
+        return plan
+
     def _change(self, context: Context, plan: str, change: Callable[[PlanRecord], PlanRecord], what: str) -> PlanView:
         for _ in range(SWAP_ATTEMPTS):
             old = self._plans.find(plan)
@@ -103,8 +116,6 @@ class Plans:
         raise Busy("the plan keeps changing; try again")
 
     def _wanted(self, context: Context, request: PlanRequest) -> Request | None:
-        if (request.goal is Goal.ROOM) != (request.shape is not None):
-            raise InvalidInput("a plan for room needs a shape, and no other plan takes one")
         if request.shape is None:
             return None
         context = context.acting_in(request.shape.project)

@@ -15,14 +15,14 @@ class Stray(Value, frozen=True):
 
 @ROUTES.on("GET", "/v1/audit", Role.AUDITOR)
 def audit(conductor: Conductor, context: Context) -> AuditResult:
-    """Compare the ledger, the journals, the guests and the instances."""
-    return conductor.auditor.audit(context)
+    """Compare the ledger, the journals, the guests and the instances; and Nova's servers with their allocations."""
+    return conductor.nova.added_to(context, conductor.auditor.audit(context))
 
 
 @ROUTES.on("POST", "/v1/audit/fix", Role.ADMIN)
 def fix(conductor: Conductor, context: Context) -> AuditResult:
     """Mend the differences that are safe to mend, and return those that are left. No guest is touched."""
-    return conductor.auditor.fix(context)
+    return conductor.nova.added_to(context, conductor.auditor.fix(context))
 
 
 @ROUTES.on("POST", "/v1/audit/destroy", Role.ADMIN, 204)

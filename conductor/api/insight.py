@@ -17,17 +17,26 @@ ROUTES = Routes()
 
 @ROUTES.on("POST", "/v1/explain", Role.READER)
 def explain(
-    conductor: Conductor, context: Context, body: ProjectPlacing, node: Name | None = None, top: Top = TOP
+    conductor: Conductor,
+    context: Context,
+    body: ProjectPlacing,
+    node: Name | None = None,
+    top: Top = TOP,
+    nova: bool = False,
 ) -> Forecast:
     """Where one instance would go, or why it would be refused. `node` asks how that node fares, for admins."""
+    if conductor.nova.is_meant(context, nova):
+        return conductor.nova.quick.explain_for_nova(context, body, node, top)
     answer = conductor.scheduler.explain_request(context, _request(conductor, context, body), node, top)
     names = conductor.projects.names_of(each.instance for each in answer.victims)
     return replace(answer, victims=[replace(each, name=names.get(each.instance, "")) for each in answer.victims])
 
 
 @ROUTES.on("POST", "/v1/capacity", Role.AUDITOR)
-def count_capacity(conductor: Conductor, context: Context, body: ProjectPlacing) -> Headroom:
+def count_capacity(conductor: Conductor, context: Context, body: ProjectPlacing, nova: bool = False) -> Headroom:
     """How many more instances of a shape can be placed, and what runs out first."""
+    if conductor.nova.is_meant(context, nova):
+        return conductor.nova.quick.count_for_nova(context, body)
     return conductor.scheduler.count_capacity(context, _request(conductor, context, body))
 
 

@@ -13,6 +13,7 @@ export function placingOf(form) {
     flavor: fields.flavor || null,
     zone: fields.zone || null,
     group: fields.group || null,
+    project: fields.project || null,
   };
 }
 
@@ -23,7 +24,19 @@ function property(line) {
 }
 
 export function forecastParts(forecast) {
-  if (forecast.refusal) return [el("p.verdict.bad", verdictOf(forecast.refusal)), ...refusalParts(forecast.refusal)];
+  return [...serverParts(forecast.server), ...outcomeParts(forecast)];
+}
+
+function serverParts(server) {
+  if (!server) return [];
+  const facts = `${server.name}, a ${server.flavor}, is ${server.state}${server.host ? ` on ${server.host}` : ""}.`;
+  const fault = server.fault ? ` Its last fault: ${server.fault}` : "";
+  return [el("p.note", facts + fault), el("p.note", `If it were to ${server.question} now:`)];
+}
+
+function outcomeParts(forecast) {
+  const why = forecast.refusal;
+  if (why) return [el("p.verdict.bad", forecast.cause ?? verdictOf(why)), ...refusalParts(why)];
   const parts = [el("p.verdict.good", forecast.summary.replace(/^i/, "I")), funnel(forecast, true)];
   if (!forecast.best.length) return parts;
   const weighers = Object.keys(forecast.best[0].shares);
@@ -45,7 +58,7 @@ export function verdictOf(why) {
 
 export function refusalParts(why) {
   const misses = why.nearest.map((miss) => [miss.node_name, miss.reason]);
-  return why.nodes ? [funnel(why, false), table(["Nearest", "Why not"], misses)] : [];
+  return why.nodes ? [funnel(why, false), ...(misses.length ? [table(["Nearest", "Why not"], misses)] : [])] : [];
 }
 
 // Each band is as wide as the nodes that came to the rule; its solid part is those that passed.

@@ -14,7 +14,7 @@ export function nodeParts(node, names, onClose) {
   const devices = node.devices.flatMap((device) => meters(device, (name) => `${device.name} ${name}`));
   const rows = node.claims.map(({ claim, state, power }) => [
     nameOf(claim),
-    `${state}, ${power}`,
+    node.agent ? `${state}, ${power}` : state,
     Object.values(claim.allocations).map(amounts).join(", "),
     pinsOf(claim).join(" "),
     [claim.pool, ...Object.values(claim.devices ?? {})].filter(Boolean).join(", "),

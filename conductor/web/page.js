@@ -41,6 +41,7 @@ function showMain(isAdmin) {
 
 async function refresh() {
   try {
+    $("explain").querySelector(".nova").hidden = !(await call("nova")).serves_nova;
     const [fleet, pools, refusals] = await Promise.all([call("fleet"), allPages("pools"), call("refusals")]);
     showMain(true);
     showTotals(fleet);
@@ -113,8 +114,7 @@ async function showNode() {
   try {
     const node = name && (await call(`nodes/${encodeURIComponent(name)}`));
     const instances = node ? node.claims.slice(0, LOOKUP).map((view) => view.claim.instance) : [];
-    const found = instances.length ? await call("instance-lookups", { instances }) : [];
-    const names = new Map(found.map((instance) => [instance.id, instance.name]));
+    const names = instances.length ? await namesOf(node, instances) : new Map();
     [data, parts] = [node, () => (node ? nodeParts(node, names, () => openNode(null)) : [])];
   } catch (error) {
     [data, parts] = [error.message, () => [el("p.bad", error.message)]];
@@ -122,6 +122,17 @@ async function showNode() {
   if (name !== opened) return; // another was chosen meanwhile
   render($("node"), data, parts);
   $("node").hidden = !name;
+}
+
+async function namesOf(node, instances) {
+  if (node.driver === "nova") return new Map(Object.entries(await call("nova/server-lookups", { servers: instances })));
+  return new Map((await call("instance-lookups", { instances })).map((instance) => [instance.id, instance.name]));
+}
+
+function explain(form) {
+  const [server, flavor] = ["server", "flavor"].map((name) => form.elements[name].value.trim());
+  if (!server) return call("explain", placingOf(form));
+  return call(`nova/servers/${encodeURIComponent(server)}/explain?${new URLSearchParams(flavor ? { flavor } : {})}`);
 }
 
 function onSubmit(id, handle) {
@@ -143,7 +154,7 @@ onSubmit("explain", async (form) => {
   const turn = ++asked;
   let parts;
   try {
-    parts = forecastParts(await call("explain", placingOf(form)));
+    parts = forecastParts(await explain(form));
   } catch (error) {
     parts = [el("p.verdict.bad", error.message)];
   }

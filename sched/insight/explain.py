@@ -39,27 +39,29 @@ def trial_ask(policy: Policy, request: Request, now: float) -> Ask:
 def explain_request(
     cache: Cache, policy: Policy, request: Request, now: float, top: int, node: str | None, budget: Budget | None = None
 ) -> Forecast:
-    asked_about = find_node(cache, node) if node else None
     ask = dataclasses.replace(trial_ask(policy, request, now), budget=budget or Budget())
-    decision = Decision(cache.hosts, policy, ask, policy.candidates(cache.hosts))
-    weights = _Weights(decision)
-    best = [weights.candidate(*found) for found in itertools.islice(decision.fits(), top)]
-    standing = _standing(decision, weights, asked_about, best) if asked_about else None
-    ignored, quota = ignored_hints(policy, request), room_in_quota(cache, ask.request, ask.shape.totals)
-    if best:
-        nodes, steps = int(np.count_nonzero(decision.among)), tuple(refusal.funnel(decision))
-        answer = Forecast(
-            True, f"it would go to {best[0].node_name}", nodes, steps, best, None, standing, ignored, quota
-        )
-    else:
-        why = refusal.explain(decision)
-        answer = Forecast(False, why.summary, why.nodes, why.steps, [], why, standing, ignored, quota)
+    answer = replace(forecast(cache, policy, ask, top, node), quota=room_in_quota(cache, ask.request, ask.shape.totals))
     try:
         check_priority(cache, ask.request)
         check_request(cache, ask.request, ask.shape.totals, ask.request.instances)
     except OverQuota as error:
         return replace(answer, fits=False, summary=error.message, over_quota=True)
-    return answer if best else _with_victims(answer, Moment.of(cache, policy, now, ask.chance), ask)
+    return answer if answer.fits else _with_victims(answer, Moment.of(cache, policy, now, ask.chance), ask)
+
+
+def forecast(cache: Cache, policy: Policy, ask: Ask, top: int, node: str | None) -> Forecast:
+    """By the filters and fitting alone, with no thought of quotas or preemption."""
+    asked_about = find_node(cache, node) if node else None
+    decision = Decision(cache.hosts, policy, ask, policy.candidates(cache.hosts))
+    weights = _Weights(decision)
+    best = [weights.candidate(*found) for found in itertools.islice(decision.fits(), top)]
+    standing = _standing(decision, weights, asked_about, best) if asked_about else None
+    ignored = ignored_hints(policy, ask.request)
+    if not best:
+        why = refusal.explain(decision)
+        return Forecast(False, why.summary, why.nodes, why.steps, [], why, standing, ignored)
+    nodes, steps = int(np.count_nonzero(decision.among)), tuple(refusal.funnel(decision))
+    return Forecast(True, f"it would go to {best[0].node_name}", nodes, steps, best, None, standing, ignored)
 
 
 def _with_victims(refused: Forecast, moment: Moment, ask: Ask) -> Forecast:

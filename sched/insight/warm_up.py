@@ -12,11 +12,10 @@ from roost.sched.decision.policy import Policy
 from roost.sched.decision.rank import Decision
 from roost.sched.insight.explain import trial_ask
 from roost.sched.ledger.cache import Cache
-from roost.sched.ledger.hosts import served_by_agents
 
 
 def warm_up(cache: Cache, policy: Policy, now: float) -> None:
     own = policy.without_plugins()
     request = Request((), {VCPU: 1, MEMORY_MB: 1, DISK_GB: 1})
     with contextlib.suppress(RoostError):  # a real request will meet the same error, and report it
-        Decision(cache.hosts, own, trial_ask(own, request, now), served_by_agents(cache.hosts)).weights()
+        Decision(cache.hosts, own, trial_ask(own, request, now), own.candidates(cache.hosts)).weights()

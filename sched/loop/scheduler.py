@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import random
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -12,18 +13,24 @@ from msgspec.structs import replace
 
 from roost.common import wire
 from roost.common.context import Context
-from roost.common.errors import NoValidHost, OverQuota, RoostError
+from roost.common.errors import Busy, NoValidHost, OverQuota, RoostError
 from roost.common.logs import event
 from roost.common.requests import Explanation, Refusal, Request, Step
 from roost.sched.decision.policy import Policy
 from roost.sched.fleet.catch_up import CatchUp
 from roost.sched.ledger.cache import Cache
+from roost.sched.loop.copies import LedgerCopies
 from roost.sched.loop.loop import Loop, timeout_of
 from roost.sched.planner.process import PlannerProcesses
 
 LOG = logging.getLogger(__name__)
 
 T = TypeVar("T")
+
+COUNT_S = 20.0
+"""After this long, a capacity count stops and answers "at least"."""
+MAX_COUNTS = 2
+"""The most concurrent capacity counts, since each may hold a copy of the cache."""
 
 
 @dataclass
@@ -35,6 +42,21 @@ class Scheduler:
     catch_up: CatchUp = field(default_factory=CatchUp)
     planners: PlannerProcesses | None = None
     """Without them, every plan is made on its caller's thread."""
+    serves_nova: bool = False
+
+    def __post_init__(self) -> None:
+        self.copies = LedgerCopies(self.loop, self.planners)
+        self._counts = threading.Semaphore(MAX_COUNTS)
+
+    def count(self, context: Context, steps: Callable[[Cache], Iterator[None]]) -> None:
+        """Run a count of capacity between decisions, for as long as the caller can wait."""
+        limit_s = min(COUNT_S, context.timeout_s / 3) if context.timeout_s else COUNT_S
+        if not self._counts.acquire(timeout=limit_s):
+            raise Busy(f"the scheduler is counting capacity for {MAX_COUNTS} other callers; try again")
+        try:
+            self.loop.read_sliced(context, steps, limit_s)
+        finally:
+            self._counts.release()
 
     def decide(
         self,

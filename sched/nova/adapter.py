@@ -11,6 +11,7 @@ from roost.common.options import Options
 from roost.sched.loop.scheduler import Scheduler
 from roost.sched.nova.decision.calls import RequestReader
 from roost.sched.nova.endpoint import NovaEndpoint
+from roost.sched.nova.insight.methods import ServedNova
 from roost.sched.nova.notifications import NovaNotifications
 from roost.sched.nova.settings import read_nova_conf
 from roost.sched.nova.sync.threads import NovaSync
@@ -45,6 +46,9 @@ class Adapter:
         target = oslo_messaging.Target(exchange=nova.control_exchange, topic=TOPIC, server=conf.host)
         self._server: Any = oslo_messaging.get_rpc_server(self._transport, target, [self._endpoint])
         self._serving = False
+
+    def served(self) -> ServedNova:
+        return ServedNova(self._sync, self._endpoint.reader)
 
     def start(self) -> None:
         self._sync.start()

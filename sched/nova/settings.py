@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from oslo_config import cfg
 
 from roost.common import config
+from roost.common.config.ini import ConfigFile, read_config
 from roost.common.config.oslo_private import rabbit_options
 from roost.common.errors import InvalidInput
 from roost.common.messaging.oslo_bus import PREFETCH
@@ -12,7 +13,10 @@ from roost.common.options import Options
 from roost.sched.decision import policy
 
 _NOVAS_OWN: Options = {
-    "DEFAULT": [cfg.StrOpt("servicegroup_driver", default="db")],
+    "DEFAULT": [
+        cfg.StrOpt("servicegroup_driver", default="db"),
+        cfg.BoolOpt("allow_resize_to_same_host", default=False),
+    ],
     "api_database": [cfg.StrOpt("connection", secret=True)],
     "scheduler": [
         cfg.BoolOpt("query_placement_for_routed_network_aggregates", default=False),
@@ -25,7 +29,11 @@ _NOVAS_OWN: Options = {
 
 def read_nova_conf(paths: Sequence[str], strategy: str = "spread") -> cfg.ConfigOpts:
     """`strategy` is passed in, because it is Roost's own option and a nova.conf does not have it."""
-    conf = config.load([word for path in paths for word in ("--config-file", path)], [_NOVAS_OWN, *policy.OPTIONS])
+    return nova_conf_of([read_config(path) for path in paths], strategy)
+
+
+def nova_conf_of(files: Sequence[ConfigFile], strategy: str) -> cfg.ConfigOpts:
+    conf, paths = config.from_files(files, [_NOVAS_OWN, *policy.OPTIONS]), [file.path for file in files]
     conf.set_default("service_down_time", 60.0)
     for queues in ("rabbit_quorum_queue", "rabbit_transient_quorum_queue"):
         conf.set_default(queues, False, "oslo_messaging_rabbit")

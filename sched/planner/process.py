@@ -10,6 +10,8 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Callable
+from typing import TypeVar
 
 from oslo_config import cfg
 
@@ -17,10 +19,14 @@ from roost.common import config
 from roost.common.daemon.concurrency import YOUNG_OBJECTS
 from roost.common.db.engine import Database
 from roost.common.errors import RoostError, TooLarge, Unavailable, by_code
-from roost.common.planning.problems import PLAN_S, PlanningProblem, Solution
-from roost.sched.decision.policy import load_policy
+from roost.common.planning.problems import PLAN_S
+from roost.sched.decision.policy import Policy, load_policy
+from roost.sched.ledger.cache import Cache
 from roost.sched.ledger.store import LedgerStore
-from roost.sched.planner.solve import solve
+
+T = TypeVar("T")
+Work = Callable[[Cache, Policy, float], T]
+"""Given a copy of the ledger, the policy and the time. It can be pickled."""
 
 NICENESS = 10
 
@@ -32,8 +38,8 @@ class PlannerProcesses:
         self._url: str = conf.database.connection
         self._running: set[subprocess.Popen[bytes]] = set()
 
-    def solve(self, problem: PlanningProblem) -> Solution:
-        given = pickle.dumps((config.files_of(self.conf), self._url, problem))
+    def run(self, work: Work[T]) -> T:
+        given = pickle.dumps((config.files_of(self.conf), self._url, work))
         command, pipe = [sys.executable, "-P", "-W", "ignore", "-m", __name__], subprocess.PIPE
         environment = os.environ | {"OPENBLAS_NUM_THREADS": "1", "EVENTLET_NO_GREENDNS": "yes"}
         try:
@@ -49,7 +55,7 @@ class PlannerProcesses:
             raise TooLarge(f"the plan took over {PLAN_S:.0f} s: ask for fewer moves or cases, or for one aggregate")
         if process.returncode:
             raise Unavailable(f"the planner ended with status {process.returncode}; the scheduler's log may say why")
-        answer: Solution | tuple[str, str] = pickle.loads(written)
+        answer: T | tuple[str, str] = pickle.loads(written)
         if isinstance(answer, tuple):
             raise by_code(answer[0])(answer[1])
         return answer
@@ -64,14 +70,13 @@ def _main() -> None:
     os.nice(NICENESS)
     gc.set_threshold(YOUNG_OBJECTS, 10, 100)
     out, sys.stdout = sys.stdout.buffer, sys.stderr  # a plug-in may print
-    files, url, problem = pickle.load(sys.stdin.buffer)
-    answer: Solution | tuple[str, str]
+    files, url, work = pickle.load(sys.stdin.buffer)
     try:
         policy, store = load_policy(config.from_files(files, ())), LedgerStore(database := Database(url))
         now = time.time()  # not after the loading, in which the nodes would seem to have been silent
         store.refresh()
         database.close()
-        answer = solve(store.cache, policy, problem, now)
+        answer = work(store.cache, policy, now)
     except RoostError as error:
         answer = error.code, error.message
     pickle.dump(answer, out)

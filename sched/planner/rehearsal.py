@@ -26,7 +26,7 @@ from roost.sched.decision.policy import Policy
 from roost.sched.decision.rank import Decision
 from roost.sched.filters.capacity import free_with_pools
 from roost.sched.ledger.cache import Cache
-from roost.sched.ledger.hosts import HostState, Mask, Vector, served_by_agents
+from roost.sched.ledger.hosts import HostState, Mask, Vector
 from roost.sched.ledger.records import ClaimRecord
 from roost.sched.request import Ask
 
@@ -37,6 +37,7 @@ class Resident:
 
     claim: Claim
     cohort: Cohort
+    policy: Policy
     shape: Shape
     obstacle: str
 
@@ -66,17 +67,22 @@ class RehearsedMove(NamedTuple):
 
 
 class Rehearsal:
-    def __init__(self, cache: Cache, policy: Policy, cohorts: Sequence[Cohort], now: float) -> None:
+    def __init__(
+        self, cache: Cache, policy: Policy, cohorts: Sequence[Cohort], now: float, policies: Sequence[Policy] = ()
+    ) -> None:
+        """`policies` has one for each cohort, if they have their own. Those must come from `for_rehearsals`."""
         self.cache, self.hosts, self.now = cache, cache.hosts, now
-        self.policy = dataclasses.replace(policy.for_a_copy().with_instant_builds(), subset_size=1, shuffle=False)
+        self.policy = for_rehearsals(policy)
         self.moves: list[RehearsedMove] = []
         self.on_node: dict[str, list[Resident]] = {}
         self._chance = random.Random(0)
         self._claim_ids = (f"rehearsed-{number}" for number in itertools.count())
-        for cohort in cohorts:
-            shape, obstacle = self._shape_of(cohort)
+        for cohort, own in zip(cohorts, policies or [self.policy] * len(cohorts), strict=True):
+            shape, obstacle = _shape_of(cohort, own)
             for record in filter(None, map(cache.claims.get, cohort.claims)):
-                self.on_node.setdefault(record.claim.node, []).append(Resident(record.claim, cohort, shape, obstacle))
+                self.on_node.setdefault(record.claim.node, []).append(
+                    Resident(record.claim, cohort, own, shape, obstacle)
+                )
 
     def residents_on(self, node: str) -> list[Resident]:
         """In an order that does not depend on how they came there."""
@@ -95,13 +101,13 @@ class Rehearsal:
     def deciding(self, resident: Resident, among: Mask, batch: Sequence[Resident] = ()) -> Iterator[Decision]:
         """The decision for a move to another of these nodes. `batch` has all that move together."""
         ask = self._ask(resident, batch)
-        among = among & served_by_agents(self.hosts)
+        among = among & self.policy.candidates(self.hosts)
         among[self.hosts.by_id[resident.claim.node].row] = False
         # Its own node is out of the question, so only its claims elsewhere, and on pools, need to count as free.
         held_elsewhere = len(ask.held) > 1 or not self.cache.pools.keys().isdisjoint(resident.claim.allocations)
         keeps_disk = not (ask.request.move and ask.request.move.copy_of)
         with self.cache.released_for(ask.instance, disk=keeps_disk) if held_elsewhere else contextlib.nullcontext():
-            yield Decision(self.hosts, self.policy, ask, among)
+            yield Decision(self.hosts, resident.policy, ask, among)
 
     def reserve(
         self, resident: Resident, among: Mask, batch: Sequence[Resident] = (), rank: Vector | None = None
@@ -172,13 +178,6 @@ class Rehearsal:
         self.on_node.setdefault(claim.node, []).append(resident)
         resident.claim = claim
 
-    def _shape_of(self, cohort: Cohort) -> tuple[Shape, str]:
-        """A request may have become invalid, as when its PCI alias is gone."""
-        try:
-            return self.policy.shape_of(cohort.request), cohort.obstacle
-        except InvalidInput as error:
-            return parse_shape({VCPU: 1}, {}), error.message
-
     def _ask(self, resident: Resident, batch: Sequence[Resident]) -> Ask:
         claim, cohort = resident.claim, resident.cohort
         move = Move(
@@ -192,6 +191,18 @@ class Rehearsal:
         request = replace(cohort.request, instances=(claim.instance,), move=move)
         held = self.cache.of_instance[claim.instance]
         return Ask(request, resident.shape, claim.instance, self.now, self._chance, held)
+
+
+def for_rehearsals(policy: Policy) -> Policy:
+    return dataclasses.replace(policy.for_a_copy().with_instant_builds(), subset_size=1, shuffle=False)
+
+
+def _shape_of(cohort: Cohort, policy: Policy) -> tuple[Shape, str]:
+    """A request may have become invalid, as when its PCI alias is gone."""
+    try:
+        return policy.shape_of(cohort.request), cohort.obstacle
+    except InvalidInput as error:
+        return parse_shape({VCPU: 1}, {}), error.message
 
 
 def _by(rank: Vector, decision: Decision) -> Iterator[int]:

@@ -8,7 +8,7 @@ from roost.common.errors import InvalidInput, quoted
 from roost.common.views import NodeState
 from roost.sched.filters.metadata import rows_in
 from roost.sched.fleet.aggregates import find_aggregate
-from roost.sched.ledger.hosts import HostState, served_by_agents
+from roost.sched.ledger.hosts import HostState
 from roost.sched.planner.rehearsal import Rehearsal, Resident
 
 
@@ -16,7 +16,7 @@ class Scope:
     def __init__(self, rehearsal: Rehearsal, aggregate: str | None) -> None:
         self.rehearsal = rehearsal
         cache, hosts, in_service = rehearsal.cache, rehearsal.hosts, rehearsal.policy.in_service
-        within = served_by_agents(hosts).copy()
+        within = rehearsal.policy.candidates(hosts).copy()
         if aggregate:
             within &= np.isin(np.arange(hosts.size), rows_in(hosts, find_aggregate(cache, aggregate)))
             if not within.any():

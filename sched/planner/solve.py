@@ -1,5 +1,7 @@
 """The planner's entry point."""
 
+from collections.abc import Sequence
+
 from msgspec.structs import replace
 
 from roost.common.errors import InvalidInput
@@ -15,9 +17,11 @@ from roost.sched.planner.repacking.room import RoomPlanner
 from roost.sched.planner.scope import Scope
 
 
-def solve(copy: Cache, policy: Policy, problem: PlanningProblem, now: float) -> Solution:
-    """It changes the `copy`."""
-    rehearsal, asked = Rehearsal(copy, policy, problem.cohorts, now), problem.plan
+def solve(
+    copy: Cache, policy: Policy, problem: PlanningProblem, now: float, policies: Sequence[Policy] = ()
+) -> Solution:
+    """It changes the `copy`. `policies` are as for a `Rehearsal`."""
+    rehearsal, asked = Rehearsal(copy, policy, problem.cohorts, now, policies), problem.plan
     if problem.loss:
         return plan_losses(rehearsal, problem.loss)
     if asked is None:

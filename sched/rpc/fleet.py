@@ -2,10 +2,11 @@
 
 from roost.common.context import Context
 from roost.common.names import SHARING_TRAIT
+from roost.common.nova import NovaRole
 from roost.common.resources import AggregateSpec, DeviceSpec, NodeSpec, PoolSpec, Seeds
 from roost.sched.fleet.nodes import page_of_nodes
 from roost.sched.ledger.cache import Cache
-from roost.sched.ledger.hosts import HostState
+from roost.sched.ledger.hosts import HostState, served_by_agents
 from roost.sched.ledger.records import Provider
 from roost.sched.rpc import Methods
 
@@ -13,6 +14,12 @@ from roost.sched.rpc import Methods
 class FleetMethods(Methods):
     def get_node_specs(self, context: Context, marker: str, limit: int) -> list[NodeSpec]:
         return self._scheduler.loop.read(context, lambda cache: list(map(_spec, page_of_nodes(cache, marker, limit))))
+
+    def get_nova_role(self, context: Context) -> NovaRole:
+        if not self._scheduler.serves_nova:
+            return NovaRole(serves_nova=False, is_default=False)
+        has_agents = self._scheduler.loop.read(context, lambda cache: bool(served_by_agents(cache.hosts).any()))
+        return NovaRole(serves_nova=True, is_default=not has_agents)
 
     def get_seeds(self, context: Context) -> Seeds:
         return self._scheduler.loop.read(context, _seeds)

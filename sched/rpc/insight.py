@@ -1,13 +1,11 @@
 """Read-only queries: where a request would go, how many instances would fit, and the fleet map."""
 
-import threading
 import time
 from collections.abc import Iterator
 
 from msgspec.structs import replace
 
 from roost.common.context import Context, Role
-from roost.common.errors import Busy
 from roost.common.insight import FleetMap, Forecast, Headroom
 from roost.common.requests import Request
 from roost.sched.budget import Budget
@@ -16,20 +14,10 @@ from roost.sched.insight.capacity.count import CapacityCount, without_preemptibl
 from roost.sched.insight.explain import explain_request
 from roost.sched.insight.fleet_map import fill_fleet_map
 from roost.sched.ledger.cache import Cache
-from roost.sched.loop.scheduler import Scheduler
 from roost.sched.rpc import Methods
-
-COUNT_S = 20.0
-"""After this long, a capacity count stops and answers "at least"."""
-MAX_COUNTS = 2
-"""The most concurrent capacity counts, since each may hold a copy of the cache."""
 
 
 class InsightMethods(Methods):
-    def __init__(self, scheduler: Scheduler) -> None:
-        super().__init__(scheduler)
-        self._counts = threading.Semaphore(MAX_COUNTS)
-
     def explain_request(self, context: Context, request: Request, node: str | None, top: int) -> Forecast:
         if node:
             context.require(Role.AUDITOR)
@@ -60,14 +48,8 @@ class InsightMethods(Methods):
             more = max(found.fits, by_preempting[0].result().fits) if by_preempting else None
             return replace(found, quota=quota, fits_by_preempting=more)
 
-        limit_s = min(COUNT_S, context.timeout_s / 3) if context.timeout_s else COUNT_S
-        if not self._counts.acquire(timeout=limit_s):
-            raise Busy(f"the scheduler is counting capacity for {MAX_COUNTS} other callers; try again")
-        try:
-            loop.read_sliced(context, count_both, limit_s)
-            return loop.read(context, result)
-        finally:
-            self._counts.release()
+        self._scheduler.count(context, count_both)
+        return loop.read(context, result)
 
     def get_fleet_map(self, context: Context) -> FleetMap:
         fleet, in_service = FleetMap([], [], [], {}), self._scheduler.policy.in_service

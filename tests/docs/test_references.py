@@ -18,8 +18,9 @@ LIBRARIES = ("oslo.log", "oslo.messaging", "keystonemiddleware.auth_token")
 FOREIGN = {
     "docs/filter-plugins.md": {"site"},
     "docs/resource-plugins.md": {"licence"},
+    "docs/nova.md": {"notifications", "upgrade_levels", "workarounds"},
 }
-"""Sections that belong to a page's own example."""
+"""Sections that belong to a page's own example, or to nova.conf."""
 
 
 @pytest.fixture(scope="module")

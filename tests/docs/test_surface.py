@@ -45,11 +45,13 @@ def spelled(annotation):
 
 @pytest.mark.parametrize("client", [clients.SchedulerClient, clients.ConductorClient, clients.AgentClient])
 def test_every_rpc_method_is_listed_with_its_signature_or_as_internal(client):
-    methods, shown = client.methods, pages.section(API, f"Topic `{client.topic}`")
+    of_topic = [client, *[clients.NovaClient] * (client.topic == clients.NovaClient.topic)]
+    methods = {name: getattr(each, name) for each in of_topic for name in each.methods}
+    shown = pages.section(API, f"Topic `{client.topic}`")
     listed = set(pages.code_in(shown.partition("Internal:")[2]))
     for calls, result in pages.rows(shown, "Method") if "| Method |" in shown else ():
         for name, arguments in re.findall(r"`(\w+)\((.*?)\)`", calls):
-            signature = inspect.signature(getattr(client, name))
+            signature = inspect.signature(methods[name])
             actual = [(each.name, spelled(each.annotation)) for each in signature.parameters.values()]
             actual = [pair for pair in actual if pair[0] not in ("self", "context")]
             written = re.findall(r"(\w+)(?:: (\w+))?", arguments)

@@ -1,8 +1,7 @@
 """Whether Roost could listen on Nova's brokers. It creates nothing there, and takes no message."""
 
 import contextlib
-import ssl
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,16 +9,13 @@ import amqp
 from oslo_config import cfg
 
 from roost.common.errors import InvalidInput
-from roost.common.logs import without_passwords
-from roost.common.messaging.transport import RABBIT, RABBIT_SCHEMES, parse_url, rabbit_settings, tls_protocol
+from roost.common.messaging.transport import RABBIT, RABBIT_SCHEMES, parse_url, rabbit_settings
+from roost.sched.nova.broker import BROKER_FAULTS, Settings, address_of, cause_of, connect
 from roost.sched.nova.check.result import CheckResult
+from roost.sched.nova.notifications import NovaNotifications
 from roost.sched.nova.transport import TOPIC, rpc_transport
 
-ANSWER_S = 10
-_FAULTS = (OSError, ValueError, amqp.AMQPError)
 _SAME_FILES = "Name all the files that nova-scheduler runs with."
-
-Settings = Mapping[str, Any]
 
 
 class _Declaration(NamedTuple):
@@ -34,6 +30,10 @@ def check_broker(conf: cfg.ConfigOpts) -> list[CheckResult]:
         rpc_transport(conf).cleanup()
     except InvalidInput as error:
         return [CheckResult("transport", "failed", error.message, "The scheduler would not start.")]
+    try:
+        NovaNotifications(conf, conf.host)
+    except InvalidInput as error:
+        return [CheckResult("notifications", "failed", error.message, "The scheduler would not start.")]
     url = parse_url(conf)
     if url.transport not in RABBIT_SCHEMES:
         return []
@@ -43,49 +43,16 @@ def check_broker(conf: cfg.ConfigOpts) -> list[CheckResult]:
     failures: dict[str, str] = {}
     found: list[CheckResult] = []
     for host in url.hosts:
-        address = f"{f'[{host.hostname}]' if ':' in (host.hostname or '') else host.hostname}:{host.port or 5672}"
         try:
-            with _connected(address, host, url.virtual_host or "/", settings) as broker:
+            with contextlib.ExitStack() as stack:
+                stack.callback((broker := connect(url, host, settings)).collect)
                 found = found or list(_compare(broker.channel(), conf.control_exchange, settings))
-        except _FAULTS as error:
-            failures[address] = without_passwords(error) or type(error).__name__
+                broker.close()
+        except BROKER_FAULTS as error:
+            failures[address_of(host)] = cause_of(error)
     # With one broker of a cluster that answers, the scheduler starts.
     result, advice = "warning" if found else "failed", f"Check [DEFAULT] transport_url and [{RABBIT}]."
     return [*(CheckResult("broker", result, f"cannot use {at}: {why}", advice) for at, why in failures.items()), *found]
-
-
-@contextlib.contextmanager
-def _connected(address: str, host: Any, virtual_host: str, settings: Settings) -> Iterator[Any]:
-    broker = amqp.Connection(
-        address,
-        host.username or "guest",
-        host.password or "guest",
-        login_method=settings["rabbit_login_method"],
-        virtual_host=virtual_host,
-        ssl=settings["ssl"] and (_tls(host.hostname, settings) or True),
-        connect_timeout=ANSWER_S,
-        read_timeout=ANSWER_S,
-        write_timeout=ANSWER_S,
-    )
-    try:
-        broker.connect()
-        yield broker
-        broker.close()
-    finally:
-        broker.collect()
-
-
-def _tls(hostname: str, settings: Settings) -> dict[str, Any]:
-    """What oslo.messaging passes to py-amqp."""
-    tls = {"certfile": settings["ssl_cert_file"], "keyfile": settings["ssl_key_file"]}
-    if settings["ssl_version"]:
-        tls["ssl_version"] = tls_protocol(settings["ssl_version"])
-    if settings["ssl_ca_file"]:
-        tls |= {"ca_certs": settings["ssl_ca_file"], "cert_reqs": ssl.CERT_REQUIRED, "server_hostname": hostname}
-    for bound in ("tls_minimum_version", "tls_maximum_version"):
-        if settings[bound]:
-            tls[bound] = ssl.TLSVersion[f"TLSv{settings[bound].replace('.', '_')}"]
-    return {key: value for key, value in tls.items() if value}
 
 
 def _compare(channel: Any, exchange: str, settings: Settings) -> Iterator[CheckResult]:

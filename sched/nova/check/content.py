@@ -1,73 +1,106 @@
-"""What in Nova's databases Roost could not read, or could not serve."""
+"""What in Nova's databases, or in its Neutron, Roost could not read or could not serve."""
 
-import contextlib
-import time
 import uuid
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator
 
-import sqlalchemy as sa
 from oslo_config import cfg
 
 from roost.common.errors import InvalidInput, RoostError
 from roost.sched.decision.policy import Policy
 from roost.sched.nova import objects
+from roost.sched.nova.check.release import check_release
 from roost.sched.nova.check.result import CheckResult
-from roost.sched.nova.db.api_reader import ApiDbContent, read_api_db
-from roost.sched.nova.db.cell_reader import CellReader
-from roost.sched.nova.db.databases import FLAVOR_EXTRA_SPECS, FLAVORS, NovaDatabase, cell_url
+from roost.sched.nova.db.catalog import read_flavors
+from roost.sched.nova.db.connections import NovaConnections
+from roost.sched.nova.db.servers import EXISTS, NO_SPEC, ServerReader
+from roost.sched.nova.db.snapshot import NovaSnapshot
 from roost.sched.nova.decision.extra_specs import passed_over
+from roost.sched.nova.decision.routed_networks import RoutedNetworks
 from roost.sched.nova.decision.translation import translate
+from roost.sched.nova.insight.moves import stored_spec
+
+_PASSED_OVER = "Roost passes it over, as Nova does."
 
 
 def check_content(conf: cfg.ConfigOpts, policy: Policy) -> list[CheckResult]:
+    found = list(_neutron(conf))
     try:
-        with _reading(conf.api_database.connection, "Nova's API database") as connection:
-            api_db, flavors = read_api_db(connection), _flavors(connection)
+        with NovaConnections(conf) as nova:
+            snapshot = NovaSnapshot(nova)
+            snapshot.apply(snapshot.read())
+            found += check_release(nova)
+            found += _flavors(nova, policy)
+            found += _cells(snapshot)
+            found += _servers(nova, [key for key in nova.with_hosts if key not in snapshot.failures], policy)
     except RoostError as error:
-        return [CheckResult("API database", "failed", error.message, "Check [api_database] connection.")]
-    return [
-        *_unsupported(flavors, policy),
-        *(each for key in api_db.cells for each in _cell(conf, api_db, key)),
-    ]
+        found.append(
+            CheckResult("database", "failed", error.message, "Check [api_database] and [database] connection.")
+        )
+    return found
 
 
-@contextlib.contextmanager
-def _reading(url: str, name: str) -> Iterator[sa.Connection]:
-    with contextlib.closing(NovaDatabase(url, name)) as database, database.reading() as connection:
-        yield connection
+def _neutron(conf: cfg.ConfigOpts) -> Iterator[CheckResult]:
+    try:
+        if (networks := RoutedNetworks(conf)).enabled:
+            networks.probe()
+            yield CheckResult("routed networks", "ok", "Neutron answers")
+    except RoostError as error:
+        yield CheckResult(
+            "routed networks", "failed", error.message, "Servers with networks would be refused. Check [neutron]."
+        )
 
 
-def _flavors(connection: sa.Connection) -> list[objects.NovaFlavor]:
-    specs: dict[int, dict[str, str]] = {}
-    for number, key, value in connection.execute(sa.select(FLAVOR_EXTRA_SPECS)):
-        specs.setdefault(number, {})[key] = value
-    rows = connection.execute(sa.select(FLAVORS).order_by(FLAVORS.c.name)).mappings()
-    return [objects.read({**r, "extra_specs": specs.get(r["id"])}, objects.NovaFlavor, "a flavor") for r in rows]
-
-
-def _unsupported(flavors: Sequence[objects.NovaFlavor], policy: Policy) -> Iterator[CheckResult]:
+def _flavors(nova: NovaConnections, policy: Policy) -> Iterator[CheckResult]:
+    with nova.api() as connection:
+        flavors = read_flavors(connection)
     instance, served = str(uuid.UUID(int=0)), 0
     for flavor in flavors:
-        for complaint in passed_over(flavor.extra_specs):
-            yield CheckResult(f"flavor {flavor.name}", "warning", complaint, "Roost passes it over, as Nova does.")
+        check = f"flavor {flavor.name}"
+        yield from (CheckResult(check, "warning", each, _PASSED_OVER) for each in passed_over(flavor.extra_specs))
         try:
             translate(objects.RequestSpec(instance, flavor), [instance], policy)
             served += 1
         except InvalidInput as error:
-            advice = "Its servers could neither boot nor move. Running ones keep a copy of their flavor."
-            yield CheckResult(f"flavor {flavor.name}", "failed", error.message, advice)
+            yield CheckResult(check, "failed", error.message, "No server of it could boot.")
     yield CheckResult("flavors", "ok", f"{served} of {len(flavors)} can be served")
 
 
-def _cell(conf: cfg.ConfigOpts, api_db: ApiDbContent, key: str) -> Iterator[CheckResult]:
-    cell, reader = api_db.cells[key], CellReader(key)
-    check = f"cell {cell.name}"
-    try:
-        with _reading(cell_url(cell.url, conf.database.connection), "its database") as connection:
-            reader.read(connection, time.time(), conf.service_down_time)
-    except RoostError as error:
-        yield CheckResult(check, "failed", error.message, "Its hosts get no servers until Roost can read it.")
-        return
-    hosts = [compute.host for compute in reader.computes.values()]
-    working = sum(host in api_db.hosts and not reader.status(host).obstacle for host in hosts)
-    yield CheckResult(check, "ok", f"{working} of {len(hosts)} nodes in service" + "; disabled" * cell.disabled)
+def _cells(snapshot: NovaSnapshot) -> Iterator[CheckResult]:
+    statuses = defaultdict(list)
+    for compute, status in snapshot.computes.values():
+        statuses[compute.facts.capabilities["cell_uuid"]].append(status)
+    for key, cell in snapshot.api_db.cells.items():
+        check, working = f"cell {cell.name}", sum(not each.obstacle for each in statuses[key])
+        if why := snapshot.failures.get(key):
+            yield CheckResult(check, "failed", why, "Its hosts get no servers until Roost can read it.")
+        else:
+            yield CheckResult(
+                check, "ok", f"{working} of {len(statuses[key])} nodes in service" + "; disabled" * cell.disabled
+            )
+
+
+def _servers(nova: NovaConnections, cells: list[str], policy: Policy) -> Iterator[CheckResult]:
+    """Each has its own copy of its flavor and image, which may differ from today's."""
+    reader, total = ServerReader(nova), 0
+    refused, lost, warned = (defaultdict[str, list[str]](list) for _ in range(3))
+    for server in (each for cell in cells for each in reader.each(cell, EXISTS)):
+        total += 1
+        try:
+            spec = translate(stored_spec(server), [server.id], policy).spec
+        except InvalidInput as error:
+            (lost if server.fault is NO_SPEC else refused)[error.message].append(server.id)
+            continue
+        for complaint in passed_over(spec.flavor.extra_specs):
+            warned[complaint].append(server.id)
+    for result, advice, found in (
+        ("failed", "They could neither move nor be evacuated.", refused),
+        ("warning", "The same holds under nova-scheduler.", lost),
+        ("warning", _PASSED_OVER, warned),
+    ):
+        for why, servers in found.items():
+            others = f" and {len(servers) - 1} more" * (len(servers) > 1)
+            yield CheckResult("request spec", result, f"{servers[0]}{others}: {why}", advice)
+    yield CheckResult(
+        "request specs", "ok", f"{total - sum(map(len, [*refused.values(), *lost.values()]))} of {total} can be served"
+    )

@@ -37,14 +37,18 @@ EMPTY = ApiDbContent({}, {}, {}, None)
 
 def read_api_db(connection: sa.Connection, last: ApiDbContent = EMPTY) -> ApiDbContent:
     """The two tables that grow with the hosts are read only if they have changed since `last`."""
-    cells = {
-        row.uuid: NovaCell(row.name or row.uuid, row.database_connection or "", bool(row.disabled))
-        for row in connection.execute(sa.select(CELL_MAPPINGS))
-        if row.uuid != CELL0
-    }
+    cells = {key: cell for key, cell in read_cells(connection).items() if key != CELL0}
     mark = fingerprint(connection, HOST_MAPPINGS), fingerprint(connection, AGGREGATE_HOSTS)
     hosts = last.hosts if mark == last.fingerprint else _hosts(connection)
     return ApiDbContent(cells, _aggregates(connection), hosts, mark)
+
+
+def read_cells(connection: sa.Connection) -> dict[str, NovaCell]:
+    """With cell0, which has no hosts, and has the servers that never found one."""
+    return {
+        row.uuid: NovaCell(row.name or row.uuid, row.database_connection or "", bool(row.disabled))
+        for row in connection.execute(sa.select(CELL_MAPPINGS))
+    }
 
 
 def store_aggregates(cache: Cache, api_db: ApiDbContent) -> None:

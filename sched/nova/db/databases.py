@@ -7,9 +7,9 @@ from urllib.parse import urlparse
 
 import sqlalchemy as sa
 
+from roost.common.db.mysql_url import for_pymysql, guard_parameters
 from roost.common.errors import InvalidInput, Unavailable
 from roost.common.logs import without_passwords
-from roost.sched.nova.db.url_parameters import for_pymysql, guard_parameters
 
 CELL0 = "00000000-0000-0000-0000-000000000000"
 CONNECT_S = 5
@@ -28,7 +28,13 @@ HOST_MAPPINGS = _table("host_mappings", "id host")
 AGGREGATES = _table("aggregates", "id uuid name")
 AGGREGATE_HOSTS = _table("aggregate_hosts", "id aggregate_id host")
 AGGREGATE_METADATA = _table("aggregate_metadata", "aggregate_id key value")
-FLAVORS = _table("flavors", "id name vcpus memory_mb root_gb ephemeral_gb swap")
+FLAVORS = _table("flavors", "id flavorid name vcpus memory_mb root_gb ephemeral_gb swap is_public")
+FLAVOR_PROJECTS = _table("flavor_projects", "flavor_id project_id")
+GROUPS = _table("instance_groups", "id uuid name project_id")
+GROUP_POLICIES = _table("instance_group_policy", "group_id policy rules")
+GROUP_MEMBERS = _table("instance_group_member", "group_id instance_uuid")
+REQUEST_SPECS = _table("request_specs", "instance_uuid spec")
+BUILD_REQUESTS = _table("build_requests", "instance_uuid")
 FLAVOR_EXTRA_SPECS = _table("flavor_extra_specs", "flavor_id key value")
 
 SERVICES = _table("services", "id deleted created_at host binary disabled disabled_reason forced_down last_seen_up")
@@ -38,6 +44,17 @@ COMPUTE_NODES = _table(
     "cpu_info supported_instances numa_topology pci_stats stats metrics",
 )
 INSTANCES = _table("instances", "deleted uuid node task_state")
+SERVERS = _table(
+    "instances",
+    "deleted hidden created_at deleted_at uuid display_name project_id host node vm_state task_state locked image_ref",
+)
+SERVER_EXTRAS = _table("instance_extra", "instance_uuid numa_topology")
+SERVER_NETWORKS = _table("instance_info_caches", "instance_uuid network_info")
+FAULTS = _table("instance_faults", "id created_at instance_uuid message")
+MIGRATIONS = _table("migrations", "id deleted uuid instance_uuid status migration_type source_node")
+ACTIONS = _table("instance_actions", "id request_id instance_uuid")
+ACTION_EVENTS = _table("instance_actions_events", "action_id event result details")
+SERVICE_VERSIONS = _table("services", "deleted host binary version")
 
 
 class NovaDatabase:

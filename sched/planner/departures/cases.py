@@ -20,6 +20,10 @@ MIN_SEARCH_STEPS = 100
 
 def plan_losses(rehearsal: Rehearsal, loss: Loss) -> Solution:
     lost, cases = nodes_lost(rehearsal.cache, loss), list[LossCase]()
+    own, by_id = rehearsal.policy.candidates(rehearsal.hosts), rehearsal.hosts.by_id
+    lost = {name: nodes for name, nodes in lost.items() if any(own[by_id[node].row] for node in nodes)}
+    if not lost and not loss.each:
+        raise InvalidInput("those nodes are of the other kind: give --nova for Nova's hosts, and only for them")
     names_left = MAX_NAMED
     for name, nodes in lost.items():
         leaving = Leaving(rehearsal, nodes)

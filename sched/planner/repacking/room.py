@@ -16,7 +16,7 @@ from roost.sched.filters.plan_holds import count_matching
 from roost.sched.insight.capacity import per_node
 from roost.sched.insight.capacity.count import CapacityCount
 from roost.sched.insight.explain import trial_ask
-from roost.sched.ledger.hosts import HostState, Mask, served_by_agents
+from roost.sched.ledger.hosts import HostState, Mask
 from roost.sched.planner.rehearsal import Resident
 from roost.sched.planner.repacking.choice import choose_patterns
 from roost.sched.planner.repacking.gains import Gains
@@ -62,7 +62,7 @@ class RoomPlanner:
 
     def _decide(self, among: Mask) -> Decision:
         rehearsal, ask = self._rehearsal, dataclasses.replace(self._ask, budget=Budget())
-        return Decision(rehearsal.hosts, rehearsal.policy, ask, among & served_by_agents(rehearsal.hosts))
+        return Decision(rehearsal.hosts, rehearsal.policy, ask, among & rehearsal.policy.candidates(rehearsal.hosts))
 
     def _headroom(self) -> Headroom:
         count = CapacityCount(self._rehearsal.policy, self._wanted, self._rehearsal.now)

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from roost.common import bus
-from roost.common.clients import AgentClient, Client, ConductorClient, SchedulerClient
+from roost.common.clients import AgentClient, Client, ConductorClient, NovaClient, SchedulerClient
 from roost.common.clients.base import rpc_call
 from roost.common.context import Context, Role
 from roost.common.errors import Forbidden, InvalidInput
@@ -16,16 +16,18 @@ from roost.common.messaging import OsloBus
 from roost.common.wire import Amount
 
 FLEET = {"nodes": [{"name": "A", "resources": {"VCPU": 8}}]}
+CLIENTS = [SchedulerClient, NovaClient, ConductorClient, AgentClient]
 OPEN_TO = {
     Role.READER: "get_instances get_group get_groups describe_group explain_request update_resource_stats "
-    "usage_claim usage_update usage_drop get_images get_queue get_quota get_quotas get_usage",
+    "usage_claim usage_update usage_drop get_images get_queue get_quota get_quotas get_usage get_nova_role "
+    "explain_for_nova explain_nova_server",
     Role.MEMBER: "select_destinations create_group delete_group build_instances delete_instance stop_instance "
     "start_instance resize_instance migrate_instance confirm_move revert_move reboot_instance get_instance_log "
     "get_instance_config check_quota mark_instance",
     Role.AUDITOR: "try_moves find_selections find_instance_claims get_claims get_refusals count_capacity get_fleet_map "
     "get_node_specs get_seeds get_nodes get_node get_node_states locate_nodes get_aggregates get_aggregate get_pools "
     "get_pool get_queue_places get_fencing_cost get_trash solve_problem get_silent_nodes plan_loss get_plans get_plan "
-    "get_recoveries",
+    "get_recoveries count_for_nova plan_loss_for_nova plan_for_nova audit_nova get_nova_servers get_nova_server_names",
 }
 
 
@@ -61,7 +63,7 @@ def test_a_method_needs_exactly_one_handler(handlers):
         bus.Endpoint(Adder.methods, *handlers)
 
 
-@pytest.mark.parametrize("client", [SchedulerClient, ConductorClient, AgentClient])
+@pytest.mark.parametrize("client", CLIENTS)
 def test_each_handler_takes_and_returns_what_is_declared(client, local_cloud):
     [endpoint] = local_cloud(FLEET).bus.endpoints(client.topic)
     for name in client.methods:
@@ -73,7 +75,7 @@ def test_each_handler_takes_and_returns_what_is_declared(client, local_cloud):
 
 
 def test_every_other_method_is_for_admins():
-    methods = [each for client in (SchedulerClient, ConductorClient, AgentClient) for each in client.methods.items()]
+    methods = [each for client in CLIENTS for each in client.methods.items()]
     for role, names in OPEN_TO.items():
         assert {name for name, method in methods if method.role is role} == set(names.split())
 

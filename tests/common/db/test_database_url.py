@@ -62,3 +62,10 @@ def test_the_kernel_gives_up_a_silent_postgresql(postgresql):
     ):
         assert link.getsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT) == 1000 * SILENCE_S
         assert link.getsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE) < SILENCE_S
+
+
+def test_the_parameters_of_placements_url_can_be_kept():
+    url = Database(
+        "mysql+pymysql://u:p@127.0.0.1/roost?charset=utf8&plugin=dbcounter&ssl_verify_cert=true&ssl_ca=/ca"
+    ).engine.url
+    assert url.query == {"charset": "utf8mb4", "ssl_ca": "/ca", "ssl_check_hostname": "false"}

@@ -18,10 +18,10 @@ FLEET = {"nodes": [{"name": "A", "resources": {"VCPU": 8}}]}
 # Stated apart from the routes' own declarations. Whatever is not listed is for admins.
 READERS = (
     r"GET /v1/(instances|flavors|groups|events|images|quotas?|queue|usage)\b.*(?<!/log)(?<!/config)"
-    r"|POST /v1/(instance-lookups|explain)"
+    r"|POST /v1/(instance-lookups|explain)|GET /v1/nova(/servers/.*/explain)?"
 )
 MEMBERS = r"(POST|DELETE) /v1/(instances|groups)\b.*|GET /v1/instances/.*/(log|config)"
-AUDITORS = r"GET .*(?<!/power)|POST /v1/(capacity|losses)"
+AUDITORS = r"GET .*(?<!/power)|POST /v1/(capacity|losses|nova/server-lookups)"
 
 
 def roles_of(route):

@@ -9,6 +9,7 @@ from roost.common.errors import Conflict
 from roost.common.instances import Build
 from roost.common.planning.plans import Goal, PlanRequest
 from roost.conductor.state import plans as stored_plans
+from roost.sched.loop import copies
 from roost.sched.rpc import plans as planning
 from roost.testing.cloud import wait_until
 from tests.conductor.workflows.clouds import QUICK, Gate, driver, failing, nodes
@@ -48,7 +49,7 @@ def test_a_plan_changes_nothing_until_it_is_applied(cloud, cli):
 
 
 def test_a_large_fleet_is_planned_in_another_process_with_the_running_configuration(cloud, cli, monkeypatch):
-    monkeypatch.setattr(planning, "SMALL_LEDGER", 0)
+    monkeypatch.setattr(copies, "SMALL_LEDGER", 0)
     monkeypatch.setattr(planning, "solve", None)
     assert len(consolidation(cloud).moves) == 3
     limit = {"enabled_filters": "NumInstancesFilter", "max_instances_per_host": 1}

@@ -12,6 +12,7 @@ from roost.common.http.tokens import Tokens
 from roost.testing.cloud import Cloud, wait_until
 from tests.rig.browser import start_browser
 from tests.rig.cache_check import check_cloud
+from tests.sched.nova.mock_nova import MockNova
 
 HOSTILE = "<img src=x onerror=alert(1)>\"'&amp;#?%41"
 ZONE, POOL, GUEST = (f"{HOSTILE} {what}" for what in ("zone", "pool", "guest"))
@@ -175,3 +176,25 @@ def test_the_page_may_load_nothing_from_elsewhere(cloud):
         policy = response.headers["Content-Security-Policy"]
     assert policy.startswith("default-src 'none';")
     assert {word for word in policy.replace(";", "").split() if "'" in word} == {"'none'", "'self'", "'script'"}
+
+
+def test_under_nova_the_page_has_its_hosts_flavors_projects_and_servers(page, tmp_path, local_cloud):
+    nova = MockNova(tmp_path, {"filter_scheduler": {"enabled_filters": "AggregateMultiTenancyIsolation"}})
+    nova.connect(cloud := local_cloud(settings={"nova": {"config_file": nova.conf}}))
+    for host in "ab":
+        nova.add_host(host)
+    nova.add_aggregate("private", ["a", "b"], filter_tenant_id="project")
+    nova.add_flavor("m1.small")
+    server = nova.add_server(GUEST, "a")
+    nova.announce()
+    page.sign_in(cloud.url, cloud.token)
+    page.shows("#status", "Updated")
+    page.browser.find_element(By.NAME, "node").send_keys("a.node\n")
+    page.shows("#node td", GUEST)
+    page.explain(flavor="m1.small")
+    page.shows("#forecast", "is kept for other projects")
+    page.explain(project="project")
+    page.shows("#forecast .verdict", "It would go to b.node")
+    assert page.browser.find_element(By.NAME, "server").is_displayed()
+    page.explain(flavor="", server=server)
+    page.shows("#forecast", f"{GUEST}, a small, is active on a.")

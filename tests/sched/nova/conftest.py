@@ -8,10 +8,10 @@ from tests.sched.nova.mock_nova import MockNova
 def nova_with(tmp_path, local_cloud):
     """Starts a Roost that serves a mock Nova, whose nova.conf has these settings."""
 
-    def start(settings=None, hosts=("a", "b"), refresh_interval=3600):
+    def start(settings=None, hosts=("a", "b"), refresh_interval=3600, fleet=None):
         nova = MockNova(tmp_path, settings)
         own = {"nova": {"config_file": nova.conf, "refresh_interval": refresh_interval}}
-        nova.connect(local_cloud(settings=own))
+        nova.connect(local_cloud(fleet, settings=own))
         for host in hosts:
             nova.add_host(host)
         nova.announce()

@@ -6,7 +6,7 @@ import amqp
 import oslo_messaging
 import pytest
 
-from roost.sched.nova.check import broker as broker_check
+from roost.sched.nova import broker as connections
 from roost.sched.nova.settings import read_nova_conf
 from roost.sched.nova.transport import rpc_transport
 from tests.rig.ports import free_port
@@ -84,7 +84,7 @@ def test_settings_that_can(check):
 
 
 def test_a_broker_that_is_down_or_silent(check, monkeypatch):
-    monkeypatch.setattr(broker_check, "ANSWER_S", 0.2)
+    monkeypatch.setattr(connections, "ANSWER_S", 0.2)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         hosts = ",".join(f"nova:secret@127.0.0.1:{port}" for port in (free_port(), silent.getsockname()[1]))
         down, hung = check(rabbit(f"rabbit://{hosts}/"))

@@ -6,12 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from roost.testing.cloud import write_config
 from tests.rig.deployment import roost
 from tests.rig.ledger import new_id
 from tests.rig.placement import View
 from tests.sched.nova.cloud import ARM_IMAGE, FAR_HOST, HOST, HOSTS, LARGE, OTHER_IMAGE, SMALL, Cloud, running_cloud
 from tests.sched.nova.control_plane import execute
 from tests.sched.nova.keystone_cloud import CACHE_KEY, PASSWORD, KeystoneCloud
+from tests.sched.nova.trial.running_shadow import RunningShadow
 
 pytestmark = [pytest.mark.peers, pytest.mark.servers]
 
@@ -19,6 +21,49 @@ pytestmark = [pytest.mark.peers, pytest.mark.servers]
 def one(cloud, **options):
     [(server, host)] = cloud.boot(**options).items()
     return server, host
+
+
+def shadow_mode_finds_the_planted_difference_and_no_other(cloud):
+    """The shadow's nova.conf has one filter more, which nothing sets off until the last boot."""
+    filters = {"filter_scheduler": {"enabled_filters": "ImagePropertiesFilter,AggregateMultiTenancyIsolation"}}
+    stricter = write_config(cloud.folder / "stricter.conf", filters)
+    with RunningShadow(cloud.folder, cloud.conf, stricter, "--all", "-f", "json") as shadow:
+        placed = cloud.boot(count=2, group=cloud.group())
+        server, [free] = next(iter(placed)), set(HOSTS) - set(placed.values())
+        cloud.act(server, "os-migrateLive", {"host": None, "block_migration": "auto"})
+        cloud.holds(cloud.migration(server, "completed"), {})
+        cloud.settled(server, "ACTIVE")
+        cloud.act(server, "resize", {"flavorRef": "huge"})
+        cloud.migration(server, "error")
+        cloud.settled(server, "ACTIVE")
+        cloud.act(server, "rebuild", {"imageRef": OTHER_IMAGE})
+        cloud.settled(server, "ACTIVE")
+        _, pinned_on = one(cloud, flavor="pinned")
+        cloud.refusal(flavor="huge")
+        shadow.rows(6)
+        path = (
+            f"/os-aggregates/{cloud.nova('POST', '/os-aggregates', {'aggregate': {'name': 'kept'}})['aggregate']['id']}"
+        )
+        cloud.nova("POST", f"{path}/action", {"set_metadata": {"metadata": {"filter_tenant_id": "another"}}})
+        cloud.nova("POST", f"{path}/action", {"add_host": {"host": HOSTS[0]}})
+        planted, _ = one(cloud, host=HOSTS[0])
+        *others, last = shadow.rows(7)
+    chosen = [list(placed.values()), [free], [], [free], [pinned_on], []]
+    assert [(row["verdict"], sorted(row["nova_hosts"])) for row in others] == [
+        ("agree", sorted(each)) for each in chosen
+    ]
+    assert (last["verdict"], last["servers"]) == ("roost-refuses", [planted])
+    assert f"Nova's choice, {HOSTS[0]}, is kept for other projects" in last["why"]
+    cloud.nova("POST", f"{path}/action", {"remove_host": {"host": HOSTS[0]}})
+
+
+def replay_lists_the_servers_that_could_not_move(cloud):
+    together = cloud.boot(count=2, group=cloud.group("affinity"))
+    replayed = roost("nova", "replay", cloud.conf, "-f", "json", env={"no_proxy": "*"})
+    found = json.loads(replayed.stdout)
+    assert (replayed.returncode, found["servers"]) == (1, 6), replayed.stderr
+    assert {each["id"]: "affinity 0" in each["cause"] for each in found["stuck"]} == dict.fromkeys(together, True)
+    cloud.delete_servers()
 
 
 def cut_over_with_servers_running(cloud):
@@ -175,6 +220,35 @@ def evacuation(cloud):
     assert cloud.held(server) == {source: SMALL, target: SMALL}
 
 
+def the_commands_answer_for_novas_servers(cloud):
+    def answer(*words):
+        ran = cloud.command(*words, "-f", "json")
+        assert ran.stdout, ran.stderr
+        return json.loads(ran.stdout)
+
+    [failed] = cloud.create(flavor="pinned3")
+    cloud.settled(failed, "ERROR")
+    ticket = answer("explain", "--server", failed)
+    assert (ticket["server"]["question"], ticket["steps"][-1]) == ("boot", {"rule": "NUMATopologyFilter", "left": 0})
+    assert ticket["server"]["fault"].startswith("No valid host was found. Roost:")
+    pinned = [one(cloud, flavor="pinned", host=host)[0] for host in HOSTS[:2]]
+    assert answer("capacity", "--flavor", "pinned")["fits"] == 2
+    assert answer("audit")["differences"] == []
+    for server in cloud.nova("GET", "/servers")["servers"]:
+        if server["id"] not in pinned:
+            cloud.nova("DELETE", f"/servers/{server['id']}")
+    cloud.until(lambda: len(cloud.nova("GET", "/servers")["servers"]), 2, 90)
+    [move] = answer("plan", "consolidate")["moves"]
+    assert move["commands"] == [
+        f"openstack server migrate --live-migration --host {move['to']} --wait {move['instance_id']}"
+    ]
+    cloud.placement(f"/allocations/{pinned[0]}", "DELETE")
+    assert ("missing-allocation", pinned[0]) in [
+        (each["kind"], each["claim"]) for each in answer("audit")["differences"]
+    ]
+    cloud.delete_servers()
+
+
 def concurrent_boots_do_not_collide(cloud):
     group = cloud.group()
     with ThreadPoolExecutor(6) as pool:
@@ -221,6 +295,8 @@ def the_way_back_with_servers_running(cloud):
 
 
 STEPS = (
+    shadow_mode_finds_the_planted_difference_and_no_other,
+    replay_lists_the_servers_that_could_not_move,
     cut_over_with_servers_running,
     refusals_explain_and_hold_nothing,
     affinity,
@@ -236,6 +312,7 @@ STEPS = (
     volumes_and_ports_through_novas_client,
     a_second_cell_takes_servers_while_it_is_enabled,
     evacuation,
+    the_commands_answer_for_novas_servers,
     concurrent_boots_do_not_collide,
 )
 KEYSTONE_STEPS = (keystone_says_who_may_use_the_conductor, both_schedulers_have_served_and_logged_no_secret)

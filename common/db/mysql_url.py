@@ -13,8 +13,11 @@ _REFUSALS = (OSError, configparser.Error, AttributeError, NotImplementedError, T
 
 
 def for_pymysql(url: sa.URL) -> sa.URL:
-    """Given `ssl_verify_cert`, PyMySQL would drop `ssl_ca` as SQLAlchemy passes it, and trust the system's."""
-    url = url.set(drivername="mysql+pymysql")
+    """For a URL as OpenStack's installers write it."""
+    url = url.set(drivername="mysql+pymysql").difference_update_query(["plugin"])
+    if url.query.get("charset") in ("utf8", "utf8mb3"):  # which lack the characters of four bytes
+        url = url.update_query_dict({"charset": "utf8mb4"})
+    # Given `ssl_verify_cert`, PyMySQL would drop `ssl_ca` as SQLAlchemy passes it, and trust the system's.
     if "ssl_ca" not in url.query or str(url.query.get("ssl_verify_cert")).lower() not in ("1", "true", "yes"):
         return url
     # An authority alone has the certificate verified, and its name too unless that is turned off.

@@ -1,0 +1,1 @@
+"""Runs the trials of `sched/nova/trial/`, and prints what they find."""

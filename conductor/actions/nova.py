@@ -1,0 +1,37 @@
+"""Passes questions about a Nova's hosts and servers to the scheduler that serves it."""
+
+import time
+
+from msgspec.structs import replace
+
+from roost.common.clients import NovaClient, SchedulerClient
+from roost.common.context import Context
+from roost.common.instances import AuditResult
+
+SETTLE_S = (1.0, 3.0)
+"""Nova writes an allocation and its own records at different moments, so a difference must outlast these pauses."""
+
+
+class NovaQuestions:
+    def __init__(self, scheduler: SchedulerClient, quick: NovaClient, slow: NovaClient) -> None:
+        """`slow` waits as long as a plan may take."""
+        self._scheduler = scheduler
+        self.quick, self.slow = quick, slow
+
+    def is_meant(self, context: Context, asked: bool) -> bool:
+        """A question is about Nova's hosts if it says so, or if there are no others."""
+        return asked or self._scheduler.get_nova_role(context).is_default
+
+    def added_to(self, context: Context, own: AuditResult) -> AuditResult:
+        """The audit of Roost's own nodes, with that of Nova's hosts if a Nova is served."""
+        if not self._scheduler.get_nova_role(context).serves_nova:
+            return own
+        found = self.slow.audit_nova(context)
+        for pause_s in SETTLE_S:
+            if not found.differences:
+                break
+            time.sleep(pause_s)
+            before, found = set(found.differences), self.slow.audit_nova(context)
+            found = replace(found, differences=[each for each in found.differences if each in before])
+        counts = own.nodes + found.nodes, own.claims + found.claims, own.instances + found.instances
+        return AuditResult(*counts, own.differences + found.differences)

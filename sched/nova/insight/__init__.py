@@ -1,0 +1,1 @@
+"""Answers `explain`, `capacity`, `plan`, `audit` and `export` for Nova's hosts and servers. Nothing here writes."""

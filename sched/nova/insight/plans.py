@@ -1,0 +1,113 @@
+"""Plans for Nova's servers. They run on a copy of the ledger, and read Nova's databases themselves."""
+
+import shlex
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from roost.common.context import Context
+from roost.common.errors import Unavailable
+from roost.common.instances import Operation
+from roost.common.planning.plans import Loss, LossReport, PlannedMove, PlanRequest, PlanView
+from roost.common.planning.problems import PlanningProblem, plan_of, report_of
+from roost.sched.fleet.aggregates import find_aggregate
+from roost.sched.ledger.cache import Cache
+from roost.sched.ledger.hosts import HostState
+from roost.sched.nova.db.computes import fact
+from roost.sched.nova.db.connections import NovaConnections
+from roost.sched.nova.db.databases import SERVERS
+from roost.sched.nova.db.servers import EXISTS, NovaServer, ServerReader
+from roost.sched.nova.db.snapshot import NovaSnapshot
+from roost.sched.nova.decision.calls import RequestReader
+from roost.sched.nova.decision.variants import NovaPolicy
+from roost.sched.nova.insight.moves import is_bare_metal
+from roost.sched.nova.insight.questions import request_for
+from roost.sched.nova.insight.residents import Residents
+from roost.sched.planner.departures.cases import nodes_lost
+from roost.sched.planner.rehearsal import for_rehearsals
+from roost.sched.planner.solve import solve
+
+_EVACUABLE = ("active", "stopped", "error")
+_NOT_LIVE = ("hw:pmem", "hw:mem_encryption", "hw:tpm_version", "accel:device_profile", ":VGPU")
+"""The ends of extra specs with which a live migration fails, on some releases or on all."""
+
+
+def plan_loss(loss: Loss, nova: NovaConnections, copy: Cache, now: float) -> LossReport:
+    lost = {node for nodes in nodes_lost(copy, loss).values() for node in nodes}
+    planning = _Planning(nova, copy)
+    for server, host in planning.servers():
+        if host.id in lost and server.state != "soft-delete":
+            planning.residents.enlist(server, host, Operation.EVACUATE, _why_not_evacuated(server, host))
+    residents = planning.residents
+    solution = solve(
+        copy, planning.reader.policy, PlanningProblem(residents.cohorts, loss=loss), now, residents.policies
+    )
+    return report_of(solution, residents.names)
+
+
+def make_plan(
+    key: str, asked: PlanRequest, context: Context, nova: NovaConnections, copy: Cache, now: float
+) -> PlanView:
+    planning = _Planning(nova, copy)
+    residents, policy, wanted = planning.residents, planning.reader.policy, None
+    if asked.shape:
+        call = request_for(nova, planning.reader, context, asked.shape)
+        policy, wanted, residents.wanted = residents.policy_for(call), call.request, call.spec.pci_requests.requests
+    within = find_aggregate(copy, asked.aggregate).id if asked.aggregate else None
+    for server, host in planning.servers():
+        if (not within or within in host.provider.aggregates) and (operation := _migration_of(server, host)):
+            residents.enlist(server, host, operation)
+    solution = solve(
+        copy, policy, PlanningProblem(residents.cohorts, plan=asked, wanted=wanted), now, residents.policies
+    )
+    moves = [replace(move, commands=_commands(move, copy)) for move in solution.moves]
+    return replace(plan_of(key, asked, replace(solution, moves=moves), residents.names), nova=True)
+
+
+class _Planning:
+    def __init__(self, nova: NovaConnections, copy: Cache) -> None:
+        snapshot = NovaSnapshot(nova)
+        snapshot.apply(snapshot.read())
+        if snapshot.failures:
+            raise Unavailable(f"a plan needs every cell: {next(iter(snapshot.failures.values()))}")
+        self._nova, self.reader = nova, RequestReader(nova.conf)
+        self.residents = Residents(copy, self.reader, NovaPolicy(for_rehearsals(self.reader.policy), snapshot))
+
+    def servers(self) -> Iterator[tuple[NovaServer, HostState]]:
+        """Each is settled as it is read."""
+        servers = ServerReader(self._nova)
+        for cell in self._nova.with_hosts:
+            for server in servers.each(cell, EXISTS, SERVERS.c.node.is_not(None)):
+                if host := self.residents.host_of(server):
+                    self.residents.settle(server, host)
+                    yield server, host
+        self.residents.finish()
+
+
+def _why_not_evacuated(server: NovaServer, host: HostState) -> str:
+    if is_bare_metal(host):
+        return "Nova does not evacuate bare metal"
+    return "" if server.state in _EVACUABLE else f"Nova does not evacuate a server that is {server.state}"
+
+
+def _migration_of(server: NovaServer, host: HostState) -> Operation | None:
+    """None if a plan must leave it where it is."""
+    if server.spec is None or server.task or server.locked or is_bare_metal(host):
+        return None
+    spec = server.spec
+    keys = (*spec.flavor.extra_specs, *(key.replace("_", ":", 1) for key in spec.image.properties))
+    is_tied = any(key.endswith(_NOT_LIVE) for key in keys) or any(
+        each.alias_name for each in spec.pci_requests.requests
+    )
+    if server.state in ("active", "paused") and not is_tied:
+        return Operation.LIVE_MIGRATE
+    return Operation.MIGRATE if server.state in ("active", "stopped") else None
+
+
+def _commands(move: PlannedMove, cache: Cache) -> tuple[str, ...]:
+    """A cold migration holds its room on the source until it is confirmed."""
+    is_live = move.operation is Operation.LIVE_MIGRATE
+    host, server = fact(cache.hosts.by_id[move.destination_id], "host"), move.instance_id
+    lines = [["migrate", *["--live-migration"] * is_live, "--host", host, "--wait", server]]
+    lines += [["migration", "confirm", server]] * (not is_live)
+    return tuple(shlex.join(["openstack", "server", *words]) for words in lines)

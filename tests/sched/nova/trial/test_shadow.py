@@ -1,0 +1,159 @@
+"""`roost nova shadow` on a real broker. A Roost with another nova.conf stands for nova-scheduler and Placement."""
+
+import contextlib
+import json
+import re
+import signal
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from roost.sched.nova.trial import tap
+from roost.testing.cloud import wait_until
+from tests.rig.ledger import new_id
+from tests.rig.ports import free_port
+from tests.rig.servers import end
+from tests.sched.nova.mock_nova import MockNova, group_of, obj
+from tests.sched.nova.trial.running_shadow import RunningShadow
+
+pytestmark = [pytest.mark.servers, pytest.mark.long]
+
+ISOLATING = {"filter_scheduler": {"enabled_filters": "AggregateMultiTenancyIsolation"}}
+
+
+@pytest.fixture
+def start(nova_with, rabbitmq):
+    """Gives the Nova, and a function that starts a shadow of it."""
+
+    def start(settings=None):
+        nova = nova_with({"DEFAULT": {"transport_url": rabbitmq.new_url()}} | (settings or {}), refresh_interval=0.1)
+        stack.callback(nova.transport.cleanup)
+
+        def shadow(*words, **sections):
+            return stack.enter_context(RunningShadow(nova.folder, nova.conf_with(**sections), *words))
+
+        return nova, shadow
+
+    with contextlib.ExitStack() as stack:
+        yield start
+
+
+def refuse(nova, cell="cell0", **request):
+    """A call that is refused, and what Nova's conductor then logs."""
+    instance, request_id = request.setdefault("instances", [new_id()])[0], f"req-{new_id()}"
+    message = nova.refusal(request_id=request_id, **request)
+    action = nova.insert(cell, "instance_actions", request_id=request_id, instance_uuid=instance)
+    nova.insert(cell, "instance_actions_events", action_id=action, event="conductor", result="Error", details=message)
+
+
+def queues(rabbitmq, nova):
+    """The shadows' queues, with how many copies each holds."""
+    host = nova.sections["DEFAULT"]["transport_url"].rpartition("/")[2]
+    command = [rabbitmq.BIN / "rabbitmqctl", "-q", "list_queues", "-p", host, "name", "messages", "--formatter", "json"]
+    listed = json.loads(subprocess.run(command, env=rabbitmq.env, capture_output=True, check=True).stdout)
+    return [each["messages"] for each in listed if each["name"].startswith(tap.QUEUE_PREFIX)]
+
+
+def test_with_the_same_rules_a_busy_and_nearly_full_cloud_shows_no_difference(start):
+    nova, shadow = start()
+    moved, evacuated = nova.add_server("moved", "a"), nova.add_server("evacuated", "a")
+    running, group = shadow("--all", "-f", "json"), group_of("anti-affinity")
+    own_cell = {"cell": obj(uuid=nova.cells["cell1"])}
+    nova.select([evacuated], ignore_hosts=["a"], destination=own_cell)
+    nova.view("DELETE", f"/allocations/{moved}")
+    nova.select([moved], destination=own_cell)
+    nova.select([new_id(), new_id()], group=group)
+    refuse(nova, flavor={"vcpus": 9})
+    running.rows(4)
+
+    def boot(_):
+        instance, request_id = new_id(), f"req-{new_id()}"
+        try:
+            nova.select([instance], request_id)
+        except Exception as refusal:
+            action = nova.insert("cell0", "instance_actions", request_id=request_id, instance_uuid=instance)
+            nova.insert("cell0", "instance_actions_events", action_id=action, result="Error", details=str(refusal))
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(boot, range(8)))
+    rows = running.rows(12)
+    assert [row["verdict"] for row in rows] == ["agree"] * 12, rows
+    assert (rows[0]["nova_hosts"], sorted(rows[2]["nova_hosts"]), rows[3]["nova_hosts"]) == (["b"], ["a", "b"], [])
+    assert sum(bool(row["nova_hosts"]) for row in rows[4:]) == 3
+    assert all(row["nova_s"] >= 0 and row["roost_s"] > 0 for row in rows)
+    running.process.send_signal(signal.SIGINT)
+    assert running.process.wait(30) == 0
+    assert running.rows(13)[-1]["agree"] == 12
+    assert running.err.read_text() == "Following nova-scheduler, with 2 hosts. Ctrl-C stops, and sums up.\n"
+
+
+def test_each_kind_of_difference_is_reported_with_its_cause_and_nothing_is_claimed(start):
+    nova, shadow = start()
+    nova.add_aggregate("private", ["a"], filter_tenant_id="other")
+    strict = shadow("--calls", "3", **ISOLATING)
+    nova.allocate(filler := new_id(), "b", {"VCPU": 4})
+    nova.select([first := new_id()])
+    nova.select([second := new_id()], destination={"host": "a"})
+    nova.select([third := new_id()], destination={"host": "b"})
+    assert strict.process.wait(60) == 1
+    text = strict.out.read_text()
+    lines = text.splitlines()
+    assert re.fullmatch(rf".* breaks-rule req-\S+ server {first}, flavor small", lines[0])
+    assert re.fullmatch(r"    Nova: a in [0-9.]+ m?s\. Roost: b in [0-9.]+ m?s\.", lines[1])
+    assert lines[2] == "    Nova's choice, a, is kept for other projects"
+    assert re.fullmatch(rf".* roost-refuses req-\S+ server {second}, flavor small", lines[3])
+    assert lines[6:7] == ["3 calls: 1 agree, 1 roost-refuses, 1 breaks-rule."]
+    assert third not in text
+    held = nova.view("GET", f"/resource_providers/{nova.nodes['b']}/allocations")["allocations"]
+    assert held.keys() == {filler, third}
+
+
+def test_a_refusal_of_novas_alone_is_a_difference(start):
+    nova, shadow = start(ISOLATING)
+    nova.add_aggregate("private", ["a", "b"], filter_tenant_id="other")
+    nova.announce()
+    lenient = shadow("--calls", "1", "-f", "json", filter_scheduler={"enabled_filters": "ComputeFilter"})
+    refuse(nova, instances=[instance := new_id()])
+    [row, total] = lenient.rows(2)
+    assert (row["verdict"], row["servers"], len(row["roost_hosts"])) == ("nova-refuses", [instance], 1)
+    assert (total["nova-refuses"], lenient.process.wait(30), nova.held(instance)) == (1, 1, {})
+
+
+def test_a_frozen_shadow_holds_a_bounded_queue_and_a_killed_one_none(start, rabbitmq):
+    nova, shadow = start()
+    running = shadow()
+    running.process.send_signal(signal.SIGSTOP)
+    for _ in range(tap.MAX_COPIES + 3 * tap.PREFETCH):
+        nova.client.cast({}, "update_instance_info")
+    assert nova.hosts_for(1, destination={"host": "a"}) == ["a"]
+    [held] = queues(rabbitmq, nova)
+    assert 0 < held <= tap.MAX_COPIES + tap.PREFETCH
+    end(running.process, signal.SIGKILL)
+    wait_until(lambda: queues(rabbitmq, nova) == [])
+    assert nova.hosts_for(1, destination={"host": "b"}) == ["b"]
+
+
+def test_it_outlives_a_lost_connection_and_messages_that_make_no_sense(start, rabbitmq):
+    nova, shadow = start()
+    running = shadow("--all", "-f", "json")
+    host = nova.sections["DEFAULT"]["transport_url"].rpartition("/")[2]
+    rabbitmq.control("close_all_connections", "-p", host, "a test")
+    wait_until(lambda: "broker is available again" in running.err.read_text())
+    nova.refusal(flavor={"vcpus": "two"})
+    nova.select()
+    assert running.rows(1)[0]["verdict"] == "agree"
+    assert "Roost would refuse a call" in running.err.read_text()
+    running.process.terminate()
+    assert running.process.wait(30) == 1
+
+
+def test_a_broker_that_is_not_novas_is_named(tmp_path, cli, rabbitmq):
+    for name, url, words in (
+        ("closed", f"rabbit://nova:secret@127.0.0.1:{free_port()}/", "cannot use Nova's broker"),
+        ("empty", rabbitmq.new_url(), "so this is not Nova's virtual host"),
+        ("fake", "fake:/", "needs RabbitMQ"),
+    ):
+        (tmp_path / name).mkdir()
+        ran = cli(None, "nova", "shadow", MockNova(tmp_path / name, {"DEFAULT": {"transport_url": url}}).conf)
+        assert (ran.status > 0, words in ran.err, "secret" in ran.err) == (True, True, False), ran.err
