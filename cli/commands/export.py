@@ -6,6 +6,7 @@ from argparse import Namespace
 from roost.cli.client.conductor import Api
 from roost.cli.output import warn
 from roost.cli.parsing.command import NOVA, Commands
+from roost.common.errors import NotFound
 
 COMMANDS = Commands()
 
@@ -41,10 +42,15 @@ def instances(args: Namespace) -> None:
     from roost.cli.export.instances import as_instances, write_instances
 
     if _is_for_nova(api := Api(), args):
-        write_instances(as_instances(api.each("nova", "servers"), warn), sys.stdout)
+        write_instances(
+            as_instances(api.each("nova", "servers"), {node["name"] for node in api.each("nodes")}, warn), sys.stdout
+        )
     else:
         write_instances(api.each("fleet", "instances"), sys.stdout)
 
 
 def _is_for_nova(api: Api, args: Namespace) -> bool:
-    return bool(args.nova or api.get("nova")["is_default"])
+    try:
+        return bool(args.nova or api.get("nova")["is_default"])
+    except NotFound:  # a conductor of an earlier release
+        return False

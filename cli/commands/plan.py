@@ -249,10 +249,11 @@ def _print_commands(plan: Row) -> None:
     """A shell script. Users' text stands only in comments, on one line."""
     notes = [f"{plan['summary'][0].upper()}{plan['summary'][1:]}."]
     notes += [f"It empties {', '.join(plan['emptied'])}."] if plan["emptied"] else []
-    notes += [
-        "Run these in order, as with `sh -e`. Nova asks the scheduler about each again, and no room is held."
-    ] * bool(plan["moves"])
+    if plan["moves"]:
+        notes.append("Run these in order, as with `sh -e`. Nova asks the scheduler about each again; no room is held.")
+        notes.append("A live migration that is rolled back still exits 0, so plan again to see what is left.")
     lines = [f"# {printable(each)}" for each in notes]
     for move in plan["moves"]:
-        lines += [printable(f"# {move['instance']}: {move['from']} to {move['to']}"), *move["commands"]]
+        cold = ", cold: if it runs, it restarts" * (move["operation"] == "migrate")
+        lines += [printable(f"# {move['instance']}: {move['from']} to {move['to']}{cold}"), *move["commands"]]
     print("\n".join(lines))

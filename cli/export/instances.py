@@ -2,7 +2,7 @@
 
 import csv
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import TextIO
 
 from roost.cli.export.trace import shape_cells
@@ -29,17 +29,15 @@ def write_instances(instances: Iterable[Row], out: TextIO) -> None:
     writer.writerows(rows)
 
 
-def as_instances(servers: Iterable[Row], warn: Callable[[str], None]) -> list[Row]:
+def as_instances(servers: Iterable[Row], nodes: Collection[str], warn: Callable[[str], None]) -> list[Row]:
     """Nova's servers, of which several in a project may have one name. Those go by their ids."""
     placed = [each for each in servers if each["node"]]
-    if unread := [each["id"] for each in placed if not each["resources"]]:
-        warn(f"left out {counted(len(unread), 'server')} whose request cannot be read, such as {unread[0]}")
-    names = Counter((each["project"], each["name"]) for each in placed)
-    return [
-        {**each, "name": each["id"] if names[each["project"], each["name"]] > 1 else each["name"]}
-        for each in placed
-        if each["resources"]
-    ]
+    kept = [each for each in placed if each["resources"] and each["node"] in nodes]
+    if left_out := sorted({each["id"] for each in placed} - {each["id"] for each in kept}):
+        which = f"{counted(len(left_out), 'server')} whose host is gone or whose request cannot be read"
+        warn(f"left out {which}, such as {left_out[0]}")
+    names = Counter((each["project"], each["name"]) for each in kept)
+    return [{**each, "name": each["id"] if names[each["project"], each["name"]] > 1 else each["name"]} for each in kept]
 
 
 def _cells(instance: Row, groups: dict[tuple[str, str], dict[str, int]]) -> dict[str, str]:

@@ -6,7 +6,8 @@ from msgspec.structs import replace
 
 from roost.common.clients import NovaClient, SchedulerClient
 from roost.common.context import Context
-from roost.common.instances import AuditResult
+from roost.common.errors import Unavailable
+from roost.common.instances import AuditResult, Difference
 
 SETTLE_S = (1.0, 3.0)
 """Nova writes an allocation and its own records at different moments, so a difference must outlast these pauses."""
@@ -26,6 +27,15 @@ class NovaQuestions:
         """The audit of Roost's own nodes, with that of Nova's hosts if a Nova is served."""
         if not self._scheduler.get_nova_role(context).serves_nova:
             return own
+        try:
+            found = self._settled(context)
+        except Unavailable as error:
+            unreachable = Difference("nova-unreachable", None, None, error.message, "Nova's hosts were not compared")
+            found = AuditResult(0, 0, 0, [unreachable])
+        counts = own.nodes + found.nodes, own.claims + found.claims, own.instances + found.instances
+        return AuditResult(*counts, own.differences + found.differences)
+
+    def _settled(self, context: Context) -> AuditResult:
         found = self.slow.audit_nova(context)
         for pause_s in SETTLE_S:
             if not found.differences:
@@ -33,5 +43,4 @@ class NovaQuestions:
             time.sleep(pause_s)
             before, found = set(found.differences), self.slow.audit_nova(context)
             found = replace(found, differences=[each for each in found.differences if each in before])
-        counts = own.nodes + found.nodes, own.claims + found.claims, own.instances + found.instances
-        return AuditResult(*counts, own.differences + found.differences)
+        return found

@@ -146,7 +146,11 @@ class ServerReader:
             if text:
                 stored = self._parse(text.replace(row.uuid, _ANY_SERVER))
                 own = replace(
-                    stored, instance_uuid=row.uuid, instance_group=group, is_bfv=stored.is_bfv or not row.image_ref
+                    stored,
+                    instance_uuid=row.uuid,
+                    instance_group=group,
+                    project_id=stored.project_id or row.project_id or "",
+                    is_bfv=stored.is_bfv or not row.image_ref,
                 )
                 spec, fault = _on_networks(own, network), ""
         except InvalidInput as error:

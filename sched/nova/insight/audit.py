@@ -7,14 +7,16 @@ import sqlalchemy as sa
 
 from roost.common.errors import RoostError
 from roost.common.instances import AuditResult, Difference
+from roost.common.names import DISK_GB
 from roost.common.resources import Amounts, Writer
 from roost.sched.ledger.cache import Cache
 from roost.sched.ledger.hosts import HostState
 from roost.sched.ledger.records import ClaimRecord
-from roost.sched.nova.db.computes import fact, nova_nodes
+from roost.sched.nova.db.computes import fact
 from roost.sched.nova.db.connections import NovaConnections
 from roost.sched.nova.db.databases import BUILD_REQUESTS, MIGRATIONS, SERVERS
 from roost.sched.nova.db.servers import EXISTS, SHOWN
+from roost.sched.nova.insight.hosts import hosts_by_place
 from roost.sched.nova.objects import as_line
 
 _ENDED = ("confirmed", "reverted", "completed", "error", "failed", "cancelled")
@@ -31,8 +33,7 @@ _ADVICE = {
 class _Known(NamedTuple):
     """What Nova has."""
 
-    servers: dict[str, tuple[str, sa.Row[Any]]]
-    """With its cell."""
+    servers: dict[str, sa.Row[Any]]
     busy: set[str]
     """The builds and migrations in progress, and the servers that they move."""
     evacuated: set[tuple[str, str]]
@@ -42,26 +43,35 @@ class _Known(NamedTuple):
 
 def audit(nova: NovaConnections, copy: Cache, now: float) -> AuditResult:
     """The copy is older than what is read from Nova, so an operation that has just ended shows as a difference."""
-    known = _read(nova)
-    hosts = {each.id: each for each in map(copy.hosts.at, nova_nodes(copy.hosts).nonzero()[0])}
-    found: list[tuple[str, str | None, str | None, str]] = [
-        ("cell-unreachable", None, None, why) for why in known.failures.values()
-    ]
-    held: dict[str, set[tuple[str, str]]] = {}
+    known, by_place = _read(nova), hosts_by_place(copy)
+    hosts = {host.id: host for host in by_place.values()}
+    if not known.failures:
+        hosts |= {key: host for key, host in copy.hosts.by_id.items() if _is_orphan(host)}
+    found: list[tuple[str, str | None, str | None, str]] = []
+    found += [("cell-unreachable", None, None, why) for why in known.failures.values()]
+    held: dict[str, set[str]] = {}
     for record in copy.claims.values():
         if record.writer is Writer.API and (on_hosts := _by_host(copy, record, hosts)):
-            held[record.id] = {_place(hosts[key]) for key in on_hosts}
+            held[record.id] = {_node_name(hosts[key]) for key, each in on_hosts.items() if each.keys() - {DISK_GB}}
             for key, amounts in on_hosts.items():
                 found += [
                     (kind, record.id, hosts[key].name, why) for kind, why in _judge(record, hosts[key], amounts, known)
                 ]
-    names = {_place(host): host.name for host in hosts.values()}
-    for key, (cell, row) in known.servers.items():
-        if row.node and not row.task_state and key not in known.busy and (cell, row.node) not in held.get(key, ()):
-            why = f"the server {as_line(row.display_name or key)} is {row.vm_state} there, and holds nothing there"
-            found.append(("missing-allocation", key, names.get((cell, row.node), as_line(row.node)), why))
+    for key, row in known.servers.items():
+        if row.node and not row.task_state and key not in known.busy and row.node not in held.get(key, ()):
+            why = f"the server {as_line(row.display_name or key)} is {row.vm_state} there, with no CPU or memory"
+            found.append(("missing-allocation", key, as_line(row.node), why))
     differences = [Difference(kind, claim, node, why, _ADVICE[kind]) for kind, claim, node, why in found]
-    return AuditResult(len(hosts), len(held), len(known.servers), differences)
+    return AuditResult(len(by_place), len(held), len(known.servers), differences)
+
+
+def _is_orphan(host: HostState) -> bool:
+    """The provider of a compute node that Nova has deleted."""
+    return host.node is None and "COMPUTE_NODE" in host.provider.traits
+
+
+def _node_name(host: HostState) -> str:
+    return fact(host, "nodename") or host.name
 
 
 def _read(nova: NovaConnections) -> _Known:
@@ -78,7 +88,7 @@ def _read(nova: NovaConnections) -> _Known:
         except RoostError as error:
             known.failures[cell] = error.message
             continue
-        known.servers.update((row.uuid, (cell, row)) for row in servers)
+        known.servers.update((row.uuid, row) for row in servers)
         for row in migrations:
             if row.migration_type == "evacuation" and row.status == "done":
                 known.evacuated.add((row.instance_uuid, row.source_node))
@@ -88,14 +98,13 @@ def _read(nova: NovaConnections) -> _Known:
 
 
 def _judge(record: ClaimRecord, host: HostState, amounts: Amounts, known: _Known) -> Iterator[tuple[str, str]]:
-    cell, node = _place(host)
+    cell, node = fact(host, "cell_uuid"), _node_name(host)
     if cell in known.failures or record.id in known.busy or record.consumer_type not in _NOVAS_TYPES:
         return
     holds = ", ".join(f"{amount} {name}" for name, amount in amounts.items())
-    home, row = known.servers.get(record.id, (None, None))
-    if row is None:
+    if (row := known.servers.get(record.id)) is None:
         yield "leaked-allocation", f"it holds {holds} for no server or migration that Nova has"
-    elif row.task_state or (home, row.node) == (cell, node) or (record.id, node) in known.evacuated:
+    elif row.task_state or row.node == node or (record.id, node) in known.evacuated:
         return
     elif row.node:
         name, where = as_line(row.display_name or record.id), as_line(row.node)
@@ -111,7 +120,3 @@ def _by_host(cache: Cache, record: ClaimRecord, hosts: dict[str, HostState]) -> 
         if (provider := cache.providers.get(key)) and provider.root in hosts:
             found.setdefault(provider.root, {}).update(amounts)
     return found
-
-
-def _place(host: HostState) -> tuple[str, str]:
-    return fact(host, "cell_uuid"), fact(host, "nodename")

@@ -61,8 +61,10 @@ def as_batch(answer: Forecast, cache: Cache, rules: NovaPolicy, call: NovaReques
 
 
 def without_host_names(answer: Forecast) -> Forecast:
-    """For a tenant, to whom Nova shows no host."""
+    """For a tenant, to whom Nova shows no host, and a fault only if it is why the server has failed."""
     server = answer.server and replace(answer.server, host=None)
+    if server and server.state not in ("error", "deleted"):
+        server = replace(server, fault=None, fault_at=None)
     if answer.refusal is None:
         return replace(answer, summary="it would find a host", best=[], server=server)
     summary = refusals.summary(answer.refusal, names_hosts=False)

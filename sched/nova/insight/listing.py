@@ -12,7 +12,7 @@ from roost.sched.decision.policy import Policy
 from roost.sched.ledger.cache import Cache
 from roost.sched.nova.db.connections import NovaConnections
 from roost.sched.nova.db.databases import SERVERS
-from roost.sched.nova.db.servers import EXISTS, NovaServer, ServerReader
+from roost.sched.nova.db.servers import EXISTS, SHOWN, NovaServer, ServerReader
 from roost.sched.nova.decision.extra_specs import shaping
 from roost.sched.nova.decision.translation import translate
 from roost.sched.nova.insight.moves import stored_spec
@@ -22,8 +22,13 @@ _READ_BY_FILTERS = ("aggregate_instance_extra_specs:", "capabilities:")
 
 
 def page_of_servers(nova: NovaConnections, marker: str, limit: int, *, deleted: bool) -> list[NovaServer]:
-    reader, where = ServerReader(nova), sa.true() if deleted else EXISTS
-    found = (server for cell in nova.cells for server in reader.page(cell, marker, limit, where))
+    reader, where, keys = ServerReader(nova), sa.true() if deleted else EXISTS, list[str]()
+    for cell in nova.cells:
+        with nova.cell(cell) as connection:
+            query = sa.select(SERVERS.c.uuid).where(SERVERS.c.uuid > marker, SHOWN, where)
+            keys += connection.scalars(query.order_by(SERVERS.c.uuid).limit(limit))
+    within = SERVERS.c.uuid <= max(heapq.nsmallest(limit, keys), default="")
+    found = (server for cell in nova.cells for server in reader.page(cell, marker, limit, where, within))
     return heapq.nsmallest(limit, found, key=lambda server: server.id)
 
 

@@ -1,8 +1,10 @@
 """The handlers of the methods that `NovaClient` declares."""
 
+import contextlib
 import functools
+import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
@@ -10,9 +12,10 @@ from msgspec.structs import replace
 from roost.common import config
 from roost.common.config.ini import ConfigFile
 from roost.common.context import Context, Role
-from roost.common.errors import InvalidInput
+from roost.common.errors import InvalidInput, Unavailable
 from roost.common.insight import Forecast, Headroom
 from roost.common.instances import AuditResult, ProjectPlacing
+from roost.common.logs import event
 from roost.common.nova import NovaServerView
 from roost.common.planning.plans import Loss, LossReport, PlanRequest, PlanView
 from roost.common.requests import MAX_INSTANCES
@@ -31,6 +34,8 @@ from roost.sched.nova.insight.explain import NovaCount, as_batch, explain_call, 
 from roost.sched.nova.insight.moves import devices_of
 from roost.sched.nova.insight.questions import request_for
 from roost.sched.nova.settings import nova_conf_of
+
+LOG = logging.getLogger(__name__)
 
 T = TypeVar("T")
 _Work = Callable[[NovaConnections, Cache, float], T]
@@ -54,7 +59,7 @@ class NovaMethods:
     def explain_nova_server(
         self, context: Context, server: str, flavor: str | None, node: str | None, top: int
     ) -> Forecast:
-        with self._connect() as nova:
+        with _without_causes(context), self._connect() as nova:
             found = tickets.find_server(nova, context, server)
             devices = self._scheduler.loop.read(context, lambda cache: devices_of(cache, found))
             call, facts = tickets.question_of(nova, self._nova.reader, context, found, flavor, devices)
@@ -102,7 +107,7 @@ class NovaMethods:
         return NovaConnections(self._nova.state.conf)
 
     def _request(self, context: Context, placing: ProjectPlacing) -> NovaRequest:
-        with self._connect() as nova:
+        with _without_causes(context), self._connect() as nova:
             return request_for(nova, self._nova.reader, context, placing)
 
     def _explain(self, context: Context, call: NovaRequest, node: str | None, top: int, count: int = 1) -> Forecast:
@@ -114,7 +119,7 @@ class NovaMethods:
             now = time.time()
             return as_batch(explain_call(cache, rules, call, now, top, node), cache, rules, call, count, now)
 
-        answer = self._scheduler.loop.read(context, explain)
+        answer = self._scheduler.loop.read(context, explain, resumable=True)
         notes = [f"Roost, like Nova, passes over the {each}" for each in passed_over(call.spec.flavor.extra_specs)]
         return replace(answer, ignored=[*answer.ignored, *notes])
 
@@ -122,6 +127,18 @@ class NovaMethods:
         conf = self._nova.state.conf
         connected = functools.partial(_connected, config.files_of(conf), conf.scheduler.strategy, work)
         return self._scheduler.copies.run(context, self._scheduler.policy, connected)
+
+
+@contextlib.contextmanager
+def _without_causes(context: Context) -> Iterator[None]:
+    """The cause of a failure may name a database's host and user, so a tenant gets none."""
+    try:
+        yield
+    except Unavailable as error:
+        if context.has(Role.AUDITOR):
+            raise
+        event(LOG, "cannot answer for Nova", logging.WARNING, request=context.request_id, cause=error.message)
+        raise Unavailable(f"Nova cannot be read now; the scheduler's log has more under {context.request_id}") from None
 
 
 def _for_caller(context: Context, answer: Forecast) -> Forecast:

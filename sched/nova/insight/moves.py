@@ -6,7 +6,6 @@ from msgspec.structs import replace
 
 from roost.common.errors import InvalidInput
 from roost.sched.ledger.cache import Cache
-from roost.sched.ledger.hosts import HostState
 from roost.sched.ledger.records import Provider
 from roost.sched.nova.db.computes import fact
 from roost.sched.nova.db.servers import NovaServer
@@ -33,10 +32,6 @@ def devices_of(cache: Cache, server: NovaServer) -> Devices:
         (cache.providers.get(key), amounts) for key, amounts in (record.claim.allocations if record else {}).items()
     )
     return [(each, amounts) for each, amounts in held if each and each.parent and _is_home(cache, each.root, server)]
-
-
-def is_bare_metal(host: HostState) -> bool:
-    return fact(host, "hypervisor_type") == "ironic"
 
 
 def move_of(reader: RequestReader, server: NovaServer, devices: Devices, *, may_stay: bool = False) -> NovaRequest:

@@ -20,16 +20,13 @@ from roost.sched.nova.db.servers import EXISTS, NovaServer, ServerReader
 from roost.sched.nova.db.snapshot import NovaSnapshot
 from roost.sched.nova.decision.calls import RequestReader
 from roost.sched.nova.decision.variants import NovaPolicy
-from roost.sched.nova.insight.moves import is_bare_metal
+from roost.sched.nova.insight.hosts import is_bare_metal
+from roost.sched.nova.insight.obstacles import migration_of, why_not_evacuated
 from roost.sched.nova.insight.questions import request_for
 from roost.sched.nova.insight.residents import Residents
 from roost.sched.planner.departures.cases import nodes_lost
 from roost.sched.planner.rehearsal import for_rehearsals
 from roost.sched.planner.solve import solve
-
-_EVACUABLE = ("active", "stopped", "error")
-_NOT_LIVE = ("hw:pmem", "hw:mem_encryption", "hw:tpm_version", "accel:device_profile", ":VGPU")
-"""The ends of extra specs with which a live migration fails, on some releases or on all."""
 
 
 def plan_loss(loss: Loss, nova: NovaConnections, copy: Cache, now: float) -> LossReport:
@@ -37,7 +34,8 @@ def plan_loss(loss: Loss, nova: NovaConnections, copy: Cache, now: float) -> Los
     planning = _Planning(nova, copy)
     for server, host in planning.servers():
         if host.id in lost and server.state != "soft-delete":
-            planning.residents.enlist(server, host, Operation.EVACUATE, _why_not_evacuated(server, host))
+            obstacle = "Nova does not evacuate bare metal" if is_bare_metal(host) else why_not_evacuated(server, copy)
+            planning.residents.enlist(server, host, Operation.EVACUATE, obstacle)
     residents = planning.residents
     solution = solve(
         copy, planning.reader.policy, PlanningProblem(residents.cohorts, loss=loss), now, residents.policies
@@ -55,7 +53,8 @@ def make_plan(
         policy, wanted, residents.wanted = residents.policy_for(call), call.request, call.spec.pci_requests.requests
     within = find_aggregate(copy, asked.aggregate).id if asked.aggregate else None
     for server, host in planning.servers():
-        if (not within or within in host.provider.aggregates) and (operation := _migration_of(server, host)):
+        in_scope = (not within or within in host.provider.aggregates) and not is_bare_metal(host)
+        if in_scope and (operation := migration_of(server)):
             residents.enlist(server, host, operation)
     solution = solve(
         copy, policy, PlanningProblem(residents.cohorts, plan=asked, wanted=wanted), now, residents.policies
@@ -82,26 +81,6 @@ class _Planning:
                     self.residents.settle(server, host)
                     yield server, host
         self.residents.finish()
-
-
-def _why_not_evacuated(server: NovaServer, host: HostState) -> str:
-    if is_bare_metal(host):
-        return "Nova does not evacuate bare metal"
-    return "" if server.state in _EVACUABLE else f"Nova does not evacuate a server that is {server.state}"
-
-
-def _migration_of(server: NovaServer, host: HostState) -> Operation | None:
-    """None if a plan must leave it where it is."""
-    if server.spec is None or server.task or server.locked or is_bare_metal(host):
-        return None
-    spec = server.spec
-    keys = (*spec.flavor.extra_specs, *(key.replace("_", ":", 1) for key in spec.image.properties))
-    is_tied = any(key.endswith(_NOT_LIVE) for key in keys) or any(
-        each.alias_name for each in spec.pci_requests.requests
-    )
-    if server.state in ("active", "paused") and not is_tied:
-        return Operation.LIVE_MIGRATE
-    return Operation.MIGRATE if server.state in ("active", "stopped") else None
 
 
 def _commands(move: PlannedMove, cache: Cache) -> tuple[str, ...]:

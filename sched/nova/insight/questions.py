@@ -8,7 +8,7 @@ from oslo_config import cfg
 
 from roost.common import config, wire
 from roost.common.context import Context, Role
-from roost.common.errors import InvalidInput, quoted
+from roost.common.errors import Forbidden, InvalidInput, quoted
 from roost.common.instances import ProjectPlacing
 from roost.common.names import DISK_GB, MEMORY_MB, VCPU, derive_id
 from roost.common.resources import Kind
@@ -32,8 +32,9 @@ def request_for(nova: NovaConnections, reader: RequestReader, context: Context, 
         asked.kind is Kind.CONTAINER
     ):
         raise InvalidInput(f"Nova's requests have no {strange[0].replace('_', ' ')}")
-    if asked.force or asked.avoid:
-        context.require(Role.AUDITOR)
+    if (asked.force or asked.avoid or asked.extra_specs or asked.hints) and not context.has(Role.AUDITOR):
+        # With these, the caller could read the names and attributes of hosts out of the funnel.
+        raise Forbidden("under Nova, the caller needs the admin or the auditor role to give properties, hints or nodes")
     if complaint := next(passed_over({key: as_text(value) for key, value in asked.extra_specs.items()}), None):
         raise InvalidInput(complaint)
     scope, group_name = (

@@ -18,11 +18,11 @@ from roost.sched.decision.policy import Policy
 from roost.sched.ledger.cache import Cache
 from roost.sched.ledger.hosts import HostState
 from roost.sched.ledger.records import ClaimRecord
-from roost.sched.nova.db.computes import fact, nova_nodes
 from roost.sched.nova.db.servers import GuestNumaCell, NovaServer
 from roost.sched.nova.decision.calls import RequestReader
 from roost.sched.nova.decision.translation import NovaRequest
 from roost.sched.nova.decision.variants import NovaPolicy
+from roost.sched.nova.insight.hosts import hosts_by_place
 from roost.sched.nova.insight.moves import devices_of, move_of
 from roost.sched.nova.objects import PciRequest
 
@@ -37,7 +37,7 @@ class Residents:
         self.wanted: Sequence[PciRequest] = ()
         """The devices of the shape that a plan makes room for."""
         self._cache, self._reader, self._rules = copy, reader, rules
-        self._hosts = {_place(host): host for host in map(copy.hosts.at, nova_nodes(copy.hosts).nonzero()[0])}
+        self._hosts = hosts_by_place(copy)
         self._found: dict[bytes, Cohort] = {}
         self._cells: defaultdict[str, dict[str, tuple[CellClaim, ...]]] = defaultdict(dict)
         self._devices: dict[str, Sequence[PciRequest]] = {}
@@ -104,10 +104,6 @@ class Residents:
                 yield from self._devices[record.claim.instance]
             elif record.writer is not Writer.API and record.id not in self._devices:
                 yield from self.wanted
-
-
-def _place(host: HostState) -> tuple[str, str]:
-    return fact(host, "cell_uuid"), fact(host, "nodename")
 
 
 def _likeness(call: NovaRequest) -> tuple[object, ...]:

@@ -45,9 +45,15 @@ def compare(
         _rewind(mirror, watched, earlier, later)
         request, hosts, refusal, roost_s = _decide(mirror, watched, now)
         broken = _rule_broken(mirror, request, watched, now) if request and watched.nodes else ""
-        if request and broken and _forget_deleted(mirror, watched):
-            request, hosts, refusal, roost_s = _decide(mirror, watched, now)
-            broken = _rule_broken(mirror, request, watched, now) if request else ""
+        if request and broken:
+            _forget_deleted(mirror, watched)
+            if broken := _rule_broken(mirror, request, watched, now):
+                # nova-compute may have counted the guest's own pins and devices before the mirror was read.
+                with mirror.before_claims_on(watched.nodes.values()):
+                    broken = _rule_broken(mirror, request, watched, now) and broken
+                    request, hosts, refusal, roost_s = _decide(mirror, watched, now)
+            else:
+                request, hosts, refusal, roost_s = _decide(mirror, watched, now)
     if watched.answer is NovaAnswer.UNSEEN:
         verdict, why = "unseen", "Nova's answer did not show in Placement or in the server's action log"
     elif watched.answer is NovaAnswer.REFUSED:
@@ -116,15 +122,14 @@ def _rule_broken(mirror: Mirror, call: NovaRequest, watched: WatchedCall, now: f
     return ""
 
 
-def _forget_deleted(mirror: Mirror, watched: WatchedCall) -> bool:
-    """Take out the allocations that have gone from Nova's choices. Returns whether there were any."""
+def _forget_deleted(mirror: Mirror, watched: WatchedCall) -> None:
+    """Take out the allocations that have gone from Nova's choices."""
     cache, gone = mirror.cache, set[str]()
     for node in set(watched.nodes.values()) & cache.hosts.by_id.keys():
         present = {consumer for key in cache.trees[node] for consumer in mirror.placement.usage_of(key)}
         gone |= {record.id for record in cache.on_node.members(node)} - present
     for consumer in gone:
         mirror.assume(consumer, {})
-    return bool(gone)
 
 
 def _name(mirror: Mirror, node: str) -> str:

@@ -1,8 +1,10 @@
 """A private ledger with what Nova's databases and Placement hold, on which Roost decides as after a cut-over."""
 
+import contextlib
 import dataclasses
 import random
 import time
+from collections.abc import Iterable, Iterator
 
 from roost.common.claims import Allocations, Claim, ClaimState
 from roost.common.resources import Writer
@@ -12,7 +14,7 @@ from roost.sched.fleet.nodes import forget_node
 from roost.sched.ledger.cache import Cache, Change
 from roost.sched.ledger.records import ClaimRecord
 from roost.sched.nova.db.api_reader import store_aggregates
-from roost.sched.nova.db.computes import store_compute
+from roost.sched.nova.db.computes import Compute, store_compute
 from roost.sched.nova.db.connections import NovaConnections
 from roost.sched.nova.db.snapshot import HostChanges, NovaSnapshot
 from roost.sched.nova.decision.calls import RequestReader
@@ -32,6 +34,7 @@ class Mirror:
         self.hosts, self.placement = NovaSnapshot(nova), PlacementFollower(nova.conf)
         self._policy = dataclasses.replace(self.reader.policy, alternates=0, learns=False)
         self._usage: dict[str, Usage] = {}
+        self._replaced: dict[str, Compute] = {}
         self._rng = random.Random()
 
     def catch_up(self) -> None:
@@ -54,8 +57,26 @@ class Mirror:
         elif old:
             advance(cache, ClaimEvent.DEALLOCATE, old)
 
+    @contextlib.contextmanager
+    def before_claims_on(self, nodes: Iterable[str]) -> Iterator[None]:
+        """Inside the block, the NUMA cells and PCI pools of these nodes are as before the last reading."""
+        computes = self.hosts.computes
+        present = {key: computes[key] for key in nodes if key in self._replaced and key in computes}
+        with self.cache.trial():
+            try:
+                for key, (compute, status) in present.items():
+                    old = self._replaced[key]
+                    computes[key] = compute._replace(numa_usage=old.numa_usage, pools=old.pools), status
+                    self._store_host(key, frozenset())
+                yield
+            finally:
+                computes.update(present)
+
     def apply_hosts(self, changes: HostChanges) -> None:
         before = self.hosts.api_db.hosts
+        self._replaced = {
+            key: self.hosts.computes[key][0] for key in changes.computes.keys() & self.hosts.computes.keys()
+        }
         self.hosts.apply(changes)
         store_aggregates(self.cache, changes.api_db)
         for key, found in changes.computes.items():

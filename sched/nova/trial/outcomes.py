@@ -16,12 +16,13 @@ from roost.common.errors import Unavailable
 from roost.common.names import MEMORY_MB
 from roost.sched.nova.db.connections import NovaConnections
 from roost.sched.nova.db.databases import ACTION_EVENTS, ACTIONS, MIGRATIONS
+from roost.sched.nova.db.servers import seconds
 from roost.sched.nova.objects import RequestSpec
 from roost.sched.nova.trial.mirror import Mirror
 from roost.sched.nova.trial.tap import TappedCall
 
-GIVE_UP_S = 120.0
 POLL_S = 0.05
+SKEW_S = 3.0
 LATENESS = 0.1
 """An older call is looked for less often, so the time found for it may be too long by this share."""
 
@@ -62,11 +63,11 @@ class OutcomeWatcher:
     def __init__(self, nova: NovaConnections, mirror: Mirror) -> None:
         self._nova, self._mirror = nova, mirror
 
-    def look(self, calls: Collection[WatchedCall]) -> None:
+    def look(self, calls: Collection[WatchedCall], patience_s: float) -> None:
         """Settle the calls whose answers show. Raises `RoostError` if Placement cannot be read."""
         now = time.monotonic()
         for each in calls:
-            if each.is_superseded or now - each.call.at > GIVE_UP_S:
+            if each.is_superseded or now - each.call.at > patience_s:
                 each.settle(NovaAnswer.UNSEEN, now)
         awaited = [each for each in calls if each.answer is NovaAnswer.AWAITED]
         if not (due := [each for each in awaited if each.look_at <= now]):
@@ -101,7 +102,7 @@ class OutcomeWatcher:
                 nodes[instance] = node
             elif not nodes:
                 return False
-        if watched.is_superseded or self._was_put_back(watched.spec):
+        if watched.is_superseded or self._was_put_back(watched):
             return False
         watched.allocations, watched.nodes = allocations, nodes
         return True
@@ -114,13 +115,15 @@ class OutcomeWatcher:
         unknown = [root for root, key in zip(roots, allocations, strict=True) if MEMORY_MB in allocations[key]]
         return next((root for root in (*hosts, *unknown) if hosts.get(root) not in ignored), None)
 
-    def _was_put_back(self, spec: RequestSpec) -> bool:
+    def _was_put_back(self, watched: WatchedCall) -> bool:
         """After a refused resize, the old allocation returns to a host that could also have been the choice."""
-        cell = spec.requested_destination.cell.uuid
-        if spec.ignore_hosts or cell not in self._nova.cells:
+        spec, table = watched.spec, MIGRATIONS
+        if spec.ignore_hosts or (cell := spec.requested_destination.cell.uuid) not in self._nova.cells:
             return False
-        own = sa.select(MIGRATIONS.c.status).where(MIGRATIONS.c.instance_uuid == spec.instance_uuid)
-        return [row.status for row in self._rows(cell, own.order_by(MIGRATIONS.c.id.desc()).limit(1))] == ["error"]
+        query = sa.select(table.c.status, table.c.updated_at).where(table.c.instance_uuid == spec.instance_uuid)
+        since = time.time() - (time.monotonic() - watched.call.at) - SKEW_S
+        last = self._rows(cell, query.order_by(table.c.id.desc()).limit(1))
+        return any(row.status == "error" and (seconds(row.updated_at) or 0) >= since for row in last)
 
     def _rows(self, cell: str, query: sa.Executable) -> Sequence[Any]:
         if cell in self._mirror.hosts.failures:

@@ -6,15 +6,22 @@ from typing import NamedTuple
 
 from oslo_config import cfg
 
-from roost.common.errors import InvalidInput, NoValidHost, PluginFailed
+from roost.common.errors import NoValidHost, RoostError, Unavailable
+from roost.common.instances import Operation
 from roost.common.wire import View
-from roost.sched.nova.db.computes import fact, nova_nodes
 from roost.sched.nova.db.connections import NovaConnections
 from roost.sched.nova.db.databases import SERVERS
 from roost.sched.nova.db.servers import EXISTS, NovaServer, ServerReader
-from roost.sched.nova.decision import refusals
-from roost.sched.nova.insight.moves import devices_of, is_bare_metal, move_of
+from roost.sched.nova.decision import refusals, routed_networks
+from roost.sched.nova.decision.groups import enrol_members
+from roost.sched.nova.decision.translation import NovaRequest
+from roost.sched.nova.insight.hosts import hosts_by_place, is_bare_metal
+from roost.sched.nova.insight.moves import devices_of, move_of
+from roost.sched.nova.insight.obstacles import lasting_obstacle
 from roost.sched.nova.trial.mirror import Mirror
+
+MAX_WAITS = 6
+"""How often one replay waits for a Neutron that has failed."""
 
 
 class StuckServer(View, frozen=True):
@@ -23,7 +30,7 @@ class StuckServer(View, frozen=True):
     project: str
     host: str
     kind: str
-    """`request` if Roost cannot serve it at all, `never` if no other host could take it even empty, or else `now`."""
+    """`request`, `never`, `now`, `nova` or `untried`, as docs/nova.md has them."""
     cause: str
 
 
@@ -48,33 +55,47 @@ def replay(conf: cfg.ConfigOpts, report: Callable[[str], None]) -> Replayed:
         mirror = Mirror(nova)
         report("reading Placement and Nova's hosts")
         mirror.catch_up()
-        hosts, reader, now = mirror.cache.hosts, ServerReader(nova), time.time()
-        machines = {
-            fact(each, "nodename") for each in map(hosts.at, nova_nodes(hosts).nonzero()[0]) if is_bare_metal(each)
-        }
+        hosts, reader, trial = hosts_by_place(mirror.cache), ServerReader(nova), _Trial(mirror)
         tried, left_out, stuck = 0, 0, []
         for cell in (each for each in nova.with_hosts if each not in mirror.hosts.failures):
             for server in reader.each(cell, EXISTS, SERVERS.c.host.is_not(None)):
-                if server.node in machines:
+                if (host := hosts.get((cell, server.node))) and is_bare_metal(host):
                     left_out += 1
                     continue
                 tried += 1
                 report(f"{tried} servers tried")
-                if cause := _why_stuck(mirror, server, now):
+                if cause := trial.why_stuck(server):
                     stuck.append(StuckServer(server.id, server.name, server.project, server.host, *cause))
-        return Replayed(
-            tried, stuck, left_out, {nova.cells[key].name: why for key, why in mirror.hosts.failures.items()}
-        )
+        unread = {nova.cells[key].name: why for key, why in mirror.hosts.failures.items()}
+        return Replayed(tried, stuck, left_out, unread)
 
 
-def _why_stuck(mirror: Mirror, server: NovaServer, now: float) -> _Cause | None:
-    try:
-        call = move_of(mirror.reader, server, devices_of(mirror.cache, server))
-        with mirror.cache.trial():
-            mirror.select(call, now)
-    except NoValidHost as refusal:
-        why = refusals.explanation_of(refusal)
-        return _Cause("never" if why.never_fits else "now", refusals.summary(why, names_hosts=True))
-    except (InvalidInput, PluginFailed) as error:
-        return _Cause("request", error.message)
-    return None
+class _Trial:
+    def __init__(self, mirror: Mirror) -> None:
+        self._mirror, self._now = mirror, time.time()
+        self._waits_left = MAX_WAITS
+
+    def why_stuck(self, server: NovaServer) -> _Cause | None:
+        cache = self._mirror.cache
+        try:
+            call = self._move_of(server)
+            enrol_members(cache, call)  # outside the trial, so that it is done once for a group
+            with cache.trial():
+                self._mirror.select(call, self._now)
+        except NoValidHost as refusal:
+            why = refusals.explanation_of(refusal)
+            return _Cause("never" if why.never_fits else "now", refusals.summary(why, names_hosts=True))
+        except RoostError as error:
+            return _Cause("untried" if isinstance(error, Unavailable) else "request", error.message)
+        obstacle = lasting_obstacle(call.spec, Operation.EVACUATE) or lasting_obstacle(call.spec, Operation.MIGRATE)
+        return _Cause("nova", obstacle) if obstacle else None
+
+    def _move_of(self, server: NovaServer) -> NovaRequest:
+        while True:
+            try:
+                return move_of(self._mirror.reader, server, devices_of(self._mirror.cache, server))
+            except Unavailable:
+                if not self._waits_left:
+                    raise
+                self._waits_left -= 1
+                time.sleep(routed_networks.PAUSE_S)

@@ -34,6 +34,8 @@ from roost.sched.nova.trial.tap import STALE_S, Tap, TappedCall
 LOG = logging.getLogger(__name__)
 
 MAX_WAITING = 1000
+PATIENCE_S = 120.0
+"""How long an answer is looked for, unless the calls behind it pile up."""
 REST = 2
 """After a read of the cloud, it rests this many times as long, to spare Placement."""
 RETRY_S = 1.0
@@ -96,13 +98,9 @@ class Shadow:
         self._stopping.set()
 
     def comparisons(self) -> Iterator[Comparison]:
-        """In the order of the calls, until `stop`."""
+        """In the order of the calls. After `stop`, those that are left come without waiting for Nova."""
         earlier: deque[WatchedCall] = deque(maxlen=MAX_WAITING)
-        while not self._stopping.is_set():
-            first = self._turns[0] if self._turns else None
-            if first is None or not first.is_read or first.watched.answer is NovaAnswer.AWAITED:
-                time.sleep(POLL_S)
-                continue
+        while first := self._next_turn():
             if found := self._compare(first, earlier, [each.watched for each in self._waiting()[1:]]):
                 yield found
             with self._lock:
@@ -111,6 +109,20 @@ class Shadow:
                 earlier.popleft()
         if self._failure:
             raise self._failure
+
+    def _next_turn(self) -> _Turn | None:
+        while not self._stopping.is_set():
+            first = self._turns[0] if self._turns else None
+            if first and first.is_read and first.watched.answer is not NovaAnswer.AWAITED:
+                return first
+            time.sleep(POLL_S)
+        if not self._turns:
+            return None
+        first = self._turns[0]
+        first.is_late |= not first.is_read
+        if first.watched.answer is NovaAnswer.AWAITED:
+            first.watched.settle(NovaAnswer.UNSEEN, time.monotonic())
+        return first
 
     def _compare(self, turn: _Turn, earlier: deque[WatchedCall], later: list[WatchedCall]) -> Comparison | None:
         if turn.placement:
@@ -146,9 +158,10 @@ class Shadow:
                 self.stop()
 
     def _listen(self) -> None:
+        """A tap that has failed is not kept, so the next step makes a new one."""
         tap, self._tap = self._tap or Tap(self._conf).__enter__(), None
         calls, self._tap = tap.calls(), tap
-        for call in calls:
+        for call in () if self._stopping.is_set() else calls:
             self._admit(call)
 
     def _admit(self, call: TappedCall) -> None:
@@ -168,7 +181,9 @@ class Shadow:
             self._turns.append(_Turn(WatchedCall(call, spec, instances)))
 
     def _watch(self, watcher: OutcomeWatcher) -> None:
-        watcher.look([each.watched for each in self._waiting() if each.watched.answer is NovaAnswer.AWAITED])
+        turns = self._waiting()
+        awaited = [each.watched for each in turns if each.watched.answer is NovaAnswer.AWAITED]
+        watcher.look(awaited, PATIENCE_S if len(turns) < MAX_WAITING // 2 else STALE_S)
         time.sleep(POLL_S / 5)
 
     def _read(self) -> None:

@@ -42,7 +42,7 @@ _CELL = {
     "instance_faults": "created_at, instance_uuid, message",
     "instance_actions": "request_id, instance_uuid",
     "instance_actions_events": "action_id, event, result, details",
-    "migrations": "uuid, instance_uuid, status, migration_type, source_node",
+    "migrations": "updated_at, uuid, instance_uuid, status, migration_type, source_node",
 }
 CELL0 = "00000000-0000-0000-0000-000000000000"
 

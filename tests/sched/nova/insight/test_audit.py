@@ -4,6 +4,7 @@ import pytest
 
 from roost.conductor.actions import nova as questions
 from tests.rig.ledger import new_id
+from tests.sched.nova.mock_nova import STOCK
 
 SOME = {"VCPU": 1}
 
@@ -60,3 +61,18 @@ def test_nothing_is_called_leaked_in_a_cell_that_cannot_be_read(nova, cli):
     nova.sql("cell1", "DROP TABLE migrations")
     [difference] = cli(nova.cloud, "audit", "-f", "json").json["differences"]
     assert (difference["kind"], "cell1" in difference["detail"]) == ("cell-unreachable", True)
+
+
+def test_the_provider_of_a_deleted_compute_is_audited_and_a_strangers_is_not(nova, cli):
+    orphan, strangers = nova.add_provider("gone", STOCK, ["COMPUTE_NODE"]), nova.add_provider("zun", STOCK)
+    nova.allocate(leaked := new_id(), orphan, SOME)
+    nova.allocate(new_id(), strangers, SOME)
+    nova.allocate(evacuated := nova.add_server("evacuated", "a"), orphan, SOME)
+    partial = nova.add_server("partial", "a", holds={"DISK_GB": 10})
+    found = {(each["kind"], each["claim"]) for each in cli(nova.cloud, "audit", "-f", "json").json["differences"]}
+    assert found == {("leaked-allocation", leaked), ("stray-allocation", evacuated), ("missing-allocation", partial)}
+
+
+def test_a_nova_that_cannot_be_read_is_a_difference(nova, cli):
+    nova.sql("api", "DROP TABLE build_requests")
+    assert [each["kind"] for each in cli(nova.cloud, "audit", "-f", "json").json["differences"]] == ["nova-unreachable"]

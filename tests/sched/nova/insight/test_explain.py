@@ -125,8 +125,20 @@ def test_a_tenant_sees_its_own_servers_and_flavors_and_no_host(nova, cli):
     assert "Nova has no server" in explain("--server", other).err
     assert explain("--flavor", "private").err.endswith("Nova has no flavor 'private'\n")
     assert "no server group" in explain(*SHAPE, "--group", "theirs").err
-    for words in (["--project", "other"], ["--node", "a.node"], ["--force-node", "a.node"]):
+    for words in (
+        ["--project", "other"],
+        ["--node", "a.node"],
+        ["--force-node", "a.node"],
+        ["--property", "capabilities:host=a"],
+        ["--hint", "query=[]"],
+    ):
         assert "the caller" in explain(*SHAPE, *words).err
+    nova.insert("cell1", "instance_faults", instance_uuid=own, created_at=ago(), message="b.node is unavailable")
+    assert [
+        "b.node is unav" in ran.out for ran in (explain("--server", own), cli(nova.cloud, "explain", "--server", own))
+    ] == [False, True]
+    nova.sql("api", "DROP TABLE flavors")
+    assert explain("--flavor", "granted").err.startswith("roost: Nova cannot be read now;")
 
 
 def test_beside_agents_a_question_is_about_their_nodes_unless_it_says_nova(nova_with, local_cloud, cli):

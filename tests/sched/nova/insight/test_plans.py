@@ -7,6 +7,7 @@ import shlex
 
 import pytest
 
+from roost.cli.client.conductor import Api
 from roost.sched.loop import copies
 from tests.rig.ledger import new_id
 from tests.sched.nova.mock_nova import STOCK, ago, obj, topology
@@ -102,11 +103,51 @@ def test_devices_and_bandwidth_are_not_promised_twice(nova_with, cli):
     assert sorted(each["instance"][:-2] for each in case["stranded_instances"]) == ["gpu", "port"]
 
 
-def test_balance_moves_only_servers_that_are_at_rest(nova, cli):
-    nova.add_server("busy", "a", row={"task_state": "rebooting"})
-    nova.add_server("resized", "a", "resized")
-    nova.add_server("vtpm", "a", "stopped", specs={"hw:watchdog_action": "none"})
-    assert moves_of(cli(nova.cloud, "plan", "balance", "-f", "json")) == [("vtpm", "a.node", "b.node", "migrate")]
+def test_a_plan_moves_only_what_nova_would_and_live_where_it_can(nova_with, cli):
+    nova, tiny = nova_with(), {"flavor": {"vcpus": 1}}
+    nova.add_host("c", stock=STOCK | {"VCPU": 2}, traits=["COMPUTE_ACCELERATORS", "COMPUTE_SECURITY_TPM_2_0"])
+
+    def moves(state="active", **server):
+        key = nova.add_server("it", "a", state, **tiny | server)
+        planned = moves_of(cli(nova.cloud, "plan", "consolidate", "-f", "json"))
+        nova.sql("cell1", "UPDATE instances SET deleted = id WHERE uuid = ?", key)
+        nova.view("DELETE", f"/allocations/{key}")
+        return [operation for *_, operation in planned]
+
+    nova.add_server("anchor", "c", row={"locked": 1}, **tiny)
+    nova.announce()
+    assert moves(specs={"hw:mem_encryption": "false", "resources:VGPU": "0"}) == ["live-migrate"]
+    assert moves("stopped") == moves(image={"hw_tpm_version": "2.0"}) == ["migrate"]
+    assert moves("paused") == moves("resized") == moves(row={"task_state": "rebooting"}) == []
+    assert moves(specs={"accel:device_profile": "fpga"}) == []
+
+
+def test_a_loss_strands_what_nova_does_not_evacuate(nova, cli):
+    nova.add_group("pair", "affinity", [nova.add_server(f"pair-{number}", "a") for number in range(2)])
+    nova.add_group("alone", "affinity", [nova.add_server("alone", "a")])
+    nova.add_server("vtpm", "a", specs={"hw:tpm_version": "2.0"})
+    [case] = cli(nova.cloud, "plan", "lose", "--node", "a.node", "-f", "json").json["cases"]
+    reasons = {each["instance"]: each["reason"] for each in case["stranded_instances"]}
+    assert sorted(reasons) == ["pair-0", "pair-1", "vtpm"]
+    assert ("one server at a time" in reasons["pair-0"], "vTPM" in reasons["vtpm"]) == (True, True)
+
+
+def test_the_export_goes_through_all_cells_and_leaves_out_a_server_whose_host_is_gone(nova, cli):
+    nova.add_cell("cell2")
+    nova.add_host("far", cell="cell2")
+    nova.announce()
+    servers = [nova.add_server("x", host, cell=cell) for host, cell in [("a", "cell1"), ("far", "cell2")] * 3]
+    api, listed = Api(nova.cloud.url, nova.cloud.token), []
+    while page := api.get("nova", "servers", limit=2, marker=listed[-1] if listed else ""):
+        listed += [each["id"] for each in page]
+    assert listed == sorted(servers)
+    lost = nova.add_server("lost", "gone", holds={})
+    ran = cli(nova.cloud, "export", "instances")
+    assert (len(ran.out.splitlines()), "left out 1 server whose host is gone" in ran.err, lost in ran.err) == (
+        7,
+        True,
+        True,
+    )
 
 
 def test_the_exported_files_give_the_same_answer_with_no_daemon(nova, cli, tmp_path):

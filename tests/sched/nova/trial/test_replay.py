@@ -1,9 +1,12 @@
 """`roost nova replay`, with a Resource View API that serves no Nova in the place of Placement."""
 
 import hashlib
+import json
 
 import pytest
 
+from roost.sched.nova.decision import routed_networks
+from tests.rig.ledger import new_id
 from tests.rig.ports import free_port
 from tests.sched.nova.mock_nova import MockNova, obj
 
@@ -13,7 +16,7 @@ def nova(tmp_path, local_cloud):
     nova = MockNova(tmp_path)
     nova.connect(local_cloud())
     nova.add_host("a", traits=["HW_CPU_X86_AVX2"], stock={"VCPU": 64, "MEMORY_MB": 65536, "DISK_GB": 1000})
-    nova.add_host("b")
+    nova.add_host("b", traits=["COMPUTE_ACCELERATORS"])
     return nova
 
 
@@ -25,6 +28,7 @@ def test_each_server_that_could_not_move_is_listed_with_the_cause(nova, cli):
     nova.add_server("large", "a", flavor={"vcpus": 7})
     nova.add_group("web", "anti-affinity", [nova.add_server(f"web-{host}", host) for host in "ab"])
     nova.add_server("broken", "a", specs={"hw:cpu_policy": "dedicted"})
+    nova.add_server("fpga", "a", flavor={"vcpus": 1}, specs={"accel:device_profile": "fpga"})
     nova.add_server("no spec", "a")
     nova.sql("api", "DELETE FROM request_specs WHERE id = (SELECT max(id) FROM request_specs)")
     nova.add_server("garbled", "a")
@@ -36,7 +40,7 @@ def test_each_server_that_could_not_move_is_listed_with_the_cause(nova, cli):
 
     ran = cli(None, "nova", "replay", nova.conf_with(), "-f", "json")
 
-    assert (ran.status, ran.json["servers"], ran.json["bare_metal"]) == (1, 9, 1)
+    assert (ran.status, ran.json["servers"], ran.json["bare_metal"]) == (1, 10, 1)
     found = {each["name"]: (each["kind"], each["cause"]) for each in ran.json["stuck"]}
     wanted = {
         "choosy": ("never", "b.node lacks the trait HW_CPU_X86_AVX2"),
@@ -44,6 +48,7 @@ def test_each_server_that_could_not_move_is_listed_with_the_cause(nova, cli):
         "web-a": ("now", "anti-affinity 0"),
         "web-b": ("now", "anti-affinity 0"),
         "broken": ("request", "hw:cpu_policy must be"),
+        "fpga": ("nova", "Cyborg"),
         "no spec": ("request", "no request spec"),
         "garbled": ("request", "its request spec"),
     }
@@ -91,3 +96,23 @@ def test_a_cell_that_cannot_be_read_fails_the_replay_and_hides_no_other(nova, cl
     ran = cli(None, "nova", "replay", nova.conf_with())
     assert (ran.status, ran.out) == (1, "1 of 1 server could move.\n")
     assert "the servers of the cell cell2 were not tried" in ran.err
+
+
+def test_a_spec_from_before_projects_were_stored_is_of_its_servers_project(nova, cli):
+    nova.add_server("old", "a", project_id=None, row={"project_id": "ours"})
+    nova.add_aggregate("ours", ["b"], filter_tenant_id="ours")
+    isolating = nova.conf_with(filter_scheduler={"enabled_filters": "AggregateMultiTenancyIsolation"})
+    assert cli(None, "nova", "replay", isolating).status == 0
+
+
+def test_a_neutron_that_is_down_costs_only_the_servers_that_need_it(nova, neutron, cli, monkeypatch):
+    monkeypatch.setattr(routed_networks, "PAUSE_S", 0)
+    neutron.status = 503
+    nova.add_server("plain", "a")
+    interfaces = json.dumps([{"id": new_id(), "network": {"id": new_id()}}])
+    nova.insert("cell1", "instance_info_caches", instance_uuid=nova.add_server("web", "a"), network_info=interfaces)
+    ran = cli(None, "nova", "replay", nova.conf_with(**neutron.settings), "-f", "json")
+    assert (ran.json["servers"], [(each["name"], each["kind"]) for each in ran.json["stuck"]]) == (
+        2,
+        [("web", "untried")],
+    )

@@ -9,12 +9,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from roost.sched.nova.settings import read_nova_conf
 from roost.sched.nova.trial import tap
+from roost.sched.nova.trial.shadow import Shadow
 from roost.testing.cloud import wait_until
 from tests.rig.ledger import new_id
 from tests.rig.ports import free_port
 from tests.rig.servers import end
-from tests.sched.nova.mock_nova import MockNova, group_of, obj
+from tests.sched.nova.mock_nova import STOCK, MockNova, ago, group_of, obj, topology
 from tests.sched.nova.trial.running_shadow import RunningShadow
 
 pytestmark = [pytest.mark.servers, pytest.mark.long]
@@ -118,6 +120,37 @@ def test_a_refusal_of_novas_alone_is_a_difference(start):
     [row, total] = lenient.rows(2)
     assert (row["verdict"], row["servers"], len(row["roost_hosts"])) == ("nova-refuses", [instance], 1)
     assert (total["nova-refuses"], lenient.process.wait(30), nova.held(instance)) == (1, 1, {})
+
+
+def test_what_happens_before_the_cloud_is_read_is_no_difference(start):
+    """The shadow is stopped for a moment, in which the guest takes its pins and another server has left."""
+    nova, shadow = start()
+    nova.add_host("p", stock=STOCK | {"PCPU": 2}, numa_topology=topology({}))
+    shelved = nova.add_server("shelved", None, "shelved_offloaded")
+    nova.insert("cell1", "migrations", instance_uuid=shelved, status="error", updated_at=ago(9000))
+    running = shadow("--all", "-f", "json")
+    running.process.send_signal(signal.SIGSTOP)
+    nova.select(specs={"hw:cpu_policy": "dedicated"})
+    nova.update_node("p", "numa_topology", topology({"pinned_cpus": [2, 3], "memory_usage": 1024}))
+    nova.select([shelved], destination={"cell": obj(uuid=nova.cells["cell1"])})
+    running.process.send_signal(signal.SIGCONT)
+    assert [row["verdict"] for row in running.rows(2)] == ["agree", "agree"]
+
+
+def test_at_the_end_a_difference_is_not_lost_behind_a_call_whose_answer_never_shows(start):
+    nova, _ = start()
+    nova.add_aggregate("private", ["a", "b"], filter_tenant_id="other")
+    with Shadow(read_nova_conf([str(nova.conf_with(**ISOLATING))])) as strict:
+        nova.refusal(flavor={"vcpus": 9})
+        nova.select()
+        wait_until(lambda: [each.is_read and bool(each.watched.nodes) for each in strict._waiting()] == [False, True])
+        strict.stop()
+        assert [each.verdict for each in strict.comparisons()] == ["unseen", "roost-refuses"]
+
+
+def test_it_stops_by_itself_after_a_time(start):
+    idle = start()[1]("--for", "1s")
+    assert (idle.process.wait(60), idle.out.read_text()) == (0, "0 calls.\n")
 
 
 def test_a_frozen_shadow_holds_a_bounded_queue_and_a_killed_one_none(start, rabbitmq):
