@@ -203,7 +203,8 @@ def _print_losses(cases: list[Row], losing: list[Row]) -> None:
     stranded = [each for case in losing for each in case["stranded_instances"]]
     shown = stranded if len(cases) == 1 else stranded[:MAX_ROWS]
     parts = [table(cases if len(cases) <= MAX_ROWS else losing, _CASES) if losing or len(cases) <= MAX_ROWS else ""]
-    parts.append(table(shown, _STRANDED) if shown else "")
+    ids: Columns = {"ID": "instance_id"} if len({each["instance"] for each in shown}) < len(shown) else {}
+    parts.append(table(shown, {**ids, **_STRANDED}) if shown else "")
     if more := sum(case["stranded"] for case in losing) - len(shown):
         parts.append(f"{more} more are stranded: ask for one case, or use -f json.")
     if len(cases) != 1:

@@ -25,7 +25,7 @@ _VERDICTS = ("agree", "roost-refuses", "nova-refuses", "breaks-rule", "unseen")
 
 class ShadowReport:
     def __init__(self, *, is_json: bool, shows_all: bool) -> None:
-        self.differences = 0
+        self.differences = self.compared = 0
         self._is_json, self._shows_all = is_json, shows_all
         self._verdicts = Counter(dict.fromkeys(_VERDICTS, 0))
         self._times: deque[tuple[float, float]] = deque(maxlen=MAX_TIMES)
@@ -34,21 +34,28 @@ class ShadowReport:
         self._verdicts[call.verdict] += 1
         self.differences += call.differs
         if call.nova_s is not None:
+            self.compared += 1
             self._times.append((call.nova_s, call.roost_s))
         if call.differs or self._shows_all:
             print(json.dumps(wire.plain(call)) if self._is_json else _lines(call), flush=True)
 
-    def finish(self, skipped: int, unreadable: int) -> None:
+    def finish(self, skipped: int, unreadable: int, deaf_s: float) -> None:
         self.differences += unreadable
         counts = {**self._verdicts, "unreadable": unreadable, "skipped": skipped}
         nova_s, roost_s = map(statistics.median, zip(*self._times, strict=True)) if self._times else (None, None)
         if self._is_json:
-            print(json.dumps({"calls": sum(counts.values()), **counts, "nova_s": nova_s, "roost_s": roost_s}))
+            print(
+                json.dumps(
+                    {"calls": sum(counts.values()), **counts, "nova_s": nova_s, "roost_s": roost_s, "deaf_s": deaf_s}
+                )
+            )
             return
         parts = ", ".join(f"{count} {verdict}" for verdict, count in counts.items() if count)
         print(f"{counted(sum(counts.values()), 'call')}{': ' * bool(parts)}{parts}.")
         if self._times:
             print(f"Median times: Nova {_time(nova_s)}, Roost {_time(roost_s)}.")
+        if deaf_s:
+            print(f"For {deaf_s:.0f} s it got no copies, so the calls of that time are missing.")
 
 
 def run_shadow(paths: Sequence[str], report: ShadowReport, duration_s: float | None, calls: int | None) -> int:
@@ -62,17 +69,20 @@ def run_shadow(paths: Sequence[str], report: ShadowReport, duration_s: float | N
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: shadow.stop())
         if duration_s is not None:
-            timer = threading.Timer(duration_s, shadow.stop)
+            timer = threading.Timer(min(duration_s, threading.TIMEOUT_MAX), shadow.stop)
             timer.daemon = True
             timer.start()
         for why in shadow.mirror.hosts.failures.values():
             warn(why)
+        if not shadow.has_scheduler:
+            warn("no nova-scheduler listens on this broker's virtual host; name the files that it runs with")
         hosts = counted(len(shadow.mirror.cache.nodes), "host")
         print(f"Following nova-scheduler, with {hosts}. Ctrl-C stops, and sums up.", file=sys.stderr, flush=True)
         for call in itertools.islice(shadow.comparisons(), calls):
             report.add(call)
-    report.finish(shadow.skipped, shadow.unreadable)
-    return 1 if report.differences else 0
+    report.finish(shadow.skipped, shadow.unreadable, shadow.deaf_s)
+    was_in_vain = not report.compared and (shadow.skipped or shadow.deaf_s or not shadow.has_scheduler)
+    return 1 if report.differences or was_in_vain else 0
 
 
 def _lines(call: Comparison) -> str:

@@ -19,6 +19,7 @@ MARGIN_S = 3
 """How far back each read overlaps the last: for clock skew, and for rows committed after their timestamp."""
 SWEEP = 50
 """How many nodes each round reads again even if unchanged, so that no change is missed for good."""
+FORCED_DOWN = ServiceStatus("forced down in Nova")
 
 _LIVE_NODE = COMPUTE_NODES.c.deleted == 0
 _LIVE_SERVICE = sa.and_(SERVICES.c.deleted == 0, SERVICES.c.binary == "nova-compute")
@@ -103,7 +104,7 @@ class CellReader:
             if (heard_at := row.heard.replace(tzinfo=UTC).timestamp()) < silent_before:
                 out_of_service[row.host] = ServiceStatus("its nova-compute is down", heard_at)
             elif row.forced_down:
-                out_of_service[row.host] = ServiceStatus("forced down in Nova")
+                out_of_service[row.host] = FORCED_DOWN
             else:
                 out_of_service[row.host] = ServiceStatus(
                     f"disabled in Nova: {row.disabled_reason or 'no reason given'}"

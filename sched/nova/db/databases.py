@@ -69,7 +69,12 @@ class NovaDatabase:
                 parsed = for_pymysql(parsed)
                 limits = {"connect_timeout": CONNECT_S, "read_timeout": READ_S}
             self._engine = sa.create_engine(
-                parsed, isolation_level="AUTOCOMMIT", pool_size=1, pool_recycle=3600, connect_args=limits
+                parsed,
+                isolation_level="AUTOCOMMIT",
+                pool_size=1,
+                pool_recycle=3600,
+                pool_pre_ping=True,
+                connect_args=limits,
             )
         except ImportError:
             raise InvalidInput(f"there is no driver for {name}: install Roost's [mariadb] extra") from None

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from roost.common.errors import RoostError
 from roost.sched.nova.db.api_reader import EMPTY, ApiDbContent, read_api_db
-from roost.sched.nova.db.cell_reader import CellReader
+from roost.sched.nova.db.cell_reader import FORCED_DOWN, CellReader
 from roost.sched.nova.db.computes import UNMAPPED, Compute, ServiceStatus
 from roost.sched.nova.db.connections import NovaConnections
 
@@ -34,6 +34,10 @@ class NovaSnapshot:
 
     def compute(self, cell: str, node: str) -> Compute | None:
         return self.computes[node][0] if node in self.computes else None
+
+    def is_down(self, node: str) -> bool:
+        status = self.computes[node][1] if node in self.computes else FORCED_DOWN
+        return status.silent_since is not None or status is FORCED_DOWN
 
     def read(self) -> HostChanges:
         nova = self._nova

@@ -10,6 +10,7 @@ from roost.common.errors import Unavailable
 from roost.common.instances import Operation
 from roost.common.planning.plans import Loss, LossReport, PlannedMove, PlanRequest, PlanView
 from roost.common.planning.problems import PlanningProblem, plan_of, report_of
+from roost.sched.filters.metadata import NOVA_PREFIX
 from roost.sched.fleet.aggregates import find_aggregate
 from roost.sched.ledger.cache import Cache
 from roost.sched.ledger.hosts import HostState
@@ -30,8 +31,8 @@ from roost.sched.planner.solve import solve
 
 
 def plan_loss(loss: Loss, nova: NovaConnections, copy: Cache, now: float) -> LossReport:
-    lost = {node for nodes in nodes_lost(copy, loss).values() for node in nodes}
-    planning = _Planning(nova, copy)
+    planning, loss = _Planning(nova, copy), replace(loss, aggregate=_in_ledger(copy, loss.aggregate))
+    lost = {node for nodes in nodes_lost(copy, planning.reader.policy, loss).values() for node in nodes}
     for server, host in planning.servers():
         if host.id in lost and server.state != "soft-delete":
             obstacle = "Nova does not evacuate bare metal" if is_bare_metal(host) else why_not_evacuated(server, copy)
@@ -46,7 +47,7 @@ def plan_loss(loss: Loss, nova: NovaConnections, copy: Cache, now: float) -> Los
 def make_plan(
     key: str, asked: PlanRequest, context: Context, nova: NovaConnections, copy: Cache, now: float
 ) -> PlanView:
-    planning = _Planning(nova, copy)
+    planning, asked = _Planning(nova, copy), replace(asked, aggregate=_in_ledger(copy, asked.aggregate))
     residents, policy, wanted = planning.residents, planning.reader.policy, None
     if asked.shape:
         call = request_for(nova, planning.reader, context, asked.shape)
@@ -54,7 +55,7 @@ def make_plan(
     within = find_aggregate(copy, asked.aggregate).id if asked.aggregate else None
     for server, host in planning.servers():
         in_scope = (not within or within in host.provider.aggregates) and not is_bare_metal(host)
-        if in_scope and (operation := migration_of(server)):
+        if in_scope and not planning.hosts.is_down(host.id) and (operation := migration_of(server)):
             residents.enlist(server, host, operation)
     solution = solve(
         copy, policy, PlanningProblem(residents.cohorts, plan=asked, wanted=wanted), now, residents.policies
@@ -65,7 +66,7 @@ def make_plan(
 
 class _Planning:
     def __init__(self, nova: NovaConnections, copy: Cache) -> None:
-        snapshot = NovaSnapshot(nova)
+        self.hosts = snapshot = NovaSnapshot(nova)
         snapshot.apply(snapshot.read())
         if snapshot.failures:
             raise Unavailable(f"a plan needs every cell: {next(iter(snapshot.failures.values()))}")
@@ -81,6 +82,13 @@ class _Planning:
                     self.residents.settle(server, host)
                     yield server, host
         self.residents.finish()
+
+
+def _in_ledger(cache: Cache, aggregate: str | None) -> str | None:
+    """An aggregate may be given by the name that it has in Nova."""
+    return (
+        f"{NOVA_PREFIX}{aggregate}" if aggregate and cache.aggregate_named(f"{NOVA_PREFIX}{aggregate}") else aggregate
+    )
 
 
 def _commands(move: PlannedMove, cache: Cache) -> tuple[str, ...]:

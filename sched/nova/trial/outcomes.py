@@ -12,7 +12,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from roost.common.claims import Allocations
-from roost.common.errors import Unavailable
+from roost.common.errors import RoostError
 from roost.common.names import MEMORY_MB
 from roost.sched.nova.db.connections import NovaConnections
 from roost.sched.nova.db.databases import ACTION_EVENTS, ACTIONS, MIGRATIONS
@@ -63,24 +63,28 @@ class OutcomeWatcher:
     def __init__(self, nova: NovaConnections, mirror: Mirror) -> None:
         self._nova, self._mirror = nova, mirror
 
-    def look(self, calls: Collection[WatchedCall], patience_s: float) -> None:
-        """Settle the calls whose answers show. Raises `RoostError` if Placement cannot be read."""
+    def look(self, calls: Collection[WatchedCall], patience_s: float) -> bool:
+        """Settle the calls whose answers show, and return whether any was due. Raises if Placement cannot be read."""
         now = time.monotonic()
         for each in calls:
             if each.is_superseded or now - each.call.at > patience_s:
                 each.settle(NovaAnswer.UNSEEN, now)
         awaited = [each for each in calls if each.answer is NovaAnswer.AWAITED]
         if not (due := [each for each in awaited if each.look_at <= now]):
-            return
-        logged = self._logged({each.call.request_id for each in due})
+            return False
+        logged, found = self._logged({each.call.request_id for each in due}), {}
         # To judge a refusal, one must know of every call that got the room first.
         for each in awaited if logged else due:
             each.look_at = now + max(POLL_S, LATENESS * (now - each.call.at))
             answer = logged.get((each.call.request_id, each.instances[0]))
             if answer and (each.spec.is_rebuild or answer is NovaAnswer.REFUSED):
-                each.settle(answer, now)
+                found[each] = answer
             elif not each.spec.is_rebuild and self._find_allocations(each):
-                each.settle(NovaAnswer.PLACED, now)
+                found[each] = NovaAnswer.PLACED
+        now = time.monotonic()
+        for each in sorted(found, key=lambda each: found[each] is NovaAnswer.REFUSED):
+            each.settle(found[each], now)
+        return True
 
     def _logged(self, request_ids: Collection[str]) -> dict[tuple[str, str], NovaAnswer]:
         """By request id and server. A cell that is down has no answers."""
@@ -131,5 +135,5 @@ class OutcomeWatcher:
         try:
             with self._nova.cell(cell) as connection:
                 return connection.execute(query).all()
-        except Unavailable:
+        except RoostError:
             return ()

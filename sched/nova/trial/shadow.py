@@ -52,7 +52,7 @@ class _Turn:
 
 
 class Shadow:
-    """A context manager. Once it is entered, no call is missed unless `skipped` counts it, or the broker is lost."""
+    """A context manager. Once it is entered, a call that is missed shows in `skipped` or `deaf_s`."""
 
     def __init__(self, conf: cfg.ConfigOpts) -> None:
         self.skipped = 0
@@ -66,18 +66,21 @@ class Shadow:
         self._threads: list[threading.Thread] = []
         self._failure: BaseException | None = None
         self._tap: Tap | None = None
+        self._heard_at = self._stopped_at = self._deaf_s = 0.0
+        self._cells = Outage(LOG, "a cell")
 
     def __enter__(self) -> "Shadow":
         with contextlib.ExitStack() as stack:
-            with Tap(self._conf):  # a wrong broker shows before the long first read
-                pass
+            with Tap(self._conf) as tap:  # a wrong broker shows before the long first read
+                self.has_scheduler = tap.has_scheduler()
             reading, watching = (stack.enter_context(NovaConnections(self._conf)) for _ in range(2))
             self.mirror = Mirror(reading)
             self.mirror.catch_up()
             warm_up(self.mirror.cache, self.mirror.reader.policy, time.time())
             watcher = OutcomeWatcher(watching, self.mirror)
             self._tap = Tap(self._conf).__enter__()
-            steps: dict[str, Callable[[], None]] = {
+            self._heard_at = self._tap.awake_at
+            steps: dict[str, Callable[[], bool]] = {
                 "Nova's broker": self._listen,
                 "Placement": partial(self._watch, watcher),
                 "the cloud": self._read,
@@ -94,7 +97,14 @@ class Shadow:
             self._tap.__exit__()
         self._connections.close()
 
+    @property
+    def deaf_s(self) -> float:
+        """For how long it got no copies, as the broker was away or this process was stopped."""
+        silent_s = self._stopped_at - self._heard_at
+        return self._deaf_s + (silent_s if self._tap is None or silent_s > STALE_S else 0)
+
     def stop(self) -> None:
+        self._stopped_at = self._stopped_at or time.monotonic()
         self._stopping.set()
 
     def comparisons(self) -> Iterator[Comparison]:
@@ -129,9 +139,15 @@ class Shadow:
             self.mirror.apply_placement(turn.placement)
         if turn.hosts:
             self.mirror.apply_hosts(turn.hosts)
+            if turn.hosts.failures:
+                self._cells.failed(next(iter(turn.hosts.failures.values())))
+            else:
+                self._cells.ended()
         with contextlib.suppress(RoostError):  # Placement was asked once more, and did not answer
             if not turn.is_late:
-                return compare(self.mirror, turn.watched, earlier, later)
+                found = compare(self.mirror, turn.watched, earlier, later)
+                if not (found.differs and self.mirror.hosts.failures):  # Nova may well reach the cell that this cannot
+                    return found
         self._skip()
         return None
 
@@ -143,12 +159,15 @@ class Shadow:
         with self._lock:
             return list(self._turns)
 
-    def _repeat(self, subject: str, step: Callable[[], None]) -> None:
+    def _repeat(self, subject: str, step: Callable[[], bool]) -> None:
+        """`step` returns whether it had anything to do."""
         outage = Outage(LOG, subject)
         while not self._stopping.is_set():
             try:
-                step()
-                outage.ended()
+                if step():
+                    outage.ended()
+                else:
+                    time.sleep(POLL_S / 5)
             except RoostError as error:
                 if not self._stopping.is_set():
                     outage.failed(error.message)
@@ -157,12 +176,22 @@ class Shadow:
                 self._failure = None if self._stopping.is_set() else error
                 self.stop()
 
-    def _listen(self) -> None:
+    def _listen(self) -> bool:
         """A tap that has failed is not kept, so the next step makes a new one."""
-        tap, self._tap = self._tap or Tap(self._conf).__enter__(), None
-        calls, self._tap = tap.calls(), tap
+        if self._tap is None:
+            self._tap = Tap(self._conf).__enter__()
+            self._deaf_s += self._tap.awake_at - self._heard_at
+            self._heard_at = self._tap.awake_at
+        try:
+            calls = self._tap.calls()
+        except RoostError:
+            if not self._stopping.is_set():
+                self._tap = None
+            raise
+        self._heard_at = self._tap.awake_at
         for call in () if self._stopping.is_set() else calls:
             self._admit(call)
+        return True
 
     def _admit(self, call: TappedCall) -> None:
         try:
@@ -180,17 +209,15 @@ class Shadow:
         with self._lock:
             self._turns.append(_Turn(WatchedCall(call, spec, instances)))
 
-    def _watch(self, watcher: OutcomeWatcher) -> None:
+    def _watch(self, watcher: OutcomeWatcher) -> bool:
         turns = self._waiting()
         awaited = [each.watched for each in turns if each.watched.answer is NovaAnswer.AWAITED]
-        watcher.look(awaited, PATIENCE_S if len(turns) < MAX_WAITING // 2 else STALE_S)
-        time.sleep(POLL_S / 5)
+        return watcher.look(awaited, PATIENCE_S if len(turns) < MAX_WAITING // 2 else STALE_S)
 
-    def _read(self) -> None:
+    def _read(self) -> bool:
         """One reading serves all the calls that have come since the last. Nova's part is quick, and goes first."""
         if not (unread := [each for each in self._waiting() if not each.is_read]):
-            time.sleep(POLL_S / 5)
-            return
+            return False
         start = time.monotonic()
         try:
             unread[0].hosts = self.mirror.hosts.read()
@@ -200,3 +227,4 @@ class Shadow:
                 each.is_late = unread[0].placement is None or start - each.watched.call.at > STALE_S
                 each.is_read = True
         self._stopping.wait(min(REST * (time.monotonic() - start), STALE_S / 2))
+        return True

@@ -48,7 +48,8 @@ class Tap:
         self.queue = f"{QUEUE_PREFIX}{uuid.uuid4()}"
         self._conf = conf
         self._received: list[Any] = []
-        self._awake_at = 0.0
+        self.awake_at = 0.0
+        """When it last looked for copies, on the monotonic clock."""
 
     def __enter__(self) -> "Tap":
         self._broker = connect_to_any(self._conf, heartbeat_s=HEARTBEAT_S)
@@ -67,8 +68,15 @@ class Tap:
                 ) from None
             channel.basic_qos(0, PREFETCH, False)
             channel.basic_consume(self.queue, callback=self._received.append)
-        self._awake_at = time.monotonic()
+        self.awake_at = time.monotonic()
         return self
+
+    def has_scheduler(self) -> bool:
+        with self._failing():
+            try:
+                return bool(self._broker.channel().queue_declare(TOPIC, passive=True).consumer_count)
+            except (amqp.NotFound, amqp.AccessRefused):
+                return False
 
     def __exit__(self, *_: object) -> None:
         self._broker.collect()
@@ -78,14 +86,14 @@ class Tap:
         with self._failing():
             with contextlib.suppress(TimeoutError):
                 self._broker.drain_events(timeout=_WAIT_S)
-            before, self._awake_at = self._awake_at, time.monotonic()
-            if self._awake_at - before > STALE_S:
+            if (now := time.monotonic()) - self.awake_at > STALE_S:
                 raise TimeoutError("this process was stopped, so the copies that it has are old")
             self._broker.heartbeat_tick()
+            self.awake_at = now
             received, self._received[:] = list(self._received), []
             for message in received:
                 self._channel.basic_ack(message.delivery_tag)
-        return [call for message in received if (call := _call_in(message.body, self._awake_at))]
+        return [call for message in received if (call := _call_in(message.body, self.awake_at))]
 
     @contextlib.contextmanager
     def _failing(self) -> Iterator[None]:

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from roost.common.errors import InvalidInput, did_you_mean, quoted
 from roost.common.planning.plans import MAX_NAMED, Loss, LossCase, StrandedInstance
 from roost.common.planning.problems import Solution
+from roost.sched.decision.policy import Policy
 from roost.sched.filters.metadata import ZONE_KEY, rows_by_value, rows_in
+from roost.sched.filters.zone import Zone
 from roost.sched.fleet.aggregates import find_aggregate
 from roost.sched.fleet.nodes import find_node
 from roost.sched.ledger.cache import Cache
@@ -19,7 +21,7 @@ MIN_SEARCH_STEPS = 100
 
 
 def plan_losses(rehearsal: Rehearsal, loss: Loss) -> Solution:
-    lost, cases = nodes_lost(rehearsal.cache, loss), list[LossCase]()
+    lost, cases = nodes_lost(rehearsal.cache, rehearsal.policy, loss), list[LossCase]()
     own, by_id = rehearsal.policy.candidates(rehearsal.hosts), rehearsal.hosts.by_id
     lost = {name: nodes for name, nodes in lost.items() if any(own[by_id[node].row] for node in nodes)}
     if not lost and not loss.each:
@@ -40,7 +42,7 @@ def plan_departures(rehearsal: Rehearsal, nodes: Sequence[str]) -> Solution:
     return Solution([_case(rehearsal, "", nodes, found.stranded, least, MAX_NAMED)], moves)
 
 
-def nodes_lost(cache: Cache, loss: Loss) -> dict[str, list[str]]:
+def nodes_lost(cache: Cache, policy: Policy, loss: Loss) -> dict[str, list[str]]:
     """The ids of the nodes, by the name of each case."""
     hosts = cache.hosts
     if loss.nodes:
@@ -54,6 +56,10 @@ def nodes_lost(cache: Cache, loss: Loss) -> dict[str, list[str]]:
     else:
         key = ZONE_KEY if loss.each == "zone" and not rows_by_value(hosts, "zone") else loss.each or ""
         rows = {value: some.tolist() for value, some in sorted(rows_by_value(hosts, key).items())}
+        if key == ZONE_KEY and rows:
+            [zones] = (each for each in policy.filters if isinstance(each, Zone))
+            for host in (each for each in hosts.by_id.values() if each.zone is None):
+                rows.setdefault(zones.zone_of(host), []).append(host.row)
     cases = {name: sorted(host.id for host in map(hosts.at, some) if host.node) for name, some in rows.items()}
     if any(cases.values()):
         return {name: nodes for name, nodes in cases.items() if nodes}

@@ -1,5 +1,6 @@
 """The kinds of settings that Kolla-Ansible, OpenStack-Ansible and nova-operator write, on real servers."""
 
+import contextlib
 import subprocess
 from types import SimpleNamespace
 
@@ -141,3 +142,12 @@ def test_database_urls_with_parameters(tmp_path):
         stranger.unlink()
         with pytest.raises(Unavailable, match="cannot be loaded"):
             cipher(database)
+
+
+def test_a_connection_that_was_closed_while_idle_is_made_again(mariadb):
+    with contextlib.closing(NovaDatabase(mariadb.new_url(), "it")) as database:
+        with database.reading() as connection:
+            first = connection.scalar(sa.text("SELECT CONNECTION_ID()"))
+        mariadb.execute(f"KILL {first}")
+        with database.reading() as connection:
+            assert connection.scalar(sa.text("SELECT CONNECTION_ID()")) != first

@@ -61,7 +61,7 @@ def test_a_loss_counts_servers_together_and_says_why(nova, cli):
     nova.add_server("asleep", "a", "suspended")
     nova.add_aggregate("rack 1", ["a"])
     nova.announce()
-    ran = cli(nova.cloud, "plan", "lose", "--aggregate", "nova:rack 1", "-f", "json")
+    ran = cli(nova.cloud, "plan", "lose", "--aggregate", "rack 1", "-f", "json")
     [case] = ran.json["cases"]
     assert (ran.status, case["instances"], case["stranded"], case["proved"]) == (1, 4, 2, True)
     reasons = {each["instance"]: each["reason"] for each in case["stranded_instances"]}
@@ -120,6 +120,24 @@ def test_a_plan_moves_only_what_nova_would_and_live_where_it_can(nova_with, cli)
     assert moves("stopped") == moves(image={"hw_tpm_version": "2.0"}) == ["migrate"]
     assert moves("paused") == moves("resized") == moves(row={"task_state": "rebooting"}) == []
     assert moves(specs={"accel:device_profile": "fpga"}) == []
+
+
+def test_a_server_on_a_host_that_is_down_stays_and_one_on_a_disabled_host_moves(nova, cli):
+    nova.add_server("anchor", "a", row={"locked": 1})
+    nova.add_server("web", "b")
+    for change, moves in (("disabled = 1", 1), ("forced_down = 1", 0)):
+        nova.sql("cell1", f"UPDATE services SET {change} WHERE host = 'b'")
+        nova.announce()
+        assert len(cli(nova.cloud, "plan", "consolidate", "-f", "json").json["moves"]) == moves
+
+
+def test_the_default_zone_is_one_of_the_zones_and_namesakes_are_told_apart(nova, cli):
+    servers = [nova.add_server("vm", "a", availability_zone="nova") for _ in range(2)]
+    nova.add_aggregate("east", ["b"], availability_zone="east")
+    nova.announce()
+    ran = cli(nova.cloud, "plan", "lose", "--each", "zone")
+    assert (ran.status, ran.out.splitlines()[-1]) == (1, "1 of 2 can be lost, one at a time.")
+    assert all(key in ran.out for key in servers)
 
 
 def test_a_loss_strands_what_nova_does_not_evacuate(nova, cli):

@@ -7,6 +7,7 @@ import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
+import kombu
 import pytest
 
 from roost.sched.nova.settings import read_nova_conf
@@ -148,9 +149,24 @@ def test_at_the_end_a_difference_is_not_lost_behind_a_call_whose_answer_never_sh
         assert [each.verdict for each in strict.comparisons()] == ["unseen", "roost-refuses"]
 
 
-def test_it_stops_by_itself_after_a_time(start):
-    idle = start()[1]("--for", "1s")
-    assert (idle.process.wait(60), idle.out.read_text()) == (0, "0 calls.\n")
+def test_it_stops_by_itself_after_a_time_and_fails_where_no_scheduler_listens(start, rabbitmq):
+    nova, shadow = start()
+    idle = shadow("--for", "1s")
+    assert (idle.process.wait(60), idle.out.read_text().splitlines()[0]) == (0, "0 calls.")
+    url = rabbitmq.new_url()
+    with kombu.Connection(url.replace("rabbit", "amqp", 1)) as broker:
+        broker.channel().exchange_declare(nova.exchange, "topic", auto_delete=False)
+    alone = shadow("--for", "1s", DEFAULT={"transport_url": url})
+    assert (alone.process.wait(60), "no nova-scheduler listens" in alone.err.read_text()) == (1, True)
+
+
+def test_a_cell_that_only_the_shadow_cannot_read_is_no_difference(start):
+    nova, _ = start()
+    with Shadow(read_nova_conf([str(nova.conf_with(database={"connection": "unknown://user@host/db"}))])) as blind:
+        nova.select()
+        wait_until(lambda: [each.is_read and bool(each.watched.nodes) for each in blind._waiting()] == [True])
+        blind.stop()
+        assert (list(blind.comparisons()), blind.skipped) == ([], 1)
 
 
 def test_a_frozen_shadow_holds_a_bounded_queue_and_a_killed_one_none(start, rabbitmq):
@@ -179,6 +195,7 @@ def test_it_outlives_a_lost_connection_and_messages_that_make_no_sense(start, ra
     assert "Roost would refuse a call" in running.err.read_text()
     running.process.terminate()
     assert running.process.wait(30) == 1
+    assert running.rows(2)[-1]["deaf_s"] > 0
 
 
 def test_a_broker_that_is_not_novas_is_named(tmp_path, cli, rabbitmq):
