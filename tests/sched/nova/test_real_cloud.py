@@ -30,12 +30,15 @@ def shadow_mode_finds_the_planted_difference_and_no_other(cloud):
     with RunningShadow(cloud.folder, cloud.conf, stricter, "--all", "-f", "json") as shadow:
         placed = cloud.boot(count=2, group=cloud.group())
         server, [free] = next(iter(placed)), set(HOSTS) - set(placed.values())
+        shadow.rows(1)  # a call is unseen if the next for the same server comes before its answer is found
         cloud.act(server, "os-migrateLive", {"host": None, "block_migration": "auto"})
         cloud.holds(cloud.migration(server, "completed"), {})
         cloud.settled(server, "ACTIVE")
+        shadow.rows(2)
         cloud.act(server, "resize", {"flavorRef": "huge"})
         cloud.migration(server, "error")
         cloud.settled(server, "ACTIVE")
+        shadow.rows(3)
         cloud.act(server, "rebuild", {"imageRef": OTHER_IMAGE})
         cloud.settled(server, "ACTIVE")
         _, pinned_on = one(cloud, flavor="pinned")
