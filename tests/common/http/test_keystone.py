@@ -22,7 +22,7 @@ ENCRYPT = {"memcache_security_strategy": "ENCRYPT", "memcache_secret_key": "the-
 LIBRARY_OPTIONS = {option.dest for _, options in list_opts() for option in options}
 NEWER = {"tls": "memcache_tls_enabled", "oslo.cache": "use_oslo_cache"}
 """Ways to cache that the oldest keystonemiddleware does not have."""
-ONLY_ASK = {"/v1/explain", "/v1/capacity", "/v1/losses", "/v1/instance-lookups"}
+ONLY_ASK = {"/v1/explain", "/v1/capacity", "/v1/losses", "/v1/nova/server-lookups", "/v1/instance-lookups"}
 
 
 @pytest.fixture

@@ -13,6 +13,7 @@ from roost.common.context import Context, Role
 from roost.common.errors import Busy
 from roost.common.http.tokens import Tokens
 from roost.common.instances import Build
+from roost.common.nova import NovaRole
 from roost.conductor.actions.gate import RUNNING, WAITING, Gate
 from tests.rig.ledger import new_id
 
@@ -52,7 +53,10 @@ def test_a_projects_large_bodies_are_handled_one_at_a_time(local_cloud):
             assert leave.acquire(timeout=30)
             raise Busy("answered")
 
-    methods = {"explain_request": SchedulerClient.methods["explain_request"]}
+        def get_nova_role(self, context):
+            return NovaRole(serves_nova=False, is_default=False)
+
+    methods = {name: SchedulerClient.methods[name] for name in ("explain_request", "get_nova_role")}
     cloud.services.pop("scheduler").stop()
     cloud.bus.serve(bus.SCHEDULER, "slow", bus.Endpoint(methods, SlowScheduler()))
     with ThreadPoolExecutor(4) as callers:

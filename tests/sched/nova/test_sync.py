@@ -127,5 +127,6 @@ def test_roost_and_nova_keep_to_their_own_nodes(nova, cli):
     assert cli(nova.cloud, *create).status == 1
     nova.cloud.start_agent({"nodes": [{"name": "own", "resources": {"VCPU": 64, "MEMORY_MB": 65536, "DISK_GB": 99}}]})
     assert "2 nodes > VCPU 0" in nova.refusal(flavor={"vcpus": 9})
-    nova.select()
+    nova.select([booting := new_id()])
+    nova.insert("api", "build_requests", instance_uuid=booting)
     assert cli(nova.cloud, "audit").status == 0
