@@ -13,6 +13,8 @@ from tests.rig.ports import free_port
 from tests.sched.nova.functional.roost_side import RoostSide
 
 NOVA_SIDE = Path(__file__).with_name("nova_side") / "main.py"
+TESTS_PER_PROCESS = 60
+"""Nova's side frees little of what a test leaves."""
 
 
 class Runner:
@@ -30,8 +32,10 @@ class Runner:
                 raise SystemExit(f"Nova's side found no tests:\n{self._errors.read_text()[-2000:]}")
             self._tally.expect(names, tests)
             print(f"{len(tests)} tests", flush=True)
-            for test in tests:
+            for count, test in enumerate(tests, 1):
                 self._run_one(test)
+                if count % TESTS_PER_PROCESS == 0:
+                    self._end_nova()
         finally:
             self._end_nova()
 

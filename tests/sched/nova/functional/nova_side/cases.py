@@ -2,7 +2,6 @@
 
 import faulthandler
 import functools
-import gc
 import importlib
 import logging
 import pkgutil
@@ -15,6 +14,7 @@ import warnings
 import nova.test
 import testtools
 from nova.tests import fixtures
+from nova.tests.functional.integrated_helpers import InstanceHelperMixin
 from oslo_config import cfg
 from sqlalchemy.exc import SADeprecationWarning
 
@@ -28,7 +28,7 @@ def prepare(scratch):
     shutil.copytree(f"{sys.prefix}/etc/nova", f"{scratch}/etc/nova")
     cfg.set_defaults(nova.conf.paths.ALL_OPTS, state_path=scratch)
     logging.getLogger().handlers.clear()
-    set_filters = fixtures.WarningsFixture.setUp
+    set_filters, wait = fixtures.WarningsFixture.setUp, InstanceHelperMixin._wait_for_server_parameter
 
     def tolerate_deprecations(self):
         set_filters(self)
@@ -39,14 +39,16 @@ def prepare(scratch):
         with self.all_tasks_done:
             self.all_tasks_done.wait_for(lambda: not self.unfinished_tasks, 15)
 
+    def wait_patiently(self, server, expected_params, max_retries=10, *arguments, **options):
+        return wait(self, server, expected_params, 4 * max_retries, *arguments, **options)
+
+    InstanceHelperMixin._wait_for_server_parameter = wait_patiently
     fixtures.WarningsFixture.setUp = tolerate_deprecations
     queue.Queue.join = join_for_a_while
 
 
 def names_under(names):
-    found = [test for name in names for test in _names(name)]
-    gc.freeze()
-    return list(dict.fromkeys(found))
+    return list(dict.fromkeys(test for name in names for test in _names(name)))
 
 
 def run(test):

@@ -4,15 +4,40 @@ import functools
 import gc
 from unittest import mock
 
+from futurist._thread import ThreadWorker
 from nova.api.openstack.compute import routes
 from nova.compute import api
 from oslo_policy import policy
+from sqlalchemy import Engine
+from sqlalchemy.dialects.sqlite.base import SQLiteDialect
+from sqlalchemy.util import LRUCache
 
 
 def install():
-    gc.set_threshold(50_000, 20, 100)
+    gc.disable()  # the runner replaces this process before it grows large
+    _compile_sql_once()
+    _let_idle_threads_sleep()
     _parse_policies_once()
     _share_the_compute_api()
+
+
+def _compile_sql_once():
+    """Each test has new engines, and SQLAlchemy keeps compiled statements by engine and by dialect object."""
+    compiled = LRUCache(5000)
+    Engine._compiled_cache = property(lambda self: compiled, lambda self, own: None)
+    SQLiteDialect.__hash__ = lambda self: 0
+    SQLiteDialect.__eq__ = lambda self, other: type(self) is type(other)
+
+
+def _let_idle_threads_sleep():
+    """Each test sets this limit to 0.01 s, so that dozens of workers wake a hundred times a second."""
+    build = ThreadWorker.__init__
+
+    def build_patient(self, *arguments, **options):
+        build(self, *arguments, **options)
+        self.MAX_IDLE_FOR = 0.05
+
+    ThreadWorker.__init__ = build_patient
 
 
 def _parse_policies_once():
