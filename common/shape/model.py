@@ -88,6 +88,8 @@ class RequestGroup:
     in_tree: str | None = None
     affinity: Affinity | None = None
     """For the group of a PCI alias, the alias's NUMA affinity policy. `Shape.affinity` overrides it."""
+    avoided: frozenset[str] = frozenset()
+    """Providers that must not serve a named group, for a reason that their traits and inventories do not show."""
 
 
 @dataclass(frozen=True, eq=False)

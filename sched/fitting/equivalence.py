@@ -10,7 +10,7 @@ from roost.sched.ledger.records import Provider
 
 
 def equivalence_key(host: HostState, providers: Collection[Provider], *, empty: bool) -> bytes:
-    """Equal for two nodes that fit every shape alike, except a shape that names trees or aggregates."""
+    """Equal for two nodes that fit every shape alike, except a shape that names providers or aggregates."""
     indexes = {provider.id: index for index, provider in enumerate(providers)}
     hardware = [
         (p.root == host.id, indexes.get(p.parent or ""), p.inventories, sorted(p.traits), p.cell, bool(p.address))
@@ -29,4 +29,4 @@ def equivalence_key(host: HostState, providers: Collection[Provider], *, empty: 
 
 
 def names_trees_or_aggregates(shape: Shape) -> bool:
-    return any(group.aggregates or group.in_tree for group in shape.groups)
+    return any(group.aggregates or group.in_tree or group.avoided for group in shape.groups)

@@ -84,6 +84,8 @@ def _suits(tree: ProviderTree, provider: Provider, group: RequestGroup, amounts:
         if provider.root != (named.root if named else group.in_tree) or (shared and not group.suffix):
             return False
     if group.suffix:
+        if provider.id in group.avoided:
+            return False
         return group.traits.met_by(provider.traits) and group.aggregates.met_by(provider.aggregates)
     if need := group.aggregates:
         # A root's aggregates apply to its whole tree. They can also exclude its pools, but never qualify them.
@@ -115,7 +117,7 @@ def _arranged(slots: Sequence[Slot], arrange: Arrange) -> Iterator[Slot]:
 
 def _asks_the_same(one: RequestGroup, other: RequestGroup) -> bool:
     same = (one.traits, one.aggregates, one.in_tree) == (other.traits, other.aggregates, other.in_tree)
-    return same and bool(one.suffix and other.suffix)
+    return same and one.avoided == other.avoided and bool(one.suffix and other.suffix)
 
 
 class TreeSearch:

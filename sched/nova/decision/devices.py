@@ -1,16 +1,17 @@
 """What nova-compute counts outside Placement: pools of PCI devices, and networks that are local to NUMA cells."""
 
+import dataclasses
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 
 from oslo_utils.strutils import bool_from_string
 
-from roost.common.shape import Shape
+from roost.common.shape import Layout, RequestGroup, Shape
 from roost.sched.filters.base import HostFilter
 from roost.sched.fitting.device_affinity import is_near
 from roost.sched.fitting.numa import cell_combinations
-from roost.sched.fitting.numa_free import free_cells_of
-from roost.sched.ledger.hosts import HostState
-from roost.sched.nova.db.computes import Compute, fact
+from roost.sched.fitting.numa_free import empty_cells_of, free_cells_of
+from roost.sched.ledger.hosts import Hosts, HostState
+from roost.sched.nova.db.computes import Compute, fact, nova_nodes
 from roost.sched.nova.db.state import NovaState
 from roost.sched.nova.objects import NetworkMetadata, PciPool, PciRequest, RequestSpec
 from roost.sched.request import Ask
@@ -48,6 +49,49 @@ class PciPoolFilter(HostFilter):
             if _suffice(compute, self._requests, cells) and _reach(compute.networks, self._networks, cells):
                 return None
         return "has no NUMA cells with room near the requested PCI devices and networks"
+
+
+def avoiding_unsuited(shape: Shape, spec: RequestSpec, state: NovaState, hosts: Hosts) -> Shape:
+    """The shape in which no PCI request is served by a provider whose devices nova-compute would not give to it.
+
+    A provider shows only a class and traits. Its pool also has a type, tags and a NUMA cell, which must all suit.
+    """
+    in_placement = set(map(request_of, shape.groups)) - {""}
+    requests = [each for each in spec.pci_requests.requests if each.request_id in in_placement]
+    if not requests:
+        return shape
+    avoided: dict[str, set[str]] = {each.request_id: set() for each in requests}
+    for host in map(hosts.at, nova_nodes(hosts).nonzero()[0]):
+        if len(host.tree) > 1 and (compute := state.compute(fact(host, "cell_uuid"), host.id)):
+            cell_sets = shape.numa and _cell_sets(host, compute, shape.numa, spec)
+            for request in requests:
+                suited = {index for cells in cell_sets or [None] for index in _suited(compute, request, cells)}
+                others = (pool.tags for index, pool in enumerate(compute.pools) if index not in suited)
+                avoided[request.request_id].update(tags["rp_uuid"] for tags in others if "rp_uuid" in tags)
+    if not any(avoided.values()):
+        return shape
+    groups = (dataclasses.replace(each, avoided=frozenset(avoided.get(request_of(each), ()))) for each in shape.groups)
+    return dataclasses.replace(shape, groups=tuple(groups))
+
+
+def request_of(group: RequestGroup) -> str:
+    """Nova makes a group for each device of a PCI request, and names it by the request's id and a number."""
+    return group.suffix.rpartition("-")[0]
+
+
+def _cell_sets(host: HostState, compute: Compute, layout: Layout, spec: RequestSpec) -> list[set[int]]:
+    """The sets of NUMA cells that are near all the guest's devices and networks; none if fitting sees that itself."""
+    requests = spec.pci_requests.requests
+    has_local_networks = any(each.physnets or each.tunneled for each in compute.networks.values())
+    unseen = any(pool.numa_node is None or "rp_uuid" not in pool.tags for pool in compute.pools)
+    if not (has_local_networks or unseen):
+        return []
+    sets = ({each.cell.id for each in chosen} for chosen in cell_combinations(layout, empty_cells_of(host)))
+    return [
+        cells
+        for cells in sets
+        if _suffice(compute, requests, cells) and _reach(compute.networks, spec.network_metadata, cells)
+    ]
 
 
 def _suffice(compute: Compute, requests: Collection[PciRequest], cells: Collection[int] | None) -> bool:

@@ -22,7 +22,7 @@ from roost.sched.filters.implied_traits import ImpliedTraits
 from roost.sched.ledger.hosts import Hosts, HostState, Mask
 from roost.sched.nova.db.computes import nova_nodes
 from roost.sched.nova.db.state import NovaState
-from roost.sched.nova.decision.devices import PciPoolFilter, Promised
+from roost.sched.nova.decision.devices import PciPoolFilter, Promised, avoiding_unsuited, request_of
 from roost.sched.nova.decision.filters import Destinations, TpmTraits
 from roost.sched.nova.decision.translation import SMT, NovaRequest
 from roost.sched.nova.objects import PciRequest
@@ -79,6 +79,7 @@ class NovaPolicy:
         return dataclasses.replace(self.policy, filters=filters, shape=call.shape)
 
     def _variants(self, call: NovaRequest, hosts: Hosts) -> list[_Variant]:
+        call = call._replace(shape=avoiding_unsuited(call.shape, call.spec, self.state, hosts))
         found = [_Variant(call.shape)]
         if owned := _owned_by_nova(call):
             older = _WITHOUT_OWNER.mask(hosts)[nova_nodes(hosts)]
@@ -126,7 +127,7 @@ def _owned_by_nova(call: NovaRequest) -> Shape | None:
 
     def owned(group: RequestGroup) -> RequestGroup:
         traits = Need((*group.traits.any_of, frozenset([_OWNER])), group.traits.none_of)
-        return dataclasses.replace(group, traits=traits) if group.suffix.rpartition("-")[0] in aliased else group
+        return dataclasses.replace(group, traits=traits) if request_of(group) in aliased else group
 
     groups = tuple(map(owned, call.shape.groups))
     return None if groups == call.shape.groups else dataclasses.replace(call.shape, groups=groups)

@@ -89,6 +89,34 @@ def test_a_device_in_placement_is_taken_from_the_guests_cell(nova):
     assert nova.held(instance).keys() == {"n", devices[1]}
 
 
+@pytest.mark.parametrize("good", [0, 1])
+@pytest.mark.parametrize("cause", ["tag", "type", "no cell", "network", "port"])
+def test_a_device_in_placement_is_one_that_nova_compute_would_give(nova, cause, good):
+    cells, right, wrong = [{}, {}], {"numa_node": good, "tags": {}}, {"numa_node": 1 - good, "tags": {}}
+    request_id, instance, others, spec, fields = new_id(), new_id(), [], {}, {}
+    if cause == "tag":
+        right["tags"] = spec = {"live_migratable": "true"}
+    elif cause == "type":
+        wrong["tags"] = {"dev_type": "type-PF"}
+    elif cause == "no cell":
+        wrong["numa_node"] = None
+    elif cause == "network":
+        fields["network_metadata"] = cells[good]["network_metadata"] = obj(physnets=["red"])
+    else:
+        others = [{"numa_node": good, "vendor_id": "8086", "tags": {"physical_network": "red"}}]
+    requests = asking("required", request_id, "gpu", **spec)
+    requests["nova_object.data"]["requests"] += [obj(count=1, spec=[port["tags"]]) for port in others]
+
+    nova.add_host("n", stock=WITH_PCPU, numa_topology=topology(*cells))
+    devices = [nova.add_provider(f"gpu{n}", {"CUSTOM_GPU": 1}, parent=nova.nodes["n"]) for n in (0, 1)]
+    for pool, device in ((right, devices[good]), (wrong, devices[1 - good])):
+        pool["tags"] = pool["tags"] | {"rp_uuid": device}
+    nova.update_node("n", "pci_stats", pools(right, wrong, *others))
+    groups = [obj(requester_id=f"{request_id}-0", resources={"CUSTOM_GPU": 1})]
+    nova.select([instance], specs=PINNED, pci_requests=requests, requested_resources=groups, **fields)
+    assert nova.held(instance).keys() == {"n", devices[good]}
+
+
 def test_a_flavors_device_is_never_cyborgs_on_a_host_that_marks_its_own(nova):
     request_id = new_id()
     groups = [obj(requester_id=f"{request_id}-0", resources={"CUSTOM_GPU": 1})]
