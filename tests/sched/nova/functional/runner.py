@@ -46,7 +46,7 @@ class Runner:
             verdict, output = self._order("run", test=test) or ("failed", "it hung or crashed: see nova.log")
         finally:
             decisions = self._roost.stop() if self._roost else []
-        self._tally.add(test, verdict)
+        self._tally.add(test, verdict, output)
         print(f"{verdict} {test} ({time.monotonic() - began:.1f} s, {len(decisions)} decisions)", flush=True)
         if verdict == "failed":
             (self._logs / f"{re.sub(r'[^A-Za-z0-9_.]', '_', test)[-200:]}.txt").write_text(
