@@ -2,9 +2,16 @@
 
 import json
 import logging
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
 
 from tests.rig.ledger import new_id
+from tests.rig.needs import ROOT, peer
+from tests.sched.nova.functional.tally import Tally
 from tests.sched.nova.mock_nova import STOCK, TOKEN, group_of, obj
 
 SMALL = {"VCPU": 2, "MEMORY_MB": 1024, "DISK_GB": 10}
@@ -183,3 +190,33 @@ def test_members_count_wherever_nova_put_them(nova):
     assert nova.offers(group=group_of("anti-affinity", hosts=["b"])) == ["a"]
     moving = {"cell": obj(uuid=nova.cells["cell1"])}
     assert nova.offers(group=group_of("anti-affinity", hosts=["b"]), destination=moving) == ["a", "b"]
+
+
+@pytest.mark.peers
+def test_a_part_of_novas_own_functional_tests():
+    peer("openstack")
+    names = Path(__file__).with_name("functional").joinpath("short_run.txt").read_text().split()
+    command = [sys.executable, "-m", "tests.sched.nova.functional", *names]
+    ran = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert ran.returncode == 0, ran.stdout + ran.stderr
+    assert f"in all: {len(names) - 1} passed, 1 failed, 0 skipped" in ran.stdout
+
+
+def test_a_functional_run_accepts_only_the_listed_failures():
+    tally = Tally(dict.fromkeys(["a.known", "a.mended", "a.changed", "a.gone", "b.not_run"], "the cause"))
+    results = {
+        "a.good": ("passed", ""),
+        "a.known": ("failed", "it shows the cause"),
+        "a.mended": ("passed", ""),
+        "a.changed": ("failed", "another cause"),
+        "a.new": ("failed", "the cause"),
+    }
+    tally.expect(["a"], results)
+    for test, result in results.items():
+        tally.add(test, *result)
+    assert tally.surprises == [
+        "is listed, but Nova has no such test: a.gone",
+        "is listed, but passed: a.mended",
+        "failed, but not for the listed reason: a.changed",
+        "failed, and is not listed: a.new",
+    ]

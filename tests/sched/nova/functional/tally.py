@@ -10,7 +10,7 @@ VERDICTS = ("passed", "failed", "skipped")
 def known_failures(*, stock=False):
     """For each test that is known to fail, a text that its output has if it fails for the known reason."""
     causes = tomllib.loads(Path(__file__).with_name("known_failures.toml").read_text())["cause"]
-    return {test: each["shows"] for each in causes if each.get("stock") or not stock for test in each["tests"]}
+    return {test: each["shows"] for each in causes if each["kind"] == "fixtures" or not stock for test in each["tests"]}
 
 
 class Tally:
