@@ -18,6 +18,7 @@ from roost.sched.request import Ask
 
 _OF_PLACEMENT = ("resource_class", "traits", "rp_uuids")
 _ONLY_IF_ASKED = ("type-PF", "vdpa")
+_ANYWHERE = (None,)
 
 Promised = Callable[[HostState], Iterable[PciRequest]]
 """The requests of the guests that have been put on a host, and that its nova-compute has not yet counted."""
@@ -63,9 +64,9 @@ def avoiding_unsuited(shape: Shape, spec: RequestSpec, state: NovaState, hosts: 
     avoided: dict[str, set[str]] = {each.request_id: set() for each in requests}
     for host in map(hosts.at, nova_nodes(hosts).nonzero()[0]):
         if len(host.tree) > 1 and (compute := state.compute(fact(host, "cell_uuid"), host.id)):
-            cell_sets = shape.numa and _cell_sets(host, compute, shape.numa, spec)
+            cell_sets = _cell_sets(host, compute, shape.numa, spec) if shape.numa else []
             for request in requests:
-                suited = {index for cells in cell_sets or [None] for index in _suited(compute, request, cells)}
+                suited = {index for cells in cell_sets or _ANYWHERE for index in _suited(compute, request, cells)}
                 others = (pool.tags for index, pool in enumerate(compute.pools) if index not in suited)
                 avoided[request.request_id].update(tags["rp_uuid"] for tags in others if "rp_uuid" in tags)
     if not any(avoided.values()):
