@@ -12,7 +12,7 @@ from roost.sched.filters.traits import required_nearby
 from roost.sched.ledger.hosts import Hosts, Mask
 from roost.sched.nova.db.computes import fact, in_cell, mapped_nodes
 from roost.sched.nova.db.state import NovaState
-from roost.sched.nova.decision.translation import TPM_MODELS, NovaRequest
+from roost.sched.nova.decision.translation import OWNER, TPM_MODELS, NovaRequest
 from roost.sched.request import Ask
 
 REQUESTED = {"host": "requested host", "nodename": "requested nodename"}
@@ -77,7 +77,8 @@ class TpmTraits(Filter):
     """`ImpliedTraits` for a guest with a TPM.
 
     Before Nova 30 a host reported no TPM model, and before Nova 33 no way to keep the TPM's secret. A host that reports
-    none of a kind is taken to have the model that is wanted, and the way that was then the only one.
+    none of a kind is taken to have the model that is wanted, and the way that was then the only one, unless its
+    traits show that it is newer.
     """
 
     always_at = ImpliedTraits.always_at
@@ -91,7 +92,7 @@ class TpmTraits(Filter):
         for trait in sorted({*self._implied.traits_of(ask), f"COMPUTE_SECURITY_TPM_{str(model)[4:].upper()}"}):
             rule = required_nearby(hosts, frozenset([trait]))
             if kind := TPM_MODELS if trait in TPM_MODELS else _TPM_SECRETS if trait == _USERS_SECRET else None:
-                rule.passes = rule.passes | ~with_trait(hosts, kind)
+                rule.passes = rule.passes | ~with_trait(hosts, kind | {OWNER})
             yield rule
 
 

@@ -18,6 +18,8 @@ from roost.sched.nova import objects
 from roost.sched.nova.decision.extra_specs import shaping
 from roost.sched.nova.objects import ImageMeta, RequestSpec, as_line
 
+OWNER = "OWNER_NOVA"
+"""Every host reports it since Nova 34."""
 SMT = "HW_CPU_HYPERTHREADING"
 TPM_MODELS = frozenset({"COMPUTE_SECURITY_TPM_TIS", "COMPUTE_SECURITY_TPM_CRB"})
 _REQUIRED_BY = {

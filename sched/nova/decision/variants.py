@@ -24,13 +24,12 @@ from roost.sched.nova.db.computes import nova_nodes
 from roost.sched.nova.db.state import NovaState
 from roost.sched.nova.decision.devices import PciPoolFilter, Promised, avoiding_unsuited, request_of
 from roost.sched.nova.decision.filters import Destinations, TpmTraits
-from roost.sched.nova.decision.translation import SMT, NovaRequest
+from roost.sched.nova.decision.translation import OWNER, SMT, NovaRequest
 from roost.sched.nova.objects import PciRequest
 from roost.sched.request import Ask
 
 OPTIONS: Options = {"workarounds": [cfg.BoolOpt("disable_fallback_pcpu_query", default=False)]}
 
-_OWNER = "OWNER_NOVA"
 _ON_REBUILD = ("ImagePropertiesFilter", "IsolatedHostsFilter", "AggregateImagePropertiesIsolation")
 """A rebuild changes only the image, so only the filters that look at images apply."""
 
@@ -50,9 +49,7 @@ def _pins_from_vcpu(host: HostState) -> bool:
 
 
 _WITHOUT_PCPU = _Kind("pins from VCPU", "does not pin from VCPU", lambda hosts: hosts.where("pins", _pins_from_vcpu))
-_WITHOUT_OWNER = _Kind(
-    f"no trait {_OWNER}", f"has the trait {_OWNER}", lambda hosts: ~hosts.root_traits.having([_OWNER])
-)
+_WITHOUT_OWNER = _Kind(f"no trait {OWNER}", f"has the trait {OWNER}", lambda hosts: ~hosts.root_traits.having([OWNER]))
 
 
 class _Variant(NamedTuple):
@@ -126,7 +123,7 @@ def _owned_by_nova(call: NovaRequest) -> Shape | None:
         return None
 
     def owned(group: RequestGroup) -> RequestGroup:
-        traits = Need((*group.traits.any_of, frozenset([_OWNER])), group.traits.none_of)
+        traits = Need((*group.traits.any_of, frozenset([OWNER])), group.traits.none_of)
         return dataclasses.replace(group, traits=traits) if request_of(group) in aliased else group
 
     groups = tuple(map(owned, call.shape.groups))

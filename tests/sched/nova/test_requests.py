@@ -107,6 +107,8 @@ def test_a_tpm_needs_only_the_traits_that_a_hosts_release_reports(nova_with):
     nova.add_host("nova32", traits=[version, f"{model}TIS"])
     nova.add_host("nova34", traits=[version, f"{model}TIS", f"{model}CRB", f"{secret}USER", f"{secret}HOST"])
     nova.add_host("no-user", traits=[version, f"{model}TIS", f"{secret}HOST"])
+    nova.add_host("no-way", traits=[version, f"{model}TIS", "OWNER_NOVA"])
+    nova.add_host("no-model", traits=[version, f"{secret}USER", "OWNER_NOVA"])
     tpm = {"hw:tpm_version": "2.0"}
     assert nova.offers(specs=tpm) == nova.offers(image={"hw_tpm_version": "2.0"}) == ["nova29", "nova32", "nova34"]
     assert nova.offers(specs=tpm | {"hw:tpm_model": "tpm-crb"}) == ["nova29", "nova34"]
