@@ -17,9 +17,9 @@ from roost.sched.nova.objects import RequestSpec
 class RequestReader:
     """What one nova.conf makes of requests. Reading one may ask Neutron, so it is never done on the loop."""
 
-    def __init__(self, nova: cfg.ConfigOpts) -> None:
+    def __init__(self, nova: cfg.ConfigOpts, *, in_bulk: bool = False) -> None:
         self.policy = load_nova_policy(nova)
-        self.networks = RoutedNetworks(nova)
+        self.networks = RoutedNetworks(nova, in_bulk=in_bulk)
 
     def of_call(self, arguments: Mapping[str, Any], user: str) -> NovaRequest:
         if not arguments.get("return_objects"):

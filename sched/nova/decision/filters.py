@@ -25,6 +25,8 @@ SEGMENT = "network segment"
 
 _USERS_SECRET = "COMPUTE_SECURITY_TPM_SECRET_SECURITY_USER"
 _TPM_SECRETS = frozenset(f"COMPUTE_SECURITY_TPM_SECRET_SECURITY_{way}" for way in ("USER", "HOST", "DEPLOYMENT"))
+_SIGNS_OF_NEWER = {_USERS_SECRET: _TPM_SECRETS | {OWNER}, **dict.fromkeys(TPM_MODELS, TPM_MODELS | {OWNER})}
+"""For a trait that older hosts do not report, the traits that show that a host is not one of those."""
 
 
 class Destinations(Filter):
@@ -91,8 +93,8 @@ class TpmTraits(Filter):
         model = ask.shape.specs.get("hw:tpm_model") or ask.request.image_properties.get("hw_tpm_model") or "tpm-tis"
         for trait in sorted({*self._implied.traits_of(ask), f"COMPUTE_SECURITY_TPM_{str(model)[4:].upper()}"}):
             rule = required_nearby(hosts, frozenset([trait]))
-            if kind := TPM_MODELS if trait in TPM_MODELS else _TPM_SECRETS if trait == _USERS_SECRET else None:
-                rule.passes = rule.passes | ~with_trait(hosts, kind | {OWNER})
+            if signs := _SIGNS_OF_NEWER.get(trait):
+                rule.passes = rule.passes | ~with_trait(hosts, signs)
             yield rule
 
 

@@ -32,12 +32,18 @@ def progress(why: Explanation) -> tuple[bool, int]:
     return not why.never_fits, sum(step.left > 0 for step in why.steps)
 
 
+def cause_of(why: Explanation) -> str | None:
+    """None if the cause is a lack of room."""
+    losses = _losses(why)
+    return _CAUSES.get(losses[-1].rule) if losses and not why.placed else None
+
+
 def summary(why: Explanation, *, names_hosts: bool) -> str:
     """The funnel has only the rules that took out a host."""
     if not why.nodes:
         return NO_HOSTS
     short = replace(why, steps=_losses(why), nearest=why.nearest if names_hosts else ())
-    if why.placed or not (cause := _CAUSES.get(short.steps[-1].rule if short.steps else "")):
+    if not (cause := cause_of(why)):
         return short.summary
     return f"{cause} ({short.funnel})" + "".join(f"; {miss.node_name} {miss.reason}" for miss in short.nearest[:1])
 

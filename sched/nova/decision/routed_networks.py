@@ -43,6 +43,11 @@ class _Address(Value, frozen=True):
 class _Port(Value, frozen=True):
     network_id: str
     fixed_ips: tuple[_Address, ...] = ()
+    id: str = ""
+
+
+class _Ports(Value, frozen=True):
+    ports: tuple[_Port, ...]
 
 
 class _PortAnswer(Value, frozen=True):
@@ -58,7 +63,9 @@ class _Network(NamedTuple):
 class RoutedNetworks:
     """Thread-safe. While Neutron is away, what it last said of a network is used."""
 
-    def __init__(self, nova: cfg.ConfigOpts) -> None:
+    def __init__(self, nova: cfg.ConfigOpts, *, in_bulk: bool = False) -> None:
+        """`in_bulk` is for one pass over all servers: the ports of a routed network are listed once."""
+        self._ports: dict[str, dict[str, _Port]] | None = {} if in_bulk else None
         self._neutron = None
         if nova.scheduler.query_placement_for_routed_network_aggregates:
             self._neutron = OpenStackService(nova, "neutron", "network")
@@ -86,11 +93,21 @@ class RoutedNetworks:
         of_network = self._all_segments(wanted.network_id)
         if not wanted.port_id or (wanted.network_id and not of_network):
             return of_network
-        port = self._get(f"/v2.0/ports/{quote(wanted.port_id, safe='')}", _PortAnswer).port
+        port = self._port(wanted)
         if not port.fixed_ips:
             return self._all_segments(port.network_id)
         subnet = port.fixed_ips[0].subnet_id  # all the addresses of a port are on one segment
         return frozenset(filter(None, [self._subnets(port.network_id, subnet).get(subnet)]))
+
+    def _port(self, wanted: NetworkRequest) -> _Port:
+        if self._ports is not None and (network := wanted.network_id):
+            if network not in self._ports:
+                fields = "&fields=id&fields=network_id&fields=fixed_ips"
+                listed = self._get(f"/v2.0/ports?network_id={quote(network, safe='')}{fields}", _Ports).ports
+                self._ports[network] = {each.id: each for each in listed}
+            if found := self._ports[network].get(wanted.port_id):  # Neutron may have cut the list short
+                return found
+        return self._get(f"/v2.0/ports/{quote(wanted.port_id, safe='')}", _PortAnswer).port
 
     def _all_segments(self, network: str) -> frozenset[str]:
         return frozenset(() if network in _NOT_NETWORKS else filter(None, self._subnets(network).values()))

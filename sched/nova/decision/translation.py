@@ -36,7 +36,8 @@ _ENCRYPTION = {
     "amd-sev-snp": "HW_CPU_X86_AMD_SEV_SNP",
     "intel-tdx": "HW_CPU_X86_INTEL_TDX",
 }
-_SETTLED_BY_NOVA_API = "pci_passthrough:alias"
+ALIAS_KEY = "pci_passthrough:alias"
+"""nova-api has turned it into PCI requests."""
 
 
 class NovaRequest(NamedTuple):
@@ -51,7 +52,7 @@ class NovaRequest(NamedTuple):
 
 def translate(spec: RequestSpec, instances: Sequence[str], policy: Policy) -> NovaRequest:
     flavor, image, destination = spec.flavor, _image_properties(spec.image), spec.requested_destination
-    specs = {key: as_line(text) for key, text in flavor.extra_specs.items() if key != _SETTLED_BY_NOVA_API}
+    specs = {key: as_line(text) for key, text in flavor.extra_specs.items() if key != ALIAS_KEY}
     disk_gb = flavor.ephemeral_gb - (-flavor.swap // 1024) + (0 if spec.is_bfv else flavor.root_gb)
     hints = {key: values for key, values in spec.scheduler_hints.items() if key != "source_cell"}
     if destination.allow_cross_cell_move and destination.cell.uuid:

@@ -114,4 +114,4 @@ def _progress(answer: Forecast | Headroom) -> tuple[bool, int]:
 
 def _refused(answer: Forecast, why: Explanation) -> Forecast:
     summary = refusals.summary(why, names_hosts=True)
-    return replace(answer, summary=summary, steps=why.steps, refusal=why)
+    return replace(answer, summary=summary, steps=why.steps, refusal=why, cause=refusals.cause_of(why))

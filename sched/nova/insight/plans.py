@@ -70,7 +70,7 @@ class _Planning:
         snapshot.apply(snapshot.read())
         if snapshot.failures:
             raise Unavailable(f"a plan needs every cell: {next(iter(snapshot.failures.values()))}")
-        self._nova, self.reader = nova, RequestReader(nova.conf)
+        self._nova, self.reader = nova, RequestReader(nova.conf, in_bulk=True)
         self.residents = Residents(copy, self.reader, NovaPolicy(for_rehearsals(self.reader.policy), snapshot))
 
     def servers(self) -> Iterator[tuple[NovaServer, HostState]]:

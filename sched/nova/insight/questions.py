@@ -18,10 +18,9 @@ from roost.sched.nova.db.catalog import find_flavor, find_group
 from roost.sched.nova.db.connections import NovaConnections
 from roost.sched.nova.decision.calls import RequestReader
 from roost.sched.nova.decision.extra_specs import passed_over
-from roost.sched.nova.decision.translation import NovaRequest
+from roost.sched.nova.decision.translation import ALIAS_KEY, NovaRequest
 from roost.sched.nova.objects import ImageMeta, InstanceGroup, NovaFlavor, PciRequest, PciRequests, RequestSpec
 
-ALIAS_KEY = "pci_passthrough:alias"
 _NOT_IN_NOVA = ("ports", "queue", "priority", "time_limit", "preemptible", "job")
 _FLAVOR_FIELDS = {VCPU: "vcpus", MEMORY_MB: "memory_mb", DISK_GB: "root_gb"}
 _OF_ALIAS = ("name", "numa_policy", "live_migratable")

@@ -10,7 +10,7 @@ from roost.common.claims import CellClaim, Claim, ClaimState, Power
 from roost.common.errors import InvalidInput, TooLarge
 from roost.common.hardware.numa import ORDINARY
 from roost.common.instances import Operation
-from roost.common.names import DISK_GB, VCPU
+from roost.common.names import DISK_GB, PCPU, VCPU
 from roost.common.planning.problems import MAX_INSTANCES_PLANNED, Cohort
 from roost.common.requests import Request
 from roost.common.resources import Writer
@@ -20,7 +20,7 @@ from roost.sched.ledger.hosts import HostState
 from roost.sched.ledger.records import ClaimRecord
 from roost.sched.nova.db.servers import GuestNumaCell, NovaServer
 from roost.sched.nova.decision.calls import RequestReader
-from roost.sched.nova.decision.translation import NovaRequest
+from roost.sched.nova.decision.translation import OWNER, NovaRequest
 from roost.sched.nova.decision.variants import NovaPolicy
 from roost.sched.nova.insight.hosts import hosts_by_place
 from roost.sched.nova.insight.moves import devices_of, move_of
@@ -64,18 +64,18 @@ class Residents:
         if len(self.names) >= MAX_INSTANCES_PLANNED:
             raise TooLarge(f"a plan takes at most {MAX_INSTANCES_PLANNED} servers: plan for one aggregate at a time")
         self.names[server.id] = server.name or server.id
+        call = None
         try:
             call = move_of(self._reader, server, devices_of(self._cache, server), may_stay=True)
         except InvalidInput as error:
-            request, policy, obstacle = Request((server.id,), {VCPU: 1}), self._rules.policy, error.message
-            key = msgspec.json.encode(obstacle)
-        else:
-            request, policy = call.request, self.policy_for(call, host)
-            key = msgspec.json.encode((_likeness(call), policy.shape_of(request).totals, operation, obstacle))
+            obstacle = error.message
+        kind_of_host = bool(host.capacity(PCPU)), OWNER in host.provider.traits
+        key = msgspec.json.encode((call and _likeness(call), kind_of_host, operation, obstacle))
         if key not in self._found:
+            request = call.request if call else Request((server.id,), {VCPU: 1})
             self._found[key] = Cohort(request, operation, [], obstacle=obstacle)
             self.cohorts.append(self._found[key])
-            self.policies.append(policy)
+            self.policies.append(self.policy_for(call, host) if call else self._rules.policy)
         self._found[key].claims.append(server.id)
 
     def policy_for(self, call: NovaRequest, host: HostState | None = None) -> Policy:

@@ -28,9 +28,9 @@ from roost.sched.nova.trial.placement import PlacementChanges, PlacementFollower
 class Mirror:
     """It changes only when it is told to, so it can lag behind what `hosts` and `placement` have read."""
 
-    def __init__(self, nova: NovaConnections) -> None:
+    def __init__(self, nova: NovaConnections, *, in_bulk: bool = False) -> None:
         self.cache = Cache()
-        self.reader = RequestReader(nova.conf)
+        self.reader = RequestReader(nova.conf, in_bulk=in_bulk)
         self.hosts, self.placement = NovaSnapshot(nova), PlacementFollower(nova.conf)
         self._policy = dataclasses.replace(self.reader.policy, alternates=0, learns=False)
         self._usage: dict[str, Usage] = {}

@@ -52,7 +52,7 @@ class _Cause(NamedTuple):
 def replay(conf: cfg.ConfigOpts, report: Callable[[str], None]) -> Replayed:
     """Each server is tried alone, on the cloud as it is. `report` is told of the progress."""
     with NovaConnections(conf) as nova:
-        mirror = Mirror(nova)
+        mirror = Mirror(nova, in_bulk=True)
         report("reading Placement and Nova's hosts")
         mirror.catch_up()
         hosts, reader, trial = hosts_by_place(mirror.cache), ServerReader(nova), _Trial(mirror)

@@ -15,8 +15,12 @@ class _Handler(BaseHTTPRequestHandler):
         neutron, url = self.server, urlsplit(self.path)
         neutron.asked.append(url.path)
         neutron.answering.wait()
-        if url.path == "/v2.0/subnets":
-            networks = parse_qs(url.query).get("network_id", [])
+        networks = parse_qs(url.query).get("network_id", [])
+        if url.path == "/v2.0/ports":
+            body = {
+                "ports": [each["port"] for each in neutron.ports.values() if each["port"]["network_id"] in networks]
+            }
+        elif url.path == "/v2.0/subnets":
             body = {"subnets": [each for each in neutron.subnets if each["network_id"] in networks]}
         else:
             body = neutron.ports.get(url.path.removeprefix("/v2.0/ports/"))
@@ -53,6 +57,6 @@ class MockNeutron(ThreadingHTTPServer):
         return self.subnets[-1]["id"]
 
     def add_port(self, network, *subnets):
-        key = new_id()
-        self.ports[key] = {"port": {"network_id": network, "fixed_ips": [{"subnet_id": each} for each in subnets]}}
+        key, addresses = new_id(), [{"subnet_id": each} for each in subnets]
+        self.ports[key] = {"port": {"id": key, "network_id": network, "fixed_ips": addresses}}
         return key

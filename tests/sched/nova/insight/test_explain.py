@@ -25,6 +25,9 @@ def test_they_answer_for_novas_hosts_and_flavors_and_change_nothing(nova, cli):
     assert (refused.status, refused.out.splitlines()[0]) == (1, "No node can ever fit it, even empty and in service.")
     assert "a.node is short of 3 VCPU" in refused.out
     assert nova.view("GET", "/resource_providers") == before
+    nova.sql("cell1", "UPDATE services SET disabled = 1")
+    nova.announce()
+    assert cli(nova.cloud, "explain", *SHAPE).out.startswith("Every host that could take it is disabled or down.")
 
 
 def test_the_filters_are_those_of_nova_conf_and_the_project_is_novas(nova_with, cli):

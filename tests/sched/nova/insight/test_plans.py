@@ -50,6 +50,7 @@ def test_a_plan_keeps_to_groups_cells_and_segments(nova_with, neutron, cli):
     nova.announce()
     [(name, _, destination, _)] = moves_of(cli(nova.cloud, "plan", "consolidate", "-f", "json"))
     assert (name[:4], destination) == ("web-", "c.node")
+    assert neutron.asked == ["/v2.0/subnets", "/v2.0/ports"]
     cases = cli(nova.cloud, "plan", "lose", "--each", "node", "-f", "json").json["cases"]
     assert {case["name"]: case["stranded"] for case in cases} == {"a.node": 0, "b.node": 0, "c.node": 1, "far.node": 1}
 
