@@ -14,6 +14,8 @@ from tests.rig.ledger import new_id
 from tests.rig.needs import peer
 from tests.sched.nova.mock_nova import TOKEN
 
+pytestmark = pytest.mark.long
+
 
 @pytest.mark.parametrize(
     ("form", "publishers"),

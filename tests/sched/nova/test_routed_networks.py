@@ -9,6 +9,8 @@ from roost.testing.cloud import wait_until
 from tests.rig.ledger import new_id
 from tests.sched.nova.mock_nova import obj
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture
 def nova(nova_with, neutron):

@@ -6,6 +6,8 @@ from roost.conductor.actions import nova as questions
 from tests.rig.ledger import new_id
 from tests.sched.nova.mock_nova import STOCK
 
+pytestmark = pytest.mark.long
+
 SOME = {"VCPU": 1}
 
 

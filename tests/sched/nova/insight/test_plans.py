@@ -13,12 +13,14 @@ from tests.rig.ledger import new_id
 from tests.sched.nova.mock_nova import STOCK, ago, obj, topology
 from tests.sched.nova.test_hardware import PINNED, asking, pools
 
+pytestmark = pytest.mark.long
+
 
 def moves_of(ran):
     return [(move["instance"], move["from"], move["to"], move["operation"]) for move in ran.json["moves"]]
 
 
-@pytest.mark.parametrize("small_ledger", [300, pytest.param(0, marks=pytest.mark.long)], ids=["thread", "process"])
+@pytest.mark.parametrize("small_ledger", [300, 0], ids=["thread", "process"])
 def test_a_plan_is_a_script_of_openstack_commands(nova_with, cli, monkeypatch, small_ledger):
     monkeypatch.setattr(copies, "SMALL_LEDGER", small_ledger)
     nova = nova_with(hosts=["full; reboot", "b", "c"])

@@ -10,6 +10,8 @@ from tests.rig.ledger import new_id
 from tests.rig.ports import free_port
 from tests.sched.nova.mock_nova import MockNova, obj
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture
 def nova(tmp_path, local_cloud):
