@@ -24,6 +24,10 @@ from oslo_utils import netutils
 netutils.get_my_ipv4 = lambda: "127.0.0.1"
 netutils.get_my_ipv6 = lambda: "::1"
 
+# oslo.messaging's queue manager reads /proc for the leader of the process group, which may have ended.
+_TEST_PID = os.getppid()
+os.getpgrp = lambda: _TEST_PID
+
 
 def run(module, *arguments):
     sys.argv = [module, *arguments]
