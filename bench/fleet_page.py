@@ -1,107 +1,129 @@
-"""How smooth the fleet page is on a large fleet, beside a small one, in headless Chromium with no GPU.
+"""How smooth the fleet page is on a large cloud, beside a small one, in headless Chromium with no GPU.
 
-python -m bench.fleet_page [--nodes N] [--screenshot FILE]
-
-Each action is timed by the CPU time of the page's main thread, from the event to the end of the frame that shows its
-result: parsing, script, layout and painting, but not the wait for the conductor. A frame at 60 Hz has 16.7 ms.
-The row `nothing` is what the measuring itself costs.
+The daemons are separate processes on RabbitMQ and PostgreSQL, with 20 instances a node, which the conductor builds.
+Each action has two times: the CPU time of the page's main thread (parsing, script, layout and painting), and the wait
+from the event to the frame that shows its result. A frame at 60 Hz has 16.7 ms.
 """
 
 import argparse
 import statistics
 import tempfile
+import time
 
-from roost.common.context import Context
-from roost.common.instances import Build
-from roost.testing import Cloud, wait_until
-from tests.rig.browser import start_browser
+from bench.speed import await_nodes, say
+from tests.rig.browser import FleetPage, start_browser
+from tests.rig.deployment import Deployment
+from tests.rig.servers import PostgreSQL, RabbitMQ
 
 SMALL = 100
 ZONES = 4
-REPEATS = 30
-INSTANCES = 1000
-MACHINE = {"VCPU": 64, "MEMORY_MB": 262144, "DISK_GB": 2000}
+RACK = 25
+PER_NODE = 20
+BATCH = 1000
+REPEATS = 20
+MACHINE = {"VCPU": 128, "MEMORY_MB": 524288, "DISK_GB": 4000}
+FLAVORS = {f"c{cpus}": {"VCPU": cpus, "MEMORY_MB": 4096 * cpus, "DISK_GB": 20} for cpus in (8, 4, 2, 1)}
 
 PRELUDE = """
-const [turn, token] = arguments, $ = (id) => document.getElementById(id);
-const changed = (id) => new Promise((done) => new MutationObserver(done).observe($(id), { childList: true }));
-const point = (type) => {
-  const canvas = document.querySelector("canvas"), { x, y } = canvas.getBoundingClientRect();
-  canvas.dispatchEvent(new MouseEvent(type, { clientX: x + 3 + 30 * (turn % 2), clientY: y + 3 }));
+const [turn, last] = arguments, $ = (selector) => document.querySelector(selector);
+const frame = () => new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
+const changed = () => new Promise((done) => addEventListener("hashchange", done, { once: true }));
+const go = (hash) => ((location.hash = hash), changed());
+const refresh = () => dispatchEvent(new Event("visibilitychange"));
+const point = () => {
+  const { x, y } = $("canvas").getBoundingClientRect();
+  const place = { bubbles: true, clientX: x + 3 + 30 * (turn % 2), clientY: y + 3 };
+  $("canvas").dispatchEvent(new MouseEvent("mousemove", place));
 };
 """
+UNTIL_SHOWN = """
+await new Promise((done) => {
+  const check = () => !$("[aria-busy=true]") && (watcher.disconnect(), done());
+  const watcher = new MutationObserver(check);
+  watcher.observe($("main"), { subtree: true, attributes: true, attributeFilter: ["aria-busy"] });
+  check();
+});
+await frame();
+"""
 ACTIONS = {
-    "nothing": "",
-    "point at a node": "point('mousemove')",
-    "open a node": "point('click'); await changed('node')",
-    "choose a resource": "$('resources').children[turn % 4].click()",
-    # Signing in again runs the very refresh that the page's timer does.
-    "refresh": "$('token').value = token; $('sign-in').requestSubmit(); await changed('status')",
+    "The measuring alone": ("fleet", ""),
+    "Pointing at a node": ("fleet", "point()"),
+    "Opening a node": ("fleet", "await go(`fleet?node=r1-cn-${turn + 1}`)"),
+    "Choosing a resource": ("fleet", "await go(`fleet?resource=${['VCPU', 'MEMORY_MB'][turn % 2]}`)"),
+    "Finding a node": ("fleet", "await go(`fleet?search=cn-${turn + 1}`)"),
+    "A refresh of the map": ("fleet", "refresh()"),
+    "A page of instances": ("instances", "await go(`instances?offset=${50 * (turn + 1)}`)"),
+    "One of the last pages": ("instances", "await go(`instances?offset=${last - 50 * (turn + 1)}`)"),
+    "A search that finds nothing": ("instances", "await go(`instances?search=nothing-${turn}`)"),
+    "Opening an instance": ("instance", "await go(`instance?id=batch0-${turn + 1}`)"),
 }
-NEXT_FRAME = "await new Promise((done) => requestAnimationFrame(() => setTimeout(done)))"
 
 
 def fleet_of(nodes):
-    names = [f"az{n + 1}" for n in range(ZONES)]
-    counts = [len(range(n, nodes, ZONES)) for n in range(ZONES)]
+    racks = [f"r{n + 1}" for n in range(nodes // RACK)]
     return {
-        "nodes": [
-            {"name": f"{zone}-cn-{{n}}", "count": count, "resources": MACHINE, "aggregates": [zone]}
-            for zone, count in zip(names, counts, strict=True)
-        ],
-        "aggregates": [{"name": zone, "zone": zone} for zone in names],
+        "nodes": [{"name": f"{r}-cn-{{n}}", "count": RACK, "resources": MACHINE, "aggregates": [r]} for r in racks],
+        "aggregates": [{"name": r, "zone": f"az{n % ZONES}", "metadata": {"rack": r}} for n, r in enumerate(racks)],
     }
 
 
-def load(cloud, instances):
-    """Of several sizes, on nodes drawn at random, so that the map has many shades."""
-    for eighths in (7, 5, 3, 1):
-        resources = {name: total * eighths // 8 for name, total in MACHINE.items()}
-        cloud.conductor.build_instances(Context(), Build(name=f"s{eighths}", resources=resources, count=instances // 4))
-        cloud.settled(f"s{eighths}-{instances // 4}")
-    wait_until(lambda: not any(each.state.busy for each in cloud.conductor.get_instances(Context())), 300)
+def build(api, instances):
+    for name, resources in FLAVORS.items():
+        api.post("flavors", body={"name": name, "resources": resources})
+    for number in range(instances // BATCH):
+        body = {"name": f"batch{number}", "flavor": list(FLAVORS)[number % len(FLAVORS)], "count": BATCH}
+        rows = api.post("instances", body=body | {"project": f"team{number % 50}"})
+        api.await_instances([rows[-1]["id"]], lambda row: row["state"] == "active")
+    while api.get("instances", state="building", limit=1):
+        time.sleep(1)
 
 
-def main_thread_ms(browser):
-    metrics = browser.execute_cdp_cmd("Performance.getMetrics", {})["metrics"]
-    return 1000 * next(each["value"] for each in metrics if each["name"] == "TaskDuration")
+def timed(page, action, *arguments):
+    """The main thread's time and the wait, in ms."""
+
+    def main_thread_s():
+        metrics = page.browser.execute_cdp_cmd("Performance.getMetrics", {})["metrics"]
+        return next(each["value"] for each in metrics if each["name"] == "TaskDuration")
+
+    before = main_thread_s()
+    body = f"const start = performance.now(); {action}; {UNTIL_SHOWN} return performance.now() - start"
+    wait_ms = page.run(f"{PRELUDE} return (async () => {{ {body} }})()", *arguments)
+    assert not page.texts("[role=alert], #status.bad"), page.texts("main")
+    return 1000 * (main_thread_s() - before), wait_ms
 
 
-def measure(nodes, screenshot=None):
-    """The median and the longest time of each action."""
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        Cloud(folder, fleet_of(nodes), {"filter_scheduler": {"weight_classes": ""}}, transport="local") as cloud,
-        start_browser() as browser,
-    ):
-        load(cloud, min(INSTANCES, nodes // 2))
-        browser.get(cloud.url)
-        browser.execute_cdp_cmd("Performance.enable", {"timeDomain": "threadTicks"})
-
-        def timed(action, turn):
-            start = main_thread_ms(browser)
-            script = f"{PRELUDE} return (async () => {{ {ACTIONS[action]}; {NEXT_FRAME} }})()"
-            browser.execute_script(script, turn, cloud.token)
-            return main_thread_ms(browser) - start
-
-        timed("refresh", 0)
-        assert browser.find_element("css selector", "#totals strong").text == f"{nodes:,}"
-        times = {action: [timed(action, turn) for turn in range(REPEATS)] for action in ACTIONS}
-        if screenshot:
-            browser.save_screenshot(screenshot)
-    return {action: (statistics.median(each), max(each)) for action, each in times.items()}
+def measure(broker, database, nodes):
+    """The medians of each action's two times."""
+    with tempfile.TemporaryDirectory() as folder, Deployment(folder, broker.new_url(), database.new_url()) as cloud:
+        cloud.start_all(fleet_of(nodes), 0)
+        await_nodes(cloud, nodes)
+        build(cloud.api, PER_NODE * nodes)
+        say(f"{PER_NODE * nodes:,} instances are built")
+        with start_browser() as browser:
+            (page := FleetPage(browser)).sign_in(cloud.urls["conductor"], cloud.token)
+            browser.execute_cdp_cmd("Performance.enable", {"timeDomain": "threadTicks"})
+            browser.set_script_timeout(400)
+            medians = {}
+            for name, (view, action) in ACTIONS.items():
+                page.open(view)
+                times = [timed(page, action, turn, PER_NODE * nodes) for turn in range(REPEATS)]
+                medians[name] = [statistics.median(each) for each in zip(*times, strict=True)]
+            page.open("losses")
+            medians["Losing each rack, once"] = timed(page, "await go('losses?each=rack')")
+            assert page.texts(".verdict"), page.texts("main")
+            return medians
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--nodes", type=int, default=10_000)
-    parser.add_argument("--screenshot", metavar="FILE", help="of the large fleet, as PNG")
-    args = parser.parse_args()
-    small, large = measure(SMALL), measure(args.nodes, args.screenshot)
-    print(f"{'median ms':<18}{f'{SMALL} nodes':>12}{f'{args.nodes:,} nodes':>14}{'ratio':>7}{'longest':>9}")
-    for action in ACTIONS:
-        (few, _), (many, longest) = small[action], large[action]
-        print(f"{action:<18}{few:>12.1f}{many:>14.1f}{many / few:>7.1f}{longest:>9.1f}")
+    parser.add_argument("--nodes", type=int, default=10_000, help="a multiple of 100")
+    nodes = parser.parse_args().nodes
+    with RabbitMQ() as broker, PostgreSQL() as database:
+        small, large = measure(broker, database, SMALL), measure(broker, database, nodes)
+    print(f"| Median ms | Main thread, {SMALL} nodes | {nodes:,} | Ratio | Wait, {SMALL} nodes | {nodes:,} |")
+    for name, (few_ms, few_wait_ms) in small.items():
+        many_ms, wait_ms = large[name]
+        print(f"| {name} | {few_ms:.1f} | {many_ms:.1f} | {many_ms / few_ms:.1f} | {few_wait_ms:.0f} | {wait_ms:.0f} |")
 
 
 if __name__ == "__main__":

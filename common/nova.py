@@ -13,3 +13,8 @@ class NovaRole(View, frozen=True):
 class NovaServerView(InstancePlace, frozen=True):
     created_at: float
     deleted_at: float | None
+
+
+class NovaFlavorView(View, frozen=True):
+    name: str
+    resources: dict[str, int]

@@ -12,6 +12,8 @@ from roost.common.wire import Counter, Name, Scalar, Seconds, Text, Uuid, Value,
 
 MAX_INSTANCES = 1000
 MAX_KEYS = 256
+KEPT_REFUSALS = 1000
+SHOWN_REFUSALS = 100
 
 Resources = Annotated[dict[str, int], Meta(max_length=MAX_KEYS)]
 Properties = Annotated[dict[Name, Scalar], Meta(max_length=MAX_KEYS)]
@@ -56,6 +58,8 @@ class Move(Value, frozen=True):
     """The nodes that they leave, if there are several."""
     same_shape: bool = False
     """It is no resize, so neither quota nor room that is held for the queue refuses it."""
+    may_leave: bool = False
+    """With `stay`: if this is refused, the caller asks for other nodes. So the refusal is not logged or counted."""
 
 
 class Request(Value, frozen=True):
@@ -167,6 +171,17 @@ class Refusal(View, frozen=True):
     resources: dict[str, int]
     summary: str
     explanation: Explanation
+    instance: str = ""
+    """The id of the first instance."""
+    name: str = ""
+    """Its name, which a conductor fills in."""
+    user: str = ""
+    operation: str = ""
+    """`create`, `resize`, `migrate`, `live-migrate` or `evacuate`. Under Nova, `boot`, `move` or `rebuild`."""
+    flavor: str = ""
+    extra_specs: Properties = {}
+    error_code: str = ""
+    """`no_valid_host` or `over_quota`."""
 
 
 RequestBatch = Annotated[tuple[Request, ...], Meta(min_length=1, max_length=MAX_INSTANCES)]

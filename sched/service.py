@@ -25,6 +25,7 @@ from roost.sched.decision import policy
 from roost.sched.fleet.catch_up import CatchUp
 from roost.sched.health import with_monitoring
 from roost.sched.insight.warm_up import warm_up
+from roost.sched.ledger.refusals import RefusalStore
 from roost.sched.ledger.store import LedgerStore
 from roost.sched.loop.loop import Loop
 from roost.sched.loop.queue_runner import QueueRunner
@@ -54,6 +55,7 @@ class SchedulerService:
         loop = Loop(self._store, via.outage, in_service=lambda: self.core.policy.in_service, queue=queue)
         self._planners = PlannerProcesses(conf)
         self.core: Scheduler = Scheduler(loop, policy.load_policy(conf), catch_up=catch_up, planners=self._planners)
+        self.core.refusals = self._refusals = RefusalStore(self._database)
         self._roll_call = RollCall(self.core, via)
         self.http = HttpServer(conf.scheduler.bind, "[scheduler] bind", tls_of(conf))
         self._access = access_for(conf, Tokens(self._database), self.http)
@@ -67,6 +69,7 @@ class SchedulerService:
         when_available(self._store.refresh)
         warm_up(self._store.cache, self.core.policy, time.time())
         self.core.loop.start()
+        self._refusals.start()
         self.http.start(with_monitoring(create_app(self.core, self._access), self.core, self._bus, self._database))
         handlers = [methods(self.core) for methods in classes_of(rpc, rpc.Methods)]
         for_nova = NovaMethods(self.core, self._nova.served if self._nova else None)
@@ -93,6 +96,7 @@ class SchedulerService:
         if self._server:
             self._server.stop()
         self.core.loop.stop()
+        self._refusals.stop()
         self._database.close()
 
 

@@ -7,7 +7,7 @@ from roost.common.clients.base import PAGE, Client, IdList, Limit, rpc_call
 from roost.common.context import Context, Role
 from roost.common.insight import TOP, Forecast, Headroom, Top
 from roost.common.instances import AuditResult, ProjectPlacing
-from roost.common.nova import NovaServerView
+from roost.common.nova import NovaFlavorView, NovaServerView
 from roost.common.planning.plans import Loss, LossReport, PlanRequest, PlanView
 from roost.common.wire import Name, Text, Uuid
 
@@ -54,3 +54,7 @@ class NovaClient(Client):
     @rpc_call(Role.AUDITOR)
     def get_nova_server_names(self, context: Context, servers: IdList) -> dict[str, str]:
         """By id. An id that is no server's is left out."""
+
+    @rpc_call(Role.AUDITOR)
+    def get_nova_flavors(self, context: Context) -> list[NovaFlavorView]:
+        """Nova's flavors, in order of name."""

@@ -28,9 +28,9 @@ from roost.common.planning.plans import HoldTime
 from roost.common.planning.problems import PlanningProblem, RoomToHold, Solution
 from roost.common.planning.recovery import SilentNodes
 from roost.common.reports import MAX_NODES_PER_MESSAGE, Grant, Owner, Registration, Report, Usage
-from roost.common.requests import Group, Refusal, Request, RequestBatch, Selection
+from roost.common.requests import KEPT_REFUSALS, SHOWN_REFUSALS, Group, Refusal, Request, RequestBatch, Selection
 from roost.common.resources import NodeSpec, Seeds
-from roost.common.sharing.queue import QueueEntry, QueueNews, QueuePlace
+from roost.common.sharing.queue import HoldView, QueueEntry, QueueNews, QueuePlace
 from roost.common.sharing.quotas import QuotaChange, QuotaView
 from roost.common.views import ClaimView, Location, NodeBucket, NodeDetail, NodeState, NodeView
 from roost.common.wire import Amount, Counter, Name, Text, Uuid
@@ -38,6 +38,7 @@ from roost.common.wire import Amount, Counter, Name, Text, Uuid
 Batches = Annotated[Sequence[RequestBatch], Meta(max_length=10_000)]
 Digests = Annotated[Sequence[Annotated[int, Meta(ge=-1, le=2**53)]], Meta(min_length=1, max_length=4096)]
 Epochs = Annotated[Mapping[Uuid, Counter], Meta(max_length=MAX_NODES_PER_MESSAGE)]
+RefusalCount = Annotated[int, Meta(ge=1, le=KEPT_REFUSALS)]
 Flavors = Annotated[Sequence[Flavor], Meta(max_length=PAGE)]
 
 
@@ -83,8 +84,8 @@ class SchedulerClient(Client):
         """A page of the node buckets whose digests differ from `digests`, which has one entry for each bucket."""
 
     @rpc_call(Role.AUDITOR)
-    def get_refusals(self, context: Context) -> list[Refusal]:
-        """One scheduler's most recent refusals, newest first."""
+    def get_refusals(self, context: Context, limit: RefusalCount = SHOWN_REFUSALS) -> list[Refusal]:
+        """The latest refusals of all schedulers, newest first."""
 
     # Agents
 
@@ -273,14 +274,18 @@ class SchedulerClient(Client):
         """Set or remove some limits. Nothing that runs is stopped."""
 
     @rpc_call(Role.MEMBER)
-    def check_quota(self, context: Context, request: Request) -> None:
-        """Raise `OverQuota` if `select_destinations` would now."""
+    def check_quota(self, context: Context, request: Request, name: Text = "") -> None:
+        """Raise `OverQuota` if `select_destinations` would now. The refusal keeps `name`, as no instance will."""
 
     # The queue
 
     @rpc_call(Role.READER)
     def get_queue(self, context: Context, marker: Amount = 0, limit: Limit = PAGE) -> list[QueueEntry]:
         """A page of the waiting requests that the caller may see, in order, after the position `marker`."""
+
+    @rpc_call(Role.AUDITOR)
+    def get_holds(self, context: Context) -> list[HoldView]:
+        """The room that is held for waiting requests and by plans."""
 
     @rpc_call(Role.AUDITOR)
     def get_queue_places(self, context: Context, claims: IdList) -> dict[str, QueuePlace]:

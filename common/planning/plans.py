@@ -62,6 +62,7 @@ class LossCase(View, frozen=True):
     """How many are stranded for certain."""
     stranded_instances: list[StrandedInstance]
     """One report names at most `MAX_NAMED`."""
+    node_names: list[str] = []
 
 
 class LossReport(View, frozen=True):
@@ -133,6 +134,16 @@ class PlannedMove(View, frozen=True):
     """For one of Nova's servers, the shell commands that move it."""
 
 
+class NodeChange(View, frozen=True):
+    """A node's use when the plan was made, and after all its moves. Amounts include devices, and leave out pools."""
+
+    name: str
+    zone: str | None
+    capacity: dict[str, int]
+    before: dict[str, int]
+    after: dict[str, int]
+
+
 class PlanView(View, frozen=True):
     id: str
     goal: Goal
@@ -155,3 +166,7 @@ class PlanView(View, frozen=True):
     """In the order in which they can be made. None in a listing."""
     nova: bool = False
     """Its moves are of Nova's servers, so their commands make them, and Roost does not."""
+    room_for: dict[str, int] | None = None
+    """For `room`, the amounts of the shape."""
+    nodes: list[NodeChange] | None = None
+    """The nodes that its moves leave or enter. None in a listing."""

@@ -14,6 +14,7 @@ from roost.common.planning.plans import (
     Loss,
     LossCase,
     LossReport,
+    NodeChange,
     PlannedMove,
     PlanRequest,
     PlanView,
@@ -75,6 +76,7 @@ class Solution(Value, frozen=True):
     """Why none of the wanted shape fits now."""
     holders: list[str] = []
     """The other plans that hold room, which this one leaves alone."""
+    nodes: list[NodeChange] = []
 
 
 def disk_provider(allocations: Allocations, node: str) -> str:
@@ -97,9 +99,13 @@ def report_of(solution: Solution, names: Mapping[str, str]) -> LossReport:
 def plan_of(key: str, asked: PlanRequest, solution: Solution, names: Mapping[str, str]) -> PlanView:
     moves = [replace(move, instance=names.get(move.instance_id, move.instance_id)) for move in solution.moves]
     goal, before, after = asked.goal, solution.before, solution.after
-    plan = PlanView(key, goal, "", progress=dict(Counter(move.state for move in moves)), moves=moves)
+    plan = PlanView(
+        key, goal, "", progress=dict(Counter(move.state for move in moves)), moves=moves, nodes=solution.nodes
+    )
     if goal is Goal.ROOM:
-        plan = replace(plan, fits_before=int(before), fits_after=int(after))
+        plan = replace(
+            plan, fits_before=int(before), fits_after=int(after), room_for=solution.hold and solution.hold.amounts
+        )
         gain, otherwise = (
             f"room for {after:.0f}, where {before:.0f} fit now",
             solution.refusal or f"{before:.0f} fit now",

@@ -41,6 +41,30 @@ class QueueEntry(QueuePlace, frozen=True):
     """That of `instance`. Only a conductor knows it."""
 
 
+class HeldFor(StrEnum):
+    QUEUE = "queue"
+    PREEMPTION = "preemption"
+    PLAN = "plan"
+
+
+class HoldView(View, frozen=True):
+    """Room that is kept from other requests."""
+
+    id: str
+    """That of the queue's entry, or of the plan."""
+    held_for: HeldFor
+    nodes: dict[str, dict[str, int]]
+    """Amounts by the node's name. A plan that empties a node names no amounts: it holds the whole node."""
+    pools: dict[str, dict[str, int]] = {}
+    until: float | None = None
+    """When a plan's hold lapses, or when time limits will let the request start."""
+    project: str | None = None
+    instance: str | None = None
+    """The id of the request's first instance."""
+    name: str = ""
+    """That of `instance`. Only a conductor knows it."""
+
+
 class EvictionOrder(Value, frozen=True):
     claim: str
     instance: str

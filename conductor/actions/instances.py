@@ -149,6 +149,10 @@ class Instances:
         """As `get_instances`, but it holds only a few large instances at a time."""
         return self._views(context, self._listed(context, instances, marker, limit, filters))
 
+    def search(self, context: Context, text: str, offset: int, limit: int, filters: Filters) -> Iterator[InstanceView]:
+        scope, node = context.scope_within(filters.project), self._id_of(context, filters.node)
+        return self._views(context, self._store.search(text.strip(), offset, limit, scope, node, filters.state))
+
     def each_place(self, marker: str, limit: int) -> Iterator[InstancePlace]:
         return map(place_of, self._store.filled(self._store.page(None, marker, limit), SHOWN, keep_gone=True))
 
@@ -210,11 +214,14 @@ class Instances:
         self, context: Context, instances: Sequence[str] | None, marker: str, limit: int, filters: Filters
     ) -> list[Instance]:
         if instances is None:
-            node = filters.node and self._scheduler.get_node(replace(context, role=Role.ADMIN), filters.node).id
+            node = self._id_of(context, filters.node)
             return self._store.page(context.scope_within(filters.project), marker, limit, node, filters.state)
         if any(filters):
             raise InvalidInput("give either instances, or a project, a node and a state to match")
         return self._matching(context, instances)
+
+    def _id_of(self, context: Context, node: str | None) -> str | None:
+        return node and self._scheduler.get_node(replace(context, role=Role.ADMIN), node).id
 
     def _views(self, context: Context, outlines: Sequence[Instance]) -> Iterator[InstanceView]:
         views = map(self.node_states.view_of, self._store.filled(outlines, SHOWN, keep_gone=True))

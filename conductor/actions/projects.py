@@ -10,7 +10,7 @@ from roost.common.clients import SchedulerClient
 from roost.common.context import Context, Role
 from roost.common.errors import InvalidInput, Unavailable
 from roost.common.instances import InstanceState
-from roost.common.sharing.queue import QueueEntry, QueueNews, QueuePlace
+from roost.common.sharing.queue import HoldView, QueueEntry, QueueNews, QueuePlace
 from roost.common.sharing.quotas import EVERY_PROJECT, ProjectUsage
 from roost.conductor.state.instance import Instance
 from roost.conductor.state.store import InstanceStore
@@ -43,7 +43,9 @@ class Projects:
             return
         request = request_for(first.placing, first.group, first.project, first.user, first.id)
         with contextlib.suppress(Unavailable):
-            self._scheduler.check_quota(context, replace(request, instances=tuple(each.id for each in batch)))
+            self._scheduler.check_quota(
+                context, replace(request, instances=tuple(each.id for each in batch)), first.name
+            )
 
     def places_of(self, context: Context, instances: Iterable[Instance]) -> dict[str, QueuePlace]:
         """By instance, for at most a page of them."""
@@ -60,6 +62,11 @@ class Projects:
         entries = self._scheduler.get_queue(context, marker, limit)
         names = self.names_of(each.instance for each in entries)
         return [replace(each, name=names.get(each.instance, "")) for each in entries]
+
+    def holds(self, context: Context) -> list[HoldView]:
+        holds = self._scheduler.get_holds(context)
+        names = self.names_of(each.instance for each in holds if each.instance)
+        return [replace(each, name=names.get(each.instance or "", "")) for each in holds]
 
     def names_of(self, instances: Iterable[str]) -> dict[str, str]:
         return {each.id: each.name for each in self._store.outlines(sorted(set(instances)))}

@@ -8,7 +8,8 @@ from roost.common.insight import TOP, FleetMap, Forecast, Headroom, Top
 from roost.common.instances import ProjectPlacing
 from roost.common.names import derive_id
 from roost.common.requests import Refusal, Request
-from roost.common.wire import Name
+from roost.common.wire import Name, Text
+from roost.conductor.actions.refusals import find_refusals
 from roost.conductor.core import Conductor
 from roost.conductor.workflows.attempts import request_for
 
@@ -47,9 +48,9 @@ def map_fleet(conductor: Conductor, context: Context) -> FleetMap:
 
 
 @ROUTES.on("GET", "/v1/refusals", Role.AUDITOR)
-def list_refusals(conductor: Conductor, context: Context) -> list[Refusal]:
-    """The last requests that one scheduler has refused since it started, newest first."""
-    return conductor.scheduler.get_refusals(context)
+def list_refusals(conductor: Conductor, context: Context, search: Text = "") -> list[Refusal]:
+    """The latest refusals, newest first. `search` is part of an instance, user, project, flavor or request id."""
+    return find_refusals(context, search, conductor.scheduler, conductor.history, conductor.nova)
 
 
 def _request(conductor: Conductor, context: Context, asked: ProjectPlacing) -> Request:

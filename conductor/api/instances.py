@@ -7,7 +7,7 @@ from roost.common.context import Context, Role
 from roost.common.guests import GuestConfig
 from roost.common.http.routing import Routes
 from roost.common.instances import Build, InstanceState, InstanceView, Names, Sizing
-from roost.common.wire import Handle, Name, Text, Uuid, Value
+from roost.common.wire import Amount, Handle, Name, Text, Uuid, Value
 from roost.conductor.actions.instances import Filters
 from roost.conductor.core import Conductor
 
@@ -54,6 +54,21 @@ def list_instances(
 ) -> Iterator[InstanceView]:
     """A page of the instances that match, in order of id, after the id `marker`."""
     return conductor.instances.each_instance(context, None, marker, limit, Filters(project, node, state))
+
+
+@ROUTES.on("GET", "/v1/instance-search", Role.READER)
+def search_instances(
+    conductor: Conductor,
+    context: Context,
+    text: Text = "",
+    offset: Amount = 0,
+    limit: Limit = PAGE,
+    project: Name | None = None,
+    node: Name | None = None,
+    state: InstanceState | None = None,
+) -> Iterator[InstanceView]:
+    """A page of the instances that match, in order of name. `text` is a part of the name in any case, or the id."""
+    return conductor.instances.search(context, text, offset, limit, Filters(project, node, state))
 
 
 @ROUTES.on("POST", "/v1/instance-lookups", Role.READER)

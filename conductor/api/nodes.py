@@ -48,6 +48,12 @@ def show_node(conductor: Conductor, context: Context, node: Name) -> NodeDetail:
     return replace(found, claims=[replace(c, instance_name=names.get(c.claim.instance, "")) for c in found.claims])
 
 
+@ROUTES.on("GET", "/v1/fleet/node", Role.AUDITOR)
+def show_named_node(conductor: Conductor, context: Context, name: Name) -> NodeDetail:
+    """One node, by a name that may have a slash, which cannot stand in a path."""
+    return show_node(conductor, context, name)
+
+
 @ROUTES.on("POST", "/v1/nodes/{node}/disable", Role.ADMIN)
 def disable_node(conductor: Conductor, context: Context, node: Name, body: Disabling) -> NodeView:
     """Give a node no new work. Its guests stay."""

@@ -4,7 +4,7 @@ from roost.common.clients import PAGE, Limit
 from roost.common.context import Context, Role
 from roost.common.http.routing import Routes
 from roost.common.insight import TOP, Forecast, Top
-from roost.common.nova import NovaRole, NovaServerView
+from roost.common.nova import NovaFlavorView, NovaRole, NovaServerView
 from roost.common.requests import Ids
 from roost.common.wire import Name, Text, Uuid, Value
 from roost.conductor.core import Conductor
@@ -20,6 +20,12 @@ class ServerLookup(Value, frozen=True):
 def show_nova_role(conductor: Conductor, context: Context) -> NovaRole:
     """Whether the schedulers serve a Nova, and whether its hosts are the only nodes."""
     return conductor.scheduler.get_nova_role(context)
+
+
+@ROUTES.on("GET", "/v1/nova/flavors", Role.AUDITOR)
+def list_nova_flavors(conductor: Conductor, context: Context) -> list[NovaFlavorView]:
+    """Nova's flavors, in order of name."""
+    return conductor.nova.quick.get_nova_flavors(context)
 
 
 @ROUTES.on("GET", "/v1/nova/servers", Role.AUDITOR)

@@ -3,7 +3,7 @@
 from roost.common.clients import PAGE, Limit
 from roost.common.context import Context, Role
 from roost.common.http.routing import Routes
-from roost.common.sharing.queue import QueueEntry
+from roost.common.sharing.queue import HoldView, QueueEntry
 from roost.common.sharing.quotas import ProjectUsage, QuotaChange, QuotaView
 from roost.common.wire import Amount, Name, Seconds
 from roost.conductor.core import Conductor
@@ -39,6 +39,12 @@ def change_quota(conductor: Conductor, context: Context, project: Name, body: Qu
 def list_queue(conductor: Conductor, context: Context, marker: Amount = 0, limit: Limit = PAGE) -> list[QueueEntry]:
     """A page of the waiting requests that the caller may see, in order, after the position `marker`."""
     return conductor.projects.queue(context, marker, limit)
+
+
+@ROUTES.on("GET", "/v1/holds", Role.AUDITOR)
+def list_holds(conductor: Conductor, context: Context) -> list[HoldView]:
+    """The room that is held for waiting requests and by plans."""
+    return conductor.projects.holds(context)
 
 
 @ROUTES.on("GET", "/v1/usage", Role.READER)

@@ -18,7 +18,7 @@ from roost.common.db.engine import DOCUMENT, TABLE_OPTIONS, Database
 from roost.common.instances import InstanceState, Operation
 from roost.common.logs import events as log_lines
 from roost.common.names import random_id
-from roost.common.requests import Properties
+from roost.common.requests import Explanation, Properties
 from roost.common.wire import Value, View
 from roost.conductor.state.instance import Instance, pool_of
 from roost.conductor.state.shared_parts import SHOWN
@@ -79,12 +79,15 @@ class Event(View, frozen=True):
     """The operation in progress, or else the last one."""
     user: str = ""
     """Who asked for that operation."""
+    explanation: Explanation | None = None
+    """In the event of a refusal, why no node could take the instance."""
 
 
 class _Details(Value, frozen=True):
     reason: str | None
     resources: dict[str, int]
     extra_specs: Properties
+    explanation: Explanation | None = None
 
 
 class History:
@@ -134,6 +137,13 @@ class History:
     def page(self, project: str | None, marker: int, limit: int) -> Iterator[Event]:
         return self._read(self._find(project, EVENTS.c.id > marker, EVENTS.c.id.asc(), limit))
 
+    def names_of(self, instances: Sequence[str]) -> dict[str, str]:
+        """By id, also of instances that have been deleted."""
+        query = sa.select(EVENTS.c.instance, EVENTS.c.name).distinct()
+        with self._database.reading() as db:
+            rows = (row for some in chunks(instances) for row in db.execute(query.where(EVENTS.c.instance.in_(some))))
+            return {row.instance: row.name for row in rows}
+
     def _find(
         self, project: str | None, where: sa.ColumnElement[bool], order: sa.ColumnElement[int], limit: int
     ) -> Sequence[Any]:
@@ -180,6 +190,7 @@ def _event(instance: Instance, old: Instance | None, new: Instance | None, now: 
         asked.extra_specs if asked else {},
         view.operation,
         instance.user if instance.actor is None else instance.actor,
+        new.explanation if new and new.failed and not (old and old.failed) else None,
     )
 
 
@@ -231,9 +242,9 @@ def _row(event: Event, details: str | None) -> dict[str, str | None]:
 
 def _short_row(event: Event, details: list[tuple[str, _Details]]) -> dict[str, str | None]:
     """The row of an event without its details, which are added to `details` unless they are there."""
-    own = _Details(event.reason, event.resources, event.extra_specs)
-    if not (own.reason or own.resources or own.extra_specs):
+    own = _Details(event.reason, event.resources, event.extra_specs, event.explanation)
+    if not (own.reason or own.resources or own.extra_specs or own.explanation):
         return _row(event, None)
     if not (key := next((key for key, each in reversed(details) if each == own), None)):
         details.append((key := random_id(), own))
-    return _row(replace(event, reason=None, resources={}, extra_specs={}), key)
+    return _row(replace(event, reason=None, resources={}, extra_specs={}, explanation=None), key)

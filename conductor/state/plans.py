@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from roost.common.chunks import chunks
 from roost.common.db.engine import Database
 from roost.common.errors import Conflict, NotFound, quoted
-from roost.common.planning.plans import AT_ONCE, HOLD_S, MoveProgress, PlannedMove, PlanState, PlanView
+from roost.common.planning.plans import AT_ONCE, HOLD_S, MoveProgress, NodeChange, PlannedMove, PlanState, PlanView
 from roost.common.planning.problems import RoomToHold
 from roost.common.wire import Value
 from roost.conductor.state.documents import Documents, Stored
@@ -23,11 +23,12 @@ _STATES = {letter: state for state, letter in _LETTERS.items()}
 class PlanContents(Value, frozen=True):
     moves: list[PlannedMove] = []
     room: RoomToHold | None = None
+    nodes: list[NodeChange] = []
 
 
 class PlanRecord(Value, frozen=True):
     view: PlanView
-    """Without its moves."""
+    """Without its moves and nodes."""
     letters: str
     """For each move, the first letter of its state."""
     reasons: dict[int, str] = {}
@@ -75,8 +76,10 @@ class PlanStore:
         """The oldest plans that are at rest make way."""
         moves = plan.moves or []
         pages = [PlanContents(room=room), *(PlanContents(list(some)) for some in chunks(moves))]
+        pages += [PlanContents(nodes=list(some)) for some in chunks(plan.nodes or [])]
         self._pages.add({f"{plan.id}/{number:04}": page for number, page in enumerate(pages)})
-        self._records.add({plan.id: PlanRecord(replace(plan, moves=None), _LETTERS[MoveProgress.PENDING] * len(moves))})
+        letters = _LETTERS[MoveProgress.PENDING] * len(moves)
+        self._records.add({plan.id: PlanRecord(replace(plan, moves=None, nodes=None), letters)})
         for old in self.all()[MAX_PLANS:]:
             if not old.value.is_active and self._records.swap(old, None):
                 self._pages.delete_starting_with(old.id)
@@ -103,10 +106,12 @@ class PlanStore:
         if (last := self._last) is None or last[0] != key:
             if not (pages := [each.value for each in self._pages.starting_with(key)]):
                 raise NotFound(f"the plan {key} has just made way for a newer one")
-            self._last = last = key, PlanContents([move for page in pages for move in page.moves], pages[0].room)
+            moves, nodes = [m for page in pages for m in page.moves], [n for page in pages for n in page.nodes]
+            self._last = last = key, PlanContents(moves, pages[0].room, nodes)
         return last[1]
 
     def with_moves(self, record: PlanRecord) -> PlanView:
-        numbered = enumerate(self.contents(record.view.id).moves)
+        contents = self.contents(record.view.id)
+        numbered = enumerate(contents.moves)
         moves = [replace(move, state=record.state_of(n), reason=record.reasons.get(n)) for n, move in numbered]
-        return replace(record.view, moves=moves)
+        return replace(record.view, moves=moves, nodes=contents.nodes)

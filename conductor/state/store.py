@@ -282,8 +282,19 @@ class InstanceStore:
         self, project: str | None, marker: str, limit: int, node: str | None = None, state: InstanceState | None = None
     ) -> list[Instance]:
         """Outlines. `node` is the id of their home's node."""
-        wanted = (INSTANCES.c[name] == v for name, v in (("project", project), ("node", node), ("state", state)) if v)
-        return self._read(_page(marker, limit).where(~INSTANCES.c.name.startswith(_TOMBSTONED), *wanted))
+        return self._read(_page(marker, limit).where(_is_listed(project, node, state)))
+
+    def search(
+        self, text: str, offset: int, limit: int, project: str | None, node: str | None, state: InstanceState | None
+    ) -> list[Instance]:
+        """As `page`, but by name, and of those whose name contains `text` in any letter case, or whose id it is."""
+        query = sa.select(INSTANCES.c.id).where(_is_listed(project, node, state))
+        if text:
+            query = query.where(INSTANCES.c.name.icontains(text, autoescape=True) | (INSTANCES.c.id == text.lower()))
+        with self._database.reading() as db:
+            ids = db.scalars(query.order_by(INSTANCES.c.name, INSTANCES.c.project).offset(offset).limit(limit)).all()
+        found = {each.id: each for each in self.outlines(ids)}
+        return [found[key] for key in ids if key in found]
 
     def in_line(self) -> list[Instance]:
         """Outlines."""
@@ -386,6 +397,11 @@ def _decode_recent(body: str) -> Instance:
 
 def _page(marker: str, limit: int) -> sa.Select[Any]:
     return _BODIES.where(INSTANCES.c.id > marker).order_by(INSTANCES.c.id).limit(limit)
+
+
+def _is_listed(project: str | None, node: str | None, state: InstanceState | None) -> sa.ColumnElement[bool]:
+    wanted = (INSTANCES.c[name] == v for name, v in (("project", project), ("node", node), ("state", state)) if v)
+    return sa.and_(~INSTANCES.c.name.startswith(_TOMBSTONED), *wanted)
 
 
 def _row(instance: Instance, body: str, now: float) -> dict[str, Any]:

@@ -1,6 +1,8 @@
 """The fleet page: static files that hold no data. The script fetches all of that from /v1, with the user's token."""
 
+from collections.abc import Iterator
 from importlib import resources
+from importlib.resources.abc import Traversable
 from pathlib import PurePath
 from typing import Any
 
@@ -25,10 +27,14 @@ HEADERS = {
 
 def add_page(app: falcon.App[Any, Any]) -> None:
     """Serve the page at `/` and its parts under `/web/`. Each file has its own route, so no path is ever parsed."""
-    for file in resources.files(__name__).iterdir():
+    for path, file in _files_in(resources.files(__name__), "/web"):
         if media_type := MEDIA_TYPES.get(PurePath(file.name).suffix):
-            path = "/" if file.name == "index.html" else f"/web/{file.name}"
-            app.add_route(path, _File(file.read_bytes(), media_type))
+            app.add_route("/" if file.name == "index.html" else path, _File(file.read_bytes(), media_type))
+
+
+def _files_in(folder: Traversable, path: str) -> Iterator[tuple[str, Traversable]]:
+    for each in folder.iterdir():
+        yield from _files_in(each, f"{path}/{each.name}") if each.is_dir() else [(f"{path}/{each.name}", each)]
 
 
 class _File:

@@ -1,170 +1,167 @@
-// Signs in, keeps the page fresh, and joins its parts. It only reads.
+// Signs in, opens the view that the address names, and keeps it fresh. It only reads.
+//
+// A view is a function of `{ api, caller, askAgain }`. It returns its elements as `parts`, and `show(params)`, which
+// fills them for an address, and is called again at each refresh. All its data lives in that closure and in its `api`,
+// so closing the view forgets everything.
 
-import { allPages, call, token } from "./api.js";
-import { forecastParts, placingOf, refusalParts, verdictOf } from "./explain.js";
-import { HeatMap } from "./heatmap.js";
-import { nodeParts } from "./node.js";
-import { $, amounts, bar, byName, counted, el, meters, number, percent } from "./parts.js";
+import { address, current } from "./address.js";
+import { Api, isMistake } from "./api.js";
+import { $, el, link } from "./parts.js";
+import * as status from "./status.js";
+import { capacityView } from "./views/capacity.js";
+import { explainView } from "./views/explain.js";
+import { fleetView } from "./views/fleet.js";
+import { instanceView } from "./views/instance.js";
+import { instancesView } from "./views/instances.js";
+import { lossesView } from "./views/losses.js";
+import { planView } from "./views/plan.js";
+import { plansView } from "./views/plans.js";
+import { projectsView } from "./views/projects.js";
+import { queueView } from "./views/queue.js";
+import { refusalsView } from "./views/refusals.js";
 
 const REFRESH_MS = 10_000;
-const LOOKUP = 1000;
+const TOKEN_KEY = "roost-token";
+const VIEWS = new Map(
+  Object.entries({
+    fleet: { title: "Fleet", create: fleetView, forAuditors: true },
+    instances: { title: "Instances", create: instancesView },
+    instance: { title: "Instance", create: instanceView, under: "instances" },
+    refusals: { title: "Refusals", create: refusalsView, forAuditors: true },
+    explain: { title: "Explain", create: explainView },
+    queue: { title: "Queue", create: queueView },
+    projects: { title: "Projects", create: projectsView, forAuditors: true },
+    capacity: { title: "Capacity", create: capacityView, forAuditors: true },
+    losses: { title: "Losses", create: lossesView, forAuditors: true },
+    plans: { title: "Plans", create: plansView, forAuditors: true },
+    plan: { title: "Plan", create: planView, forAuditors: true, under: "plans" },
+  }),
+);
 
-const map = new HeatMap(openNode);
-const shown = new WeakMap();
-let opened = null;
-let asked = 0;
+let session = null; // the token, and the caller that the conductor says it is
+let open = null; // the view's name, its api, and its `show`
+let turn = 0; // rises with each question, so that the outcome of an earlier one is ignored
 
-// Leaves a part alone while its data stays the same, so that its scrolling and selected text survive a refresh.
-function render(element, data, parts) {
-  const text = JSON.stringify(data);
-  if (shown.get(element) !== text) element.replaceChildren(...parts());
-  shown.set(element, text);
+const mayOpen = ({ forAuditors }) => !forAuditors || session.caller.seesAll;
+
+function closeView() {
+  turn++;
+  open?.api.close();
+  open = null;
+  $("main").replaceChildren();
+  status.settled();
+  status.updated(null);
 }
 
-function say(text, tone = "note") {
-  Object.assign($("status"), { textContent: text, className: tone });
+function forgetSession() {
+  closeView();
+  session = null;
+  $("views").replaceChildren();
+  document.title = "Roost";
 }
 
-function showSignIn(message) {
-  token.forget();
-  $("main").hidden = $("sign-out").hidden = true;
+// The address goes too, since it can hold names. One that was opened before signing in stays.
+function signOut(message = "") {
+  if (session) history.replaceState(null, "", location.pathname);
+  forgetSession();
+  sessionStorage.removeItem(TOKEN_KEY);
+  $("sign-out").hidden = true;
   $("sign-in").hidden = false;
   $("token").focus();
-  say(message, "bad");
+  status.say(message);
 }
 
-function showMain(isAdmin) {
-  $("main").classList.toggle("member", !isAdmin);
-  $("main").hidden = $("sign-out").hidden = false;
+// Nothing is shown, and no token is stored, until the conductor has said whose it is.
+async function signIn(token) {
+  forgetSession();
+  const mine = turn;
+  status.waiting();
+  try {
+    const caller = await new Api(token, () => {}).get("caller");
+    if (mine !== turn) return;
+    session = { token, caller: { ...caller, seesAll: ["admin", "auditor"].includes(caller.role) } };
+  } catch (error) {
+    if (mine !== turn) return;
+    return isMistake(error) || !sessionStorage.getItem(TOKEN_KEY) ? signOut(error.message) : status.settled(error);
+  }
+  sessionStorage.setItem(TOKEN_KEY, token);
   $("sign-in").hidden = true;
+  $("sign-out").hidden = false;
+  const { user, role, project, seesAll } = session.caller;
+  const listed = [...VIEWS].filter(([, view]) => !view.under && mayOpen(view));
+  const who = el("span.note", `${user}, ${role}${seesAll ? "" : ` of ${project}`}`);
+  $("views").replaceChildren(...listed.map(([name, { title }]) => link(title, address(name))), who);
+  follow();
 }
 
-async function refresh() {
-  try {
-    $("explain").querySelector(".nova").hidden = !(await call("nova")).serves_nova;
-    const [fleet, pools, refusals] = await Promise.all([call("fleet"), allPages("pools"), call("refusals")]);
-    showMain(true);
-    showTotals(fleet);
-    map.show(fleet);
-    showPools(pools);
-    showRefusals(refusals);
-    await showNode();
-    say(`Updated ${new Date().toLocaleTimeString()}`);
-  } catch (error) {
-    if (error.status === 401) return showSignIn(error.message);
-    showMain(error.status !== 403);
-    if (error.status === 403) say("Only an admin's token shows the fleet.");
-    else say(`Not up to date: ${error.message}`, "bad");
+function follow() {
+  if (!session) return;
+  const name = current().view;
+  if (!name) return location.replace(address(session.caller.seesAll ? "fleet" : "instances"));
+  if (name === open?.name) return load();
+  closeView();
+  const view = VIEWS.get(name);
+  const api = new Api(session.token, signOut);
+  const askAgain = () => (api.forget(), refresh());
+  const { parts, show } = view && mayOpen(view) ? view.create({ api, caller: session.caller, askAgain }) : noView(view);
+  open = { name, api, show };
+  document.title = view ? `${view.title} · Roost` : "Roost";
+  for (const each of $("views").querySelectorAll("a")) {
+    each.ariaCurrent = each.hash === address(view?.under ?? name) ? "page" : null;
   }
-}
-
-async function keepFresh() {
-  if (token.get() && !document.hidden) await refresh();
-  setTimeout(keepFresh, REFRESH_MS);
-}
-
-function showTotals({ states, resources }) {
-  const tile = (label, figure, note, gauge) => el("div.card", el("p.note", label), el("strong", figure), el("p.note", note), gauge);
-  const sum = (values) => values.reduce((a, b) => a + b, 0);
-  const up = states.filter((state) => state === "up").length;
-  const tiles = Object.entries(resources).map(([name, load]) => {
-    const [used, capacity] = [sum(load.used), sum(load.capacity)];
-    return tile(name, percent(used, capacity), `${number(used)} of ${number(capacity)}`, bar(used, capacity));
-  });
-  const nodes = tile("Nodes", number(states.length), `${number(up)} in service`, bar(up, states.length, "var(--good)"));
-  $("totals").replaceChildren(nodes, ...tiles);
-}
-
-function showPools(pools) {
-  pools.sort((a, b) => byName(a.name, b.name));
-  const label = (pool) => (name) => [pool.name, el("span.note", ` ${name} · ${counted(pool.nodes, "node")}`)];
-  render($("pools"), pools, () => [
-    pools.length ? el("div.meters.scroll", pools.flatMap((pool) => meters(pool, label(pool)))) : el("p.note", "None."),
-  ]);
-}
-
-function showRefusals(refusals) {
-  const open = new Set([...$("refusals").querySelectorAll("details[open]")].map((each) => each.dataset.key));
-  const entry = ({ at, request_id, project, count, resources, explanation }) => {
-    const when = new Date(at * 1000).toLocaleString([], { dateStyle: "short", timeStyle: "medium" });
-    const what = `${count > 1 ? `${count} × ` : ""}${amounts(resources)}`;
-    const details = el(
-      "details",
-      el("summary", el(explanation.never_fits ? "span.bad" : "span.warm", verdictOf(explanation)), el("span.note", what)),
-      el("p.note", [when, project, request_id].filter(Boolean).join(" · ")),
-      refusalParts(explanation),
-    );
-    details.dataset.key = `${at} ${request_id}`;
-    details.open = open.has(details.dataset.key);
-    return details;
-  };
-  render($("refusals"), refusals, () => (refusals.length ? refusals.map(entry) : [el("p.note", "None.")]));
-}
-
-async function openNode(name) {
-  opened = name || null;
-  map.select(opened);
-  await showNode();
-  $("node").scrollIntoView({ block: "nearest" });
-}
-
-async function showNode() {
-  const name = opened;
-  let data, parts;
-  try {
-    const node = name && (await call(`nodes/${encodeURIComponent(name)}`));
-    const instances = node ? node.claims.slice(0, LOOKUP).map((view) => view.claim.instance) : [];
-    const names = instances.length ? await namesOf(node, instances) : new Map();
-    [data, parts] = [node, () => (node ? nodeParts(node, names, () => openNode(null)) : [])];
-  } catch (error) {
-    [data, parts] = [error.message, () => [el("p.bad", error.message)]];
-  }
-  if (name !== opened) return; // another was chosen meanwhile
-  render($("node"), data, parts);
-  $("node").hidden = !name;
-}
-
-async function namesOf(node, instances) {
-  if (node.driver === "nova") return new Map(Object.entries(await call("nova/server-lookups", { servers: instances })));
-  return new Map((await call("instance-lookups", { instances })).map((instance) => [instance.id, instance.name]));
-}
-
-function explain(form) {
-  const [server, flavor] = ["server", "flavor"].map((name) => form.elements[name].value.trim());
-  if (!server) return call("explain", placingOf(form));
-  return call(`nova/servers/${encodeURIComponent(server)}/explain?${new URLSearchParams(flavor ? { flavor } : {})}`);
-}
-
-function onSubmit(id, handle) {
-  $(id).onsubmit = (event) => {
-    event.preventDefault();
-    handle(event.target);
-  };
-}
-
-onSubmit("sign-in", (form) => {
-  const given = $("token").value.trim();
-  form.reset();
-  if (!/^[!-~]+$/.test(given)) return showSignIn("that has characters that no token has");
-  token.set(given);
+  $("main").className = view ? name : "";
+  $("main").replaceChildren(...parts);
+  $("main").focus({ preventScroll: true });
+  scrollTo(0, 0);
   refresh();
-});
-onSubmit("find", (form) => openNode(form.elements.node.value.trim()));
-onSubmit("explain", async (form) => {
-  const turn = ++asked;
-  let parts;
-  try {
-    parts = forecastParts(await explain(form));
-  } catch (error) {
-    parts = [el("p.verdict.bad", error.message)];
-  }
-  if (turn === asked) $("forecast").replaceChildren(...parts);
-});
-$("sign-out").onclick = () => {
-  token.forget();
-  location.reload();
-};
+}
 
-if (token.get()) refresh();
-else showSignIn("");
-setTimeout(keepFresh, REFRESH_MS);
+function noView(view) {
+  const why = view ? `${view.title} is for admins and auditors.` : "The page has no such view.";
+  return { parts: [el("p.card.bad", why)], show() {} };
+}
+
+async function load(isRefresh = false) {
+  const mine = ++turn;
+  status.waiting();
+  try {
+    // Asking for the caller finds a revoked token or an outage, also in a view that asks for nothing else.
+    await Promise.all([open.api.get("caller"), open.show(current().params)]);
+    if (mine !== turn) return;
+    status.settled();
+    if (isRefresh) status.updated(new Date());
+  } catch (error) {
+    if (mine === turn) status.settled(error);
+  }
+}
+
+function refresh() {
+  const stored = sessionStorage.getItem(TOKEN_KEY);
+  if (document.hidden) return;
+  if (open) {
+    open.api.expire();
+    load(true);
+  } else if (stored && !session) signIn(stored);
+}
+
+function start() {
+  const stored = sessionStorage.getItem(TOKEN_KEY);
+  if (!stored) return signOut();
+  $("sign-out").hidden = false;
+  signIn(stored);
+}
+
+$("sign-in").onsubmit = (event) => {
+  event.preventDefault();
+  const given = $("token").value.trim();
+  event.target.reset();
+  if (/^[!-~]+$/.test(given)) signIn(given);
+  else signOut("that has characters that no token has");
+};
+$("sign-out").onclick = () => signOut();
+addEventListener("hashchange", follow);
+addEventListener("visibilitychange", refresh);
+// The browser may keep the page for its back button, and someone else may have signed in by then.
+addEventListener("pagehide", forgetSession);
+addEventListener("pageshow", start);
+setInterval(refresh, REFRESH_MS);

@@ -25,7 +25,8 @@ def request_of(instance: Instance) -> Request:
     features = set() if move.recreate else {OPERATIONS[instance.operation].feature}
     disk = disk_provider(home.allocations, home.node)
     if move.in_place:
-        return replace(request, features=tuple(features), force=(home.node,), move=Move(stay=True, pool=disk))
+        in_place = Move(stay=True, pool=disk, may_leave=move.may_leave)
+        return replace(request, features=tuple(features), force=(home.node,), move=in_place)
     if instance.operation is Operation.RESIZE:
         features.add(Feature.MIGRATE)
     avoid = {home.node, *(each.node for each in instance.failures), *(drop.selection.node for drop in instance.drops)}

@@ -1,12 +1,8 @@
 """The scheduler's Prometheus metrics. No label names a node or an instance."""
 
-from collections import deque
-
 from prometheus_client import CollectorRegistry, Counter, Histogram
 
 from roost.common.requests import Refusal
-
-RECENT_REFUSALS = 100
 
 _BUCKETS_S = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5)
 
@@ -30,7 +26,6 @@ class Metrics:
         self._refusals = Counter(
             "roost_refusals", "Refused requests, by the rule that left no node.", ["reason"], registry=registry
         )
-        self.recent_refusals: deque[Refusal] = deque(maxlen=RECENT_REFUSALS)
         for change in ("reserved", "claimed", "dropping", "released", "lapsed"):
             self.claims.labels(change)
         for change in ("ordered", "abandoned"):
@@ -39,7 +34,6 @@ class Metrics:
     def refused(self, refusal: Refusal) -> None:
         rule = next((step.rule for step in refusal.explanation.steps if not step.left), "no nodes")
         self._refusals.labels("gave up" if refusal.explanation.gave_up else _label(rule)).inc()
-        self.recent_refusals.append(refusal)
 
 
 def _label(rule: str) -> str:

@@ -14,11 +14,14 @@ from msgspec.structs import replace
 from roost.common import wire
 from roost.common.context import Context
 from roost.common.errors import Busy, NoValidHost, OverQuota, RoostError
+from roost.common.instances import Operation
 from roost.common.logs import event
 from roost.common.requests import Explanation, Refusal, Request, Step
+from roost.common.resources import Feature
 from roost.sched.decision.policy import Policy
 from roost.sched.fleet.catch_up import CatchUp
 from roost.sched.ledger.cache import Cache
+from roost.sched.ledger.refusals import RefusalStore
 from roost.sched.loop.copies import LedgerCopies
 from roost.sched.loop.loop import Loop, timeout_of
 from roost.sched.planner.process import PlannerProcesses
@@ -43,6 +46,7 @@ class Scheduler:
     planners: PlannerProcesses | None = None
     """Without them, every plan is made on its caller's thread."""
     serves_nova: bool = False
+    refusals: RefusalStore | None = None
 
     def __post_init__(self) -> None:
         self.copies = LedgerCopies(self.loop, self.planners)
@@ -64,11 +68,12 @@ class Scheduler:
         requests: Sequence[Request],
         select: Callable[[Cache], T | RoostError | None],
         refresh: Callable[[], object] | None = None,
+        operation: str = "",
     ) -> T:
         """Commit what `select` reserves for the requests. The call is timed; a refusal is counted, kept and logged.
 
         `select` may return None, to be called again after the commit, or an error, to have it raised after the commit.
-        Given `refresh`, a first refusal calls it and tries once more.
+        Given `refresh`, a first refusal calls it and tries once more. `operation` is for requests that do not show it.
         """
         first, count = requests[0], sum(len(request.instances) for request in requests)
         spent_s: list[float] = []
@@ -91,7 +96,7 @@ class Scheduler:
             return result
 
         try:
-            with self.noting_refusal(context, requests):
+            with self.noting_refusal(context, requests, operation=operation):
                 if refresh:
                     with contextlib.suppress(NoValidHost):
                         return commit()
@@ -102,19 +107,49 @@ class Scheduler:
                 self.loop.metrics.decision.observe(sum(spent_s) / count)
 
     @contextlib.contextmanager
-    def noting_refusal(self, context: Context, requests: Sequence[Request]) -> Iterator[None]:
+    def noting_refusal(
+        self, context: Context, requests: Sequence[Request], *, operation: str = "", name: str = ""
+    ) -> Iterator[None]:
+        """Count, keep and log a refusal, unless its caller is about to ask again."""
+        first = requests[0]
         try:
             yield
         except (NoValidHost, OverQuota) as error:
-            if error.kwargs.get("provisional"):
+            if error.kwargs.get("provisional") or (first.move and first.move.may_leave):
                 raise
             why = Explanation(0, (Step("quota", 0),), (), never_fits=False)
             if isinstance(error, NoValidHost):
                 why = wire.parse(error.explanation, Explanation, "the explanation")
-            first, count, key = requests[0], sum(len(each.instances) for each in requests), context.request_id or ""
-            self.loop.metrics.refused(
-                Refusal(time.time(), key, first.project, count, first.resources, error.message, why)
+            count, key = sum(len(each.instances) for each in requests), context.request_id or ""
+            refusal = Refusal(
+                at=time.time(),
+                request_id=key,
+                project=first.project,
+                count=count,
+                resources=first.resources,
+                summary=error.message,
+                explanation=why,
+                instance=first.instances[0],
+                name=name,
+                user=first.user,
+                operation=operation or _operation_of(first),
+                flavor=first.flavor,
+                extra_specs=first.extra_specs,
+                error_code=error.code,
             )
-            fields = {"request": key, "instance": first.instances[0], "count": count, "why": error.message}
-            event(LOG, "refused", **fields, project=first.project, user=first.user)
+            self.loop.metrics.refused(refusal)
+            if self.refusals:
+                self.refusals.add(refusal)
+            fields = {"request": key, "instance": refusal.instance, "count": count, "why": error.message}
+            event(LOG, "refused", **fields, project=first.project, user=first.user, operation=refusal.operation)
             raise
+
+
+def _operation_of(request: Request) -> Operation:
+    if request.move is None:
+        return Operation.CREATE
+    if request.move.fenced:
+        return Operation.EVACUATE
+    if not request.move.same_shape:
+        return Operation.RESIZE
+    return Operation.LIVE_MIGRATE if Feature.LIVE_MIGRATE in request.features else Operation.MIGRATE

@@ -87,5 +87,7 @@ class NovaEndpoint:
 
         with self._updated:
             self._updated.wait_for(lambda: not self._pending_updates, CATCH_UP_S)
+        spec = call.spec
+        operation = "rebuild" if spec.is_rebuild else "move" if spec.requested_destination.cell.uuid else "boot"
         # Sync and retry after a refusal, since a host may have been added or enabled a moment ago.
-        return self._scheduler.decide(caller, [call.request], select, refresh=self._sync.catch_up)
+        return self._scheduler.decide(caller, [call.request], select, refresh=self._sync.catch_up, operation=operation)

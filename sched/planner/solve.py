@@ -10,6 +10,7 @@ from roost.common.planning.problems import PlanningProblem, Solution
 from roost.sched.decision.policy import Policy
 from roost.sched.ledger.cache import Cache
 from roost.sched.planner.balance import Balancer
+from roost.sched.planner.changes import StartingPoint
 from roost.sched.planner.departures.cases import plan_departures, plan_losses
 from roost.sched.planner.rehearsal import Rehearsal
 from roost.sched.planner.repacking.consolidate import plan_consolidation
@@ -29,7 +30,9 @@ def solve(
     scope = Scope(rehearsal, asked.aggregate)
     if not scope.nodes:
         raise InvalidInput("no node is up, so there is nothing to plan")
-    return replace(_plan(scope, asked, problem), holders=scope.holders)
+    start = StartingPoint(scope)
+    solution = _plan(scope, asked, problem)
+    return replace(solution, holders=scope.holders, nodes=start.changes_by(solution.moves))
 
 
 def _plan(scope: Scope, asked: PlanRequest, problem: PlanningProblem) -> Solution:

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec.structs import asdict
 
-from roost.common.claims import Claim, Terms
+from roost.common.claims import Allocations, Claim, Terms
 from roost.common.errors import OverQuota, RoostError
 from roost.common.names import derive_id
-from roost.common.sharing.queue import EvictionOrder, QueueEntry, QueueNews, QueuePlace, WaitsFor
+from roost.common.sharing.queue import EvictionOrder, HeldFor, HoldView, QueueEntry, QueueNews, QueuePlace, WaitsFor
 from roost.sched.claims import quotas
 from roost.sched.claims.lifecycle import ClaimEvent, admit
 from roost.sched.ledger.cache import Cache
@@ -117,6 +117,22 @@ class QueueView:
                         claim = Claim(key, key, node, {node: amounts}, terms=terms)
                         admit(cache, ClaimEvent.REPORT_CLAIMED, [ClaimRecord(claim)])
         return self._starts
+
+
+def holds_of(cache: Cache, now: float) -> list[HoldView]:
+    def by_name(held: Allocations) -> Allocations:
+        return {cache.providers[key].name: amounts for key, amounts in held.items() if key in cache.providers}
+
+    views = []
+    for hold in sorted((each for each in cache.holds.values() if each.id in cache.waiting), key=lambda each: each.rank):
+        request, room = cache.waiting[hold.id].request, (by_name(hold.nodes), by_name(hold.pools))
+        held_for = HeldFor.QUEUE if hold.evicting_since is None else HeldFor.PREEMPTION
+        views.append(HoldView(hold.id, held_for, *room, hold.start_at, request.project, request.instances[0]))
+    for plan in (each for each in cache.plan_holds.values() if each.until > now):
+        amounts = plan.room.amounts
+        nodes = {key: {name: count * n for name, n in amounts.items()} for key, count in plan.room.nodes.items()}
+        views.append(HoldView(plan.id, HeldFor.PLAN, by_name(nodes), until=plan.until))
+    return views
 
 
 def news_of(cache: Cache, notice_s: float) -> QueueNews:

@@ -38,8 +38,8 @@ class ClaimMethods(Methods):
         intake = Intake(scheduler.policy, request, request_id, scheduler.rng)
         return scheduler.decide(context, [request], lambda cache: intake.select(cache, time.time()))
 
-    def get_refusals(self, context: Context) -> list[Refusal]:
-        return list(self._scheduler.loop.metrics.recent_refusals)[::-1]
+    def get_refusals(self, context: Context, limit: int) -> list[Refusal]:
+        return self._scheduler.refusals.latest(limit) if self._scheduler.refusals else []
 
     def find_selections(self, context: Context, claims: Sequence[str]) -> dict[str, Selection]:
 

@@ -6,12 +6,12 @@ import time
 from collections.abc import Sequence
 
 from roost.common.context import Context
-from roost.common.sharing.queue import QueueEntry, QueueNews, QueuePlace
+from roost.common.sharing.queue import HoldView, QueueEntry, QueueNews, QueuePlace
 from roost.sched.ledger.cache import Cache
 from roost.sched.loop.scheduler import Scheduler
 from roost.sched.queue import intake
 from roost.sched.queue.placer import Moment
-from roost.sched.queue.views import QueueView, news_of
+from roost.sched.queue.views import QueueView, holds_of, news_of
 from roost.sched.rpc import Methods
 
 
@@ -22,6 +22,9 @@ class QueueMethods(Methods):
 
     def get_queue(self, context: Context, marker: int, limit: int) -> list[QueueEntry]:
         return self._scheduler.loop.read(context, lambda cache: self._view(cache).entries(context.scope, marker, limit))
+
+    def get_holds(self, context: Context) -> list[HoldView]:
+        return self._scheduler.loop.read(context, lambda cache: holds_of(cache, time.time()))
 
     def get_queue_places(self, context: Context, claims: Sequence[str]) -> dict[str, QueuePlace]:
         def collect(cache: Cache) -> dict[str, QueuePlace]:

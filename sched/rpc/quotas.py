@@ -43,7 +43,7 @@ class QuotaMethods(Methods):
         )
         return view
 
-    def check_quota(self, context: Context, request: Request) -> None:
+    def check_quota(self, context: Context, request: Request, name: str) -> None:
         """A request that may wait is refused only if no wait could help."""
         amounts = self._scheduler.policy.shape_of(request).totals
 
@@ -55,5 +55,5 @@ class QuotaMethods(Methods):
                 if not (request.queue and quotas.can_wait_out(refusal)):
                     raise
 
-        with self._scheduler.noting_refusal(context, [request]):
+        with self._scheduler.noting_refusal(context, [request], name=name):
             self._scheduler.loop.read(context, check)

@@ -18,6 +18,7 @@ from roost.common.db import schema
 from roost.common.db.engine import Database
 from roost.common.http import tokens
 from roost.conductor.state import documents, events, flavors, guest_configs, shared_parts, store, usage
+from roost.sched.ledger import refusals
 from roost.sched.ledger import store as ledger
 from roost.testing import Cloud
 from roost.testing.cloud import write_config
@@ -52,7 +53,18 @@ def sync(cli, folder, url):
         assert (ran.status, ran.out) == (0, f"the database has schema {schema.versions(database)[1]}\n")
         declared = [
             module.METADATA
-            for module in (tokens, documents, events, flavors, guest_configs, shared_parts, store, usage, ledger)
+            for module in (
+                tokens,
+                documents,
+                events,
+                flavors,
+                guest_configs,
+                shared_parts,
+                store,
+                usage,
+                ledger,
+                refusals,
+            )
         ]
         assert compare_metadata(MigrationContext.configure(connection), declared) == []
     after = rows_of(url)

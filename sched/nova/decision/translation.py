@@ -50,16 +50,20 @@ class NovaRequest(NamedTuple):
     """For each routed network or port, the segments of which the host must be on one."""
 
 
+def amounts_of(flavor: objects.NovaFlavor, *, from_volume: bool = False) -> dict[str, int]:
+    disk_gb = flavor.ephemeral_gb - (-flavor.swap // 1024) + (0 if from_volume else flavor.root_gb)
+    return {VCPU: flavor.vcpus, MEMORY_MB: flavor.memory_mb, DISK_GB: disk_gb}
+
+
 def translate(spec: RequestSpec, instances: Sequence[str], policy: Policy) -> NovaRequest:
     flavor, image, destination = spec.flavor, _image_properties(spec.image), spec.requested_destination
     specs = {key: as_line(text) for key, text in flavor.extra_specs.items() if key != ALIAS_KEY}
-    disk_gb = flavor.ephemeral_gb - (-flavor.swap // 1024) + (0 if spec.is_bfv else flavor.root_gb)
     hints = {key: values for key, values in spec.scheduler_hints.items() if key != "source_cell"}
     if destination.allow_cross_cell_move and destination.cell.uuid:
         hints["source_cell"] = (destination.cell.uuid,)
     fields = {
         "instances": instances,
-        "resources": {VCPU: flavor.vcpus, MEMORY_MB: flavor.memory_mb, DISK_GB: disk_gb},
+        "resources": amounts_of(flavor, from_volume=spec.is_bfv),
         "extra_specs": specs | dict(_traits(spec, specs, image)),
         "group": _group(spec.instance_group),
         "zone": spec.availability_zone or None,

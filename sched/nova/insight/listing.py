@@ -55,7 +55,7 @@ def pool_of(cache: Cache, server: str) -> str:
 
 def names_of(nova: NovaConnections, servers: Sequence[str]) -> dict[str, str]:
     names: dict[str, str] = {}
-    for cell in nova.with_hosts:
+    for cell in nova.cells:  # a server that was refused is in cell0
         with nova.cell(cell) as connection:
             query = sa.select(SERVERS.c.uuid, SERVERS.c.display_name).where(SERVERS.c.uuid.in_(servers), EXISTS)
             names |= {key: as_line(name or key) for key, name in connection.execute(query)}

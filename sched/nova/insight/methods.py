@@ -16,17 +16,18 @@ from roost.common.errors import InvalidInput, Unavailable
 from roost.common.insight import Forecast, Headroom
 from roost.common.instances import AuditResult, ProjectPlacing
 from roost.common.logs import event
-from roost.common.nova import NovaServerView
+from roost.common.nova import NovaFlavorView, NovaServerView
 from roost.common.planning.plans import Loss, LossReport, PlanRequest, PlanView
 from roost.common.requests import MAX_INSTANCES
 from roost.sched.decision.policy import Policy
 from roost.sched.ledger.cache import Cache
 from roost.sched.loop.scheduler import Scheduler
+from roost.sched.nova.db.catalog import read_flavors
 from roost.sched.nova.db.connections import NovaConnections
 from roost.sched.nova.db.state import NovaState
 from roost.sched.nova.decision.calls import RequestReader
 from roost.sched.nova.decision.extra_specs import passed_over
-from roost.sched.nova.decision.translation import NovaRequest
+from roost.sched.nova.decision.translation import NovaRequest, amounts_of
 from roost.sched.nova.decision.variants import NovaPolicy
 from roost.sched.nova.insight import listing, plans, tickets
 from roost.sched.nova.insight.audit import audit
@@ -92,6 +93,10 @@ class NovaMethods:
     def get_nova_server_names(self, context: Context, servers: Sequence[str]) -> dict[str, str]:
         with self._connect() as nova:
             return listing.names_of(nova, servers)
+
+    def get_nova_flavors(self, context: Context) -> list[NovaFlavorView]:
+        with self._connect() as nova, nova.api() as connection:
+            return [NovaFlavorView(each.name, amounts_of(each)) for each in read_flavors(connection)]
 
     @property
     def _nova(self) -> ServedNova:

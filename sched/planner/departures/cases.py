@@ -80,4 +80,5 @@ def _case(
         for each, why in stranded[:names]
     ]
     instances = sum(len(rehearsal.on_node.get(node, ())) for node in nodes)
-    return LossCase(name, len(nodes), instances, len(stranded), len(stranded) == least, least, named)
+    lost = sorted(providers[node].name for node in nodes)
+    return LossCase(name, len(nodes), instances, len(stranded), len(stranded) == least, least, named, lost)

@@ -27,6 +27,7 @@ OPEN_TO = {
     Role.AUDITOR: "try_moves find_selections find_instance_claims get_claims get_refusals count_capacity get_fleet_map "
     "get_node_specs get_seeds get_nodes get_node get_node_states locate_nodes get_aggregates get_aggregate get_pools "
     "get_pool get_queue_places get_fencing_cost get_trash solve_problem get_silent_nodes plan_loss get_plans get_plan "
+    "get_holds get_nova_flavors "
     "get_recoveries count_for_nova plan_loss_for_nova plan_for_nova audit_nova get_nova_servers get_nova_server_names",
 }
 

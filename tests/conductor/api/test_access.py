@@ -18,7 +18,7 @@ FLEET = {"nodes": [{"name": "A", "resources": {"VCPU": 8}}]}
 # Stated apart from the routes' own declarations. Whatever is not listed is for admins.
 READERS = (
     r"GET /v1/(instances|flavors|groups|events|images|quotas?|queue|usage)\b.*(?<!/log)(?<!/config)"
-    r"|POST /v1/(instance-lookups|explain)|GET /v1/nova(/servers/.*/explain)?"
+    r"|POST /v1/(instance-lookups|explain)|GET /v1/(caller|instance-search)|GET /v1/nova(/servers/.*/explain)?"
 )
 MEMBERS = r"(POST|DELETE) /v1/(instances|groups)\b.*|GET /v1/instances/.*/(log|config)"
 AUDITORS = r"GET .*(?<!/power)|POST /v1/(capacity|losses|nova/server-lookups)"
@@ -78,7 +78,7 @@ def test_a_member_acts_only_within_its_project(local_cloud):
         if "{instance}" in route.path or "{group}" in route.path:
             for name in ("secret", secret["id"], group["id"]):
                 assert outcome(other, route, name) is NotFound, f"{route.verb} {route.path}"
-    assert [other.get(listing) for listing in ("instances", "groups", "events")] == [[], [], []]
+    assert [other.get(listing) for listing in ("instances", "instance-search", "groups", "events")] == [[]] * 4
     assert other.post("instance-lookups", body={"instances": ["secret", secret["id"]]}) == []
     with pytest.raises(RoostError, match="no group"):
         other.post("instances", body={"name": "v", "resources": {"VCPU": 1}, "group": group["id"]})

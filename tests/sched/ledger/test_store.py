@@ -17,6 +17,7 @@ from roost.common.errors import Conflict, Unavailable
 from roost.common.http import tokens
 from roost.common.resources import Writer
 from roost.conductor.state import documents, events, flavors, guest_configs, shared_parts, store, usage
+from roost.sched.ledger import refusals
 from roost.sched.ledger import store as ledger
 from roost.sched.ledger.records import Aggregate, ClaimRecord
 from roost.sched.ledger.store import CHANGE_LOG, HEAD, LedgerStore
@@ -43,7 +44,7 @@ def seen_by(scheduler):
 def test_the_migrations_make_the_tables_that_the_code_expects(database):
     declared = [
         module.METADATA
-        for module in (tokens, documents, events, flavors, guest_configs, shared_parts, store, usage, ledger)
+        for module in (tokens, documents, events, flavors, guest_configs, shared_parts, store, usage, ledger, refusals)
     ]
     with database.reading() as connection:
         assert compare_metadata(MigrationContext.configure(connection), declared) == []

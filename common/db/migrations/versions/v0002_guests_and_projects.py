@@ -1,4 +1,4 @@
-"""Indexes instances, stores their guests' configs and large fields apart, and adds quotas, the queue and plans."""
+"""Indexes instances, stores guests' configs and large fields apart, and adds quotas, queue, plans and refusals."""
 
 import hashlib
 import json
@@ -32,12 +32,14 @@ INDEXES = {
     "instances_ends_at": ("instances", ["ends_at"]),
     "usage_records_ended_at": ("usage_records", ["ended_at"]),
     "usage_records_project": ("usage_records", ["project", "ended_at"]),
+    "refusals_refused_at": ("refusals", ["refused_at"]),
     "event_details_last_event": ("event_details", ["last_event"]),
 }
 TABLES = {
     "guest_configs": ("users", sa.Integer),
     "instance_parts": ("users", sa.Integer),
     "event_details": ("last_event", sa.BigInteger),
+    "refusals": ("refused_at", sa.Double),
 }
 """Each has an id, this number, and a body."""
 LEDGER_TABLES = ("quotas", "shares", "waiting_requests", "holds", "evictions", "plan_holds")
