@@ -22,7 +22,8 @@ from roost.cli.output import (
 from roost.cli.parsing.command import CONFIG_FILE, FORMAT, NOVA, Commands, arg, between, nova_of
 from roost.cli.parsing.shape_arguments import PLACING, placing_of
 from roost.common.errors import InvalidInput, NotFound
-from roost.common.sharing.durations import parse_duration
+from roost.common.planning import limits
+from roost.common.sharing.durations import duration_text, parse_duration
 
 if TYPE_CHECKING:
     from roost.cli.replay.offline_plans import OfflinePlans
@@ -42,7 +43,7 @@ _FILES = (
 _BOUNDS = (
     arg(
         "--max-moves",
-        type=between(0, 30_000),
+        type=between(0, limits.MAX_MOVES),
         metavar="N",
         help="the most moves that it may have (default: as many as gain)",
     ),
@@ -96,7 +97,12 @@ def lose(args: Namespace) -> int:
 @COMMANDS.add(
     "plan room",
     *PLACING,
-    arg("--count", type=between(1, 1_000_000), metavar="N", help="stop once this many fit (default: as many as can)"),
+    arg(
+        "--count",
+        type=between(1, limits.MAX_COUNT),
+        metavar="N",
+        help="stop once this many fit (default: as many as can)",
+    ),
     *_BOUNDS,
     *_FILES,
 )
@@ -116,9 +122,9 @@ def consolidate(args: Namespace) -> None:
     arg("--by", choices=["allocation", "load"], default="allocation", help="what is claimed, or the measured CPU load"),
     arg(
         "--tolerance",
-        type=between(0, 100, float),
+        type=between(0, limits.MAX_TOLERANCE, float),
         metavar="POINTS",
-        help="nodes this many percent apart are even (default: 10)",
+        help=f"nodes this many percent apart are even (default: {limits.TOLERANCE:g})",
     ),
     *_BOUNDS,
     *_FILES,
@@ -144,9 +150,18 @@ def show(args: Namespace) -> None:
     "plan apply",
     PLAN,
     arg(
-        "--at-once", type=between(1, 100), default=4, metavar="N", help="the most moves under way at once (default: 4)"
+        "--at-once",
+        type=between(1, limits.MAX_AT_ONCE),
+        default=limits.AT_ONCE,
+        metavar="N",
+        help="the most moves under way at once (default: %(default)s)",
     ),
-    arg("--hold", default="1h", metavar="TIME", help="how long its room stays held afterwards (default: 1h)"),
+    arg(
+        "--hold",
+        default=duration_text(limits.HOLD_S),
+        metavar="TIME",
+        help="how long its room stays held afterwards (default: %(default)s)",
+    ),
     arg("--wait", action="store_true", help="follow it to its end, and exit 1 unless every move is made"),
     FORMAT,
 )
@@ -229,32 +244,39 @@ def _print_plan(args: Namespace, plan: Row) -> None:
         "STATE": lambda row: None if is_proposed else row["state"],
         "WHY": lambda row: row["reason"] or row["purpose"],
     }
-    lines = [f"{plan['summary'][0].upper()}{plan['summary'][1:]}."]
+    lines = [_as_sentence(plan["summary"])]
     missed = {move["from"] for move in plan["moves"] if move["state"] in ("skipped", "failed")}
     if emptied := [name for name in plan["emptied"] or () if name not in missed]:
         lines.append(f"It empties {', '.join(emptied)}.")
     if not is_proposed:
         lines[0] = f"As planned, {plan['summary']}."
         lines.append(f"The plan is {plan['state']}. {as_text(plan['progress'])}".strip())
-        lines += ["Some moves were not made, so it gains less than that."] * bool(missed)
+        if missed:
+            lines.append("Some moves were not made, so it gains less than that.")
     elif plan["moves"] and plan["created_at"]:
         lines.append(f"To make them: roost plan apply {plan['id']}")
     if plan["held_until"] and plan["state"] == "done":
         lines.append(f"Its room is held until {local_time(plan['held_until'])}; `roost plan cancel` gives it up.")
     elif plan["state"] in ("done", "cancelled") and plan["goal"] != "balance":
         lines.append("It holds no room.")
-    print(f"{table(plan['moves'], columns)}\n\n" * bool(plan["moves"]) + "\n".join(map(printable, lines)))
+    if plan["moves"]:
+        print(table(plan["moves"], columns), end="\n\n")
+    print("\n".join(map(printable, lines)))
 
 
 def _print_commands(plan: Row) -> None:
     """A shell script. Users' text stands only in comments, on one line."""
-    notes = [f"{plan['summary'][0].upper()}{plan['summary'][1:]}."]
+    notes = [_as_sentence(plan["summary"])]
     notes += [f"It empties {', '.join(plan['emptied'])}."] if plan["emptied"] else []
     if plan["moves"]:
         notes.append("Run these in order, as with `sh -e`. Nova asks the scheduler about each again; no room is held.")
         notes.append("A live migration that is rolled back still exits 0, so plan again to see what is left.")
     lines = [f"# {printable(each)}" for each in notes]
     for move in plan["moves"]:
-        cold = ", cold: if it runs, it restarts" * (move["operation"] == "migrate")
+        cold = ", cold: if it runs, it restarts" if move["operation"] == "migrate" else ""
         lines += [printable(f"# {move['instance']}: {move['from']} to {move['to']}{cold}"), *move["commands"]]
     print("\n".join(lines))
+
+
+def _as_sentence(text: str) -> str:
+    return f"{text[0].upper()}{text[1:]}."

@@ -7,18 +7,24 @@ from msgspec import Meta, field
 
 from roost.common.errors import InvalidInput
 from roost.common.instances import Operation, ProjectPlacing
+from roost.common.planning.limits import AT_ONCE as AT_ONCE
+from roost.common.planning.limits import HOLD_S as HOLD_S
+from roost.common.planning.limits import MAX_AT_ONCE as MAX_AT_ONCE
+from roost.common.planning.limits import (
+    MAX_COUNT,
+    MAX_HOLD_S,
+    MAX_MOVES,
+    MAX_TOLERANCE,
+    TOLERANCE,
+)
 from roost.common.requests import NodeNames
 from roost.common.wire import Name, Value, View
 
-MAX_MOVES = 30_000
 MAX_NAMED = 20_000
-MAX_AT_ONCE = 100
-AT_ONCE = 4
-HOLD_S = 3600.0
-TOLERANCE = 10.0
+"""The most stranded instances that one report names."""
 
 AtOnce = Annotated[int, Meta(ge=1, le=MAX_AT_ONCE)]
-HoldTime = Annotated[float, Meta(ge=0, le=30 * 86400)]
+HoldTime = Annotated[float, Meta(ge=0, le=MAX_HOLD_S)]
 
 
 class NodeChoice(Value, frozen=True):
@@ -86,10 +92,10 @@ class PlanRequest(Value, frozen=True):
     aggregate: Name | None = None
     """Move instances only among its nodes."""
     shape: ProjectPlacing | None = None
-    count: Annotated[int, Meta(ge=1, le=1_000_000)] | None = None
+    count: Annotated[int, Meta(ge=1, le=MAX_COUNT)] | None = None
     """These two are for `room`: what to make room for, and how many are to fit. By default, as many as can."""
     by: LoadMeasure = LoadMeasure.ALLOCATION
-    tolerance: Annotated[float, Meta(ge=0, le=100)] = TOLERANCE
+    tolerance: Annotated[float, Meta(ge=0, le=MAX_TOLERANCE)] = TOLERANCE
     """These two are for `balance`. Nodes that differ by no more than this many percentage points are even."""
     nova: bool = False
     """Plan for Nova's servers, in a cloud that also has agents."""

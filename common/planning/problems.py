@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from roost.common.claims import Allocations
 from roost.common.instances import Operation
 from roost.common.names import DISK_GB
+from roost.common.planning.limits import MAX_MOVES
 from roost.common.planning.plans import (
-    MAX_MOVES,
     Goal,
     Loss,
     LossCase,

@@ -13,7 +13,8 @@ from roost.common.errors import Busy, Conflict
 from roost.common.instances import InstanceState, Operation
 from roost.common.logs import event
 from roost.common.names import derive_id
-from roost.common.planning.plans import AT_ONCE, HOLD_S, Loss, LossReport, PlanRequest, PlanState, PlanView
+from roost.common.planning.limits import AT_ONCE, HOLD_S
+from roost.common.planning.plans import Loss, LossReport, PlanRequest, PlanState, PlanView
 from roost.common.planning.problems import PlanningProblem, RoomToHold, plan_of, report_of
 from roost.common.requests import Request
 from roost.common.resources import NodeFacts
