@@ -184,17 +184,23 @@ def charge(claims: Collection[Claim]) -> Allocations:
     """The combined usage of one instance's claims: the larger of each amount, except that copied disks add up."""
     if len(claims) == 1:
         return next(iter(claims)).allocations
-    total: Allocations = {}
-    for claim in claims:
-        for provider, amounts in claim.allocations.items():
-            held = total.setdefault(provider, {})
-            for name, amount in amounts.items():
-                held[name] = max(held.get(name, 0), amount)
+    total = largest_allocations(claims)
     if any(claim.copy_of for claim in claims):
         for provider, held in total.items():
             if DISK_GB in held:
                 held[DISK_GB] = _disk_gb(claims, provider)
     return total
+
+
+def largest_allocations(claims: Collection[Claim]) -> Allocations:
+    """For each provider and resource class, the most that any of the claims has. The result is a new object."""
+    largest: Allocations = {}
+    for claim in claims:
+        for provider, amounts in claim.allocations.items():
+            held = largest.setdefault(provider, {})
+            for name, amount in amounts.items():
+                held[name] = max(held.get(name, 0), amount)
+    return largest
 
 
 def _disk_gb(claims: Collection[Claim], provider: str) -> int:
@@ -224,3 +230,9 @@ def add_usage(used: Allocations, allocations: Allocations, sign: int) -> None:
                 held.pop(name, None)
         if not held:
             del used[provider]
+
+
+def disk_provider(allocations: Allocations, node: str) -> str:
+    """The provider of a claim's disk. Of several pools, a claim names the last."""
+    beyond_node = [key for key, amounts in allocations.items() if DISK_GB in amounts and key != node]
+    return beyond_node[-1] if beyond_node else node

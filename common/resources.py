@@ -1,10 +1,12 @@
 """What a node offers: inventories, devices, pools and NUMA cells, as its agent describes them."""
 
+from collections.abc import Mapping
 from enum import StrEnum
 from typing import Annotated
 
 from msgspec import Meta
 
+from roost.common.names import PCPU, VCPU
 from roost.common.wire import MAX_AMOUNT, Amount, Name, Scalar, Text, Uuid, Value
 
 Amounts = dict[str, Amount]
@@ -153,3 +155,8 @@ class Seeds(Value, frozen=True):
 def usual_kind(facts: NodeFacts) -> Kind:
     """What an instance on the node is, if its request did not say."""
     return facts.kinds[0] if facts.kinds and Kind.VM not in facts.kinds else Kind.VM
+
+
+def cpu_count(amounts: Mapping[str, int]) -> int:
+    """Shared and dedicated CPUs together."""
+    return amounts.get(VCPU, 0) + amounts.get(PCPU, 0)

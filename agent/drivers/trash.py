@@ -198,6 +198,11 @@ class TrashIndex:
         self._taken_gb = on_nodes, _taken_gb((each.pool, each) for each in found if each.pool)
 
 
+def whole_gb(size_bytes: int) -> int:
+    """In GiB, rounded up."""
+    return -(-size_bytes // GIB)
+
+
 @contextmanager
 def explaining_file_errors() -> Iterator[None]:
     try:
@@ -227,7 +232,7 @@ def _taken_gb(records: Iterable[tuple[str, TrashRecord]]) -> dict[str, int]:
     files: dict[str, dict[str, int]] = {}
     for place, record in records:
         files.setdefault(place, {}).update(record.room)
-    return {place: -(-sum(room.values()) // GIB) for place, room in files.items()}
+    return {place: whole_gb(sum(room.values())) for place, room in files.items()}
 
 
 def _less(inventories: dict[str, Inventory], taken_gb: int | None) -> dict[str, Inventory]:

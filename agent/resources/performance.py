@@ -12,7 +12,7 @@ from roost.common.claims import Claim
 from roost.common.errors import InvalidInput
 from roost.common.names import CPU_MHZ, PCPU, VCPU
 from roost.common.options import Options
-from roost.common.resources import MAX_MHZ, Inventory, NodeSpec
+from roost.common.resources import MAX_MHZ, Inventory, NodeSpec, cpu_count
 
 
 class CpuPerformance(ResourcePlugin):
@@ -39,7 +39,7 @@ class CpuPerformance(ResourcePlugin):
     def objection(self, node: NodeSpec, held: Collection[Claim], claim: Claim) -> str | None:
         """Refuse more MHz per vCPU than one host CPU has: a vCPU runs on one host CPU at a time."""
         amounts = claim.resources
-        cpus = amounts.get(VCPU, 0) + amounts.get(PCPU, 0)
+        cpus = cpu_count(amounts)
         if cpus and amounts.get(CPU_MHZ, 0) > cpus * self._mhz:
             return f"each CPU must give {amounts[CPU_MHZ] // cpus} MHz, and these give {self._mhz}"
         return None

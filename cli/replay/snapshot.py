@@ -13,10 +13,10 @@ from roost.cli.replay.replay import NOW, cache_of
 from roost.common.claims import ClaimState, Power
 from roost.common.errors import InvalidInput, RoostError, quoted
 from roost.common.instances import IMMOVABLE, OPERATIONS, Operation
-from roost.common.names import DISK_GB, MEMORY_MB, PCPU, VCPU
+from roost.common.names import DISK_GB, MEMORY_MB, VCPU
 from roost.common.planning.problems import Cohort, PlanningProblem, Solution
 from roost.common.requests import Move, Request
-from roost.common.resources import Feature, NodeFacts, usual_kind
+from roost.common.resources import Feature, NodeFacts, cpu_count, usual_kind
 from roost.common.shape import Shape
 from roost.sched.claims.reserve import make_claim
 from roost.sched.decision.policy import load_policy
@@ -100,7 +100,7 @@ def _check_place(row: InstanceRow, host: HostState, shape: Shape, default_zone: 
         raise InvalidInput(f"{host.name} is not in the zone {quoted(zone)}")
     if group and group.domain and not values_of(host, group.domain):
         raise InvalidInput(f"{host.name} is in no aggregate with the key {quoted(group.domain)}")
-    if row.load and row.load > shape.totals.get(VCPU, 0) + shape.totals.get(PCPU, 0):
+    if row.load and row.load > cpu_count(shape.totals):
         raise InvalidInput(f"load is in busy CPUs, and {row.load:g} is more than it has")
 
 
@@ -114,4 +114,4 @@ def _fitting_order(row: InstanceRow) -> tuple[bool, int]:
     """Those that may need cells or devices come first, and of those the largest, as the file does not say which."""
     resources, specs = row.shape
     is_plain = not specs and resources.keys() <= {VCPU, MEMORY_MB, DISK_GB}
-    return is_plain, 0 if is_plain else -resources.get(VCPU, 0) - resources.get(PCPU, 0)
+    return is_plain, 0 if is_plain else -cpu_count(resources)

@@ -5,9 +5,7 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from roost.common.claims import Allocations
 from roost.common.instances import Operation
-from roost.common.names import DISK_GB
 from roost.common.planning.limits import MAX_MOVES
 from roost.common.planning.plans import (
     Goal,
@@ -77,12 +75,6 @@ class Solution(Value, frozen=True):
     holders: list[str] = []
     """The other plans that hold room, which this one leaves alone."""
     nodes: list[NodeChange] = []
-
-
-def disk_provider(allocations: Allocations, node: str) -> str:
-    """The provider of a claim's disk. Of several pools, a claim names the last."""
-    beyond_node = [key for key, amounts in allocations.items() if DISK_GB in amounts and key != node]
-    return beyond_node[-1] if beyond_node else node
 
 
 def report_of(solution: Solution, names: Mapping[str, str]) -> LossReport:

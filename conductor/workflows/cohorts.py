@@ -13,7 +13,7 @@ from roost.common.resources import NodeFacts
 from roost.conductor.state.instance import Instance
 from roost.conductor.state.shared_parts import outline_of
 from roost.conductor.workflows import move
-from roost.conductor.workflows.move_request import request_of
+from roost.conductor.workflows.move_request import copies_disk, request_of
 from roost.conductor.workflows.obstacles import move_state_of
 
 _NO_CLAIM = derive_id("no claim")
@@ -46,7 +46,6 @@ class Cohorts:
             state = move_state_of(whole, source, operation, whole.placing)
             request = request_of(move.begin(replace(whole, attempt=None), operation, state, "", _NO_CLAIM))
             request = replace(request, claims=(), known_claims=None, avoid=avoid, move=None)
-            copies_disk = operation is not Operation.EVACUATE and not state.recreate
-            self._found[key] = Cohort(request, operation, [], copies_disk, obstacle or "")
+            self._found[key] = Cohort(request, operation, [], copies_disk(operation, state), obstacle or "")
         self._found[key].claims.append(instance.home.claim)
         self.names[instance.id] = instance.name

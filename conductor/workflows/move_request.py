@@ -2,12 +2,11 @@
 
 from msgspec.structs import replace
 
-from roost.common.claims import PLAIN_TERMS
+from roost.common.claims import PLAIN_TERMS, disk_provider
 from roost.common.instances import OPERATIONS, Operation
-from roost.common.planning.problems import disk_provider
 from roost.common.requests import Move, Request
 from roost.common.resources import Feature
-from roost.conductor.state.instance import Instance, pool_of
+from roost.conductor.state.instance import Instance, MoveState, pool_of
 from roost.conductor.workflows.attempts import request_of_attempt
 
 
@@ -36,10 +35,15 @@ def request_of(instance: Instance) -> Request:
         avoid=tuple(sorted(avoid - {""})),
         move=Move(
             pool=disk if pool_of(home) else None,
-            copy_of=None if pool_of(home) or evacuating or move.recreate else home.claim,
+            copy_of=home.claim if copies_disk(instance.operation, move) and not pool_of(home) else None,
             fenced=home.node if evacuating else None,
             companions=move.companions,
             sources=move.sources,
             same_shape=instance.operation is not Operation.RESIZE,
         ),
     )
+
+
+def copies_disk(operation: Operation, move: MoveState) -> bool:
+    """Whether a disk that is on the source node is copied to the destination, and not made afresh there."""
+    return operation is not Operation.EVACUATE and not move.recreate

@@ -12,6 +12,7 @@ from roost.common.resources import Amounts
 from roost.common.shape import Shape
 from roost.sched.filters.base import Filter, Rule, always
 from roost.sched.filters.capacity import free_with_pools, is_pooled
+from roost.sched.filters.groups import AFFINITY_RULE, ANTI_AFFINITY_RULE
 from roost.sched.filters.metadata import values_of, with_value
 from roost.sched.ledger.hosts import Hosts, HostState, Mask, Rows, Vector
 from roost.sched.ledger.projects import largest_amounts
@@ -80,9 +81,9 @@ def _group_rules(hosts: Hosts, group: Group | None, holds: Sequence[Hold]) -> It
     if key := group.domain:
         near = with_value(hosts, key, {value for row in near.nonzero()[0] for value in values_of(hosts.at(row), key)})
     if group.policy is GroupPolicy.AFFINITY:
-        yield Rule("affinity", near, lambda host: "is apart from a member of its group that is preempting", always)
+        yield Rule(AFFINITY_RULE, near, lambda host: "is apart from a member of its group that is preempting", always)
     elif group.policy is GroupPolicy.ANTI_AFFINITY and key:
-        yield Rule("anti-affinity", ~near, lambda host: f"is in the {key} of a member that is preempting", always)
+        yield Rule(ANTI_AFFINITY_RULE, ~near, lambda host: f"is in the {key} of a member that is preempting", always)
 
 
 def binding_holds(hosts: Hosts, ask: Ask) -> list[Hold]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection
 
-from roost.common.claims import Allocations, Claim
+from roost.common.claims import Allocations, Claim, largest_allocations
 from roost.common.hardware.devices import keeps_device
 from roost.common.names import DISK_GB, VCPU
 from roost.common.shape import Shape
@@ -13,7 +13,7 @@ from roost.sched.request import Ask
 
 def kept_by(ask: Ask) -> Allocations:
     """The amounts that the instance can have again without adding anything. A disk that is copied is a new one."""
-    kept = _largest(ask.held)
+    kept = largest_allocations(ask.held)
     if ask.request.move and ask.request.move.copy_of:
         for amounts in kept.values():
             amounts.pop(DISK_GB, None)
@@ -25,7 +25,7 @@ def usable_on(host: HostState, own: Collection[Claim] = ()) -> Callable[[Provide
     withheld, free = host.withheld, host.cache.free
     if withheld is None:
         return free
-    kept = _largest(own)
+    kept = largest_allocations(own)
 
     def usable(provider: Provider, name: str) -> int:
         amount, again = free(provider, name), kept.get(provider.id, {}).get(name, 0)
@@ -42,12 +42,3 @@ def why_held_back(host: HostState, shape: Shape) -> str:
     """Worded to follow the node's name; or "" if the node holds back nothing that the shape asks for."""
     causes = withheld.why(shape.totals) if (withheld := host.withheld) else ""
     return f"holds hardware back: {causes}" if causes else ""
-
-
-def _largest(claims: Collection[Claim]) -> Allocations:
-    largest: Allocations = {}
-    for claim in claims:
-        for key, amounts in claim.allocations.items():
-            held = largest.setdefault(key, {})
-            held.update((name, max(amount, held.get(name, 0))) for name, amount in amounts.items())
-    return largest

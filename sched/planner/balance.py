@@ -10,6 +10,7 @@ from roost.common.errors import Conflict
 from roost.common.names import MEMORY_MB, PCPU, VCPU
 from roost.common.planning.plans import LoadMeasure, PlannedMove, PlanRequest
 from roost.common.planning.problems import Solution
+from roost.common.resources import cpu_count
 from roost.sched.ledger.hosts import HostState, Vector
 from roost.sched.planner.rehearsal import Resident
 from roost.sched.planner.scope import Scope
@@ -72,7 +73,7 @@ class Balancer:
             if loads is None and host.heartbeat:
                 busy = cpus * host.heartbeat.metrics[METRIC] / 100
                 sizes = {
-                    r.claim.instance: _cpus(r.claim.resources) for r in host.claims if r.power is not Power.STOPPED
+                    r.claim.instance: cpu_count(r.claim.resources) for r in host.claims if r.power is not Power.STOPPED
                 }
                 total = sum(sizes.values()) or 1
                 self._busy |= {key: min(size, busy * size / total) for key, size in sizes.items()}
@@ -111,10 +112,6 @@ class Balancer:
         self._load[rows] = (self._used[rows] * self._percent[rows]).max(axis=1)
         purpose = f"{source.name} from {before:.0f}% to {self._load[source.row]:.0f}%"
         return self._rehearsal.planned(resident, move.old, move.new, float(before - self._load[rows].max()), purpose)
-
-
-def _cpus(amounts: Mapping[str, int]) -> int:
-    return amounts.get(VCPU, 0) + amounts.get(PCPU, 0)
 
 
 def _has_changed(host: HostState) -> bool:

@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from roost.common.claims import Claim
+from roost.common.claims import Claim, disk_provider
 from roost.common.errors import InvalidInput
 from roost.common.instances import Operation
 from roost.common.names import DISK_GB, VCPU
 from roost.common.planning.plans import PlannedMove
-from roost.common.planning.problems import Cohort, disk_provider
+from roost.common.planning.problems import Cohort
 from roost.common.requests import GroupPolicy, Move
 from roost.common.resources import Amounts
 from roost.common.shape import Shape, parse_shape

@@ -24,7 +24,7 @@ from roost.agent.drivers.base import DriverError, RequestError
 from roost.agent.drivers.libvirt.files import make_folders, size_of, write, writing_atomically
 from roost.agent.drivers.libvirt.images import Image, qcow2_size
 from roost.agent.drivers.libvirt.seed import make_seed
-from roost.agent.drivers.trash import GIB, IN_THE_WAY_OF_A_BUILD, IN_THE_WAY_OF_A_COPY, TrashFolder
+from roost.agent.drivers.trash import GIB, IN_THE_WAY_OF_A_BUILD, IN_THE_WAY_OF_A_COPY, TrashFolder, whole_gb
 from roost.common.claims import Claim
 from roost.common.errors import Conflict, quoted
 from roost.common.guests import Firmware
@@ -88,7 +88,7 @@ class Disk:
             return
         image = find_image()
         if 0 < self._size_gb * GIB < image.size:
-            raise RequestError(f"the image needs a disk of {-(-image.size // GIB)} GiB, and has {self._size_gb}")
+            raise RequestError(f"the image needs a disk of {whole_gb(image.size)} GiB, and has {self._size_gb}")
         seed = self.seed.read_bytes() if self.has_seed() else make_seed(self._claim.instance, guest)
         self.discard(TrashLabel(guest.name, IN_THE_WAY_OF_A_BUILD))
         make_folders(self._store.root, self._store.cache, self.folder)
@@ -249,4 +249,4 @@ def _is_complete(folder: Path) -> bool:
 
 
 def _size_gb(overlay: Path) -> int:
-    return -(-(qcow2_size(overlay) or 0) // GIB) if overlay.exists() else 0
+    return whole_gb(qcow2_size(overlay) or 0) if overlay.exists() else 0

@@ -14,7 +14,8 @@ from roost.agent.drivers.libvirt.disks import BASE, NVRAM, seed_name
 from roost.common.claims import Claim
 from roost.common.errors import quoted
 from roost.common.guests import Firmware
-from roost.common.names import MEMORY_MB, PCPU, VCPU, derive_id
+from roost.common.names import MEMORY_MB, derive_id
+from roost.common.resources import cpu_count
 from roost.common.wire import Value
 
 NAMESPACE = "urn:roost:claim:1"
@@ -67,7 +68,7 @@ def networks_in(xml: str) -> list[str]:
 
 def vcpu_count(claim: Claim) -> int:
     """Raises `RequestError` if no VM can have the claim's shape."""
-    count = claim.resources.get(VCPU, 0) + claim.resources.get(PCPU, 0) - len(claim.emulator_cpus)
+    count = cpu_count(claim.resources) - len(claim.emulator_cpus)
     count = sum(len(cell.vcpus) for cell in claim.cells) or count
     if count < 1 or not claim.resources.get(MEMORY_MB):
         raise RequestError("a VM needs both CPUs and memory in its shape")

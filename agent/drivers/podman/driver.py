@@ -20,10 +20,10 @@ from roost.agent.drivers.subprocesses import ProgramFailed
 from roost.common.claims import Claim
 from roost.common.errors import InvalidInput, quoted
 from roost.common.guests import MAX_LOG_BYTES, GuestStatus, log_text
-from roost.common.names import MEMORY_MB, PCPU, VCPU
+from roost.common.names import MEMORY_MB
 from roost.common.options import Options
 from roost.common.orders import GuestSpec
-from roost.common.resources import NodeFacts, NodeSpec
+from roost.common.resources import NodeFacts, NodeSpec, cpu_count
 
 LOG_FILE_BYTES = 8 * 2**20
 
@@ -198,7 +198,7 @@ class PodmanDriver(Driver):
 
     def _limits(self, claim: Claim) -> list[str]:
         amounts = claim.resources
-        count, memory_mb = amounts.get(VCPU, 0) + amounts.get(PCPU, 0), amounts.get(MEMORY_MB, 0)
+        count, memory_mb = cpu_count(amounts), amounts.get(MEMORY_MB, 0)
         if not (count and memory_mb):
             raise RequestError("a container needs both CPUs and memory in its shape")
         if any(cell.page_size_kb for cell in claim.cells):

@@ -1,5 +1,7 @@
 """Finds Nova's hosts in the ledger as Nova's own records name them."""
 
+from roost.common.claims import Allocations
+from roost.common.names import DISK_GB
 from roost.sched.ledger.cache import Cache
 from roost.sched.ledger.hosts import HostState
 from roost.sched.nova.db.computes import fact, nova_nodes
@@ -18,3 +20,9 @@ def hosts_by_place(cache: Cache) -> dict[Place, HostState]:
 
 def is_bare_metal(host: HostState) -> bool:
     return fact(host, "hypervisor_type") == "ironic"
+
+
+def disk_pool_of(cache: Cache, allocations: Allocations) -> str:
+    """The name of the pool that has a server's disk, or "" if the disk is on its host."""
+    pools = (cache.pools[key] for key, amounts in allocations.items() if key in cache.pools and DISK_GB in amounts)
+    return next((pool.name for pool in pools), "")

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 import sqlalchemy as sa
 
 from roost.common.errors import InvalidInput
-from roost.common.names import DISK_GB
 from roost.common.nova import NovaServerView
 from roost.sched.decision.policy import Policy
 from roost.sched.ledger.cache import Cache
@@ -15,6 +14,7 @@ from roost.sched.nova.db.databases import SERVERS
 from roost.sched.nova.db.servers import EXISTS, SHOWN, NovaServer, ServerReader
 from roost.sched.nova.decision.extra_specs import shaping
 from roost.sched.nova.decision.translation import translate
+from roost.sched.nova.insight.hosts import disk_pool_of
 from roost.sched.nova.insight.moves import stored_spec
 from roost.sched.nova.objects import as_line
 
@@ -47,10 +47,7 @@ def view_of(server: NovaServer, policy: Policy) -> NovaServerView:
 
 
 def pool_of(cache: Cache, server: str) -> str:
-    held = cache.claims[server].claim.allocations if server in cache.claims else {}
-    return next(
-        (cache.pools[key].name for key, amounts in held.items() if key in cache.pools and DISK_GB in amounts), ""
-    )
+    return disk_pool_of(cache, cache.claims[server].claim.allocations) if server in cache.claims else ""
 
 
 def names_of(nova: NovaConnections, servers: Sequence[str]) -> dict[str, str]:

@@ -10,7 +10,7 @@ from roost.common.claims import CellClaim, Claim, ClaimState, Power
 from roost.common.errors import InvalidInput, TooLarge
 from roost.common.hardware.numa import ORDINARY
 from roost.common.instances import Operation
-from roost.common.names import DISK_GB, PCPU, VCPU
+from roost.common.names import PCPU, VCPU
 from roost.common.planning.problems import MAX_INSTANCES_PLANNED, Cohort
 from roost.common.requests import Request
 from roost.common.resources import Writer
@@ -22,7 +22,7 @@ from roost.sched.nova.db.servers import GuestNumaCell, NovaServer
 from roost.sched.nova.decision.calls import RequestReader
 from roost.sched.nova.decision.translation import OWNER, NovaRequest
 from roost.sched.nova.decision.variants import NovaPolicy
-from roost.sched.nova.insight.hosts import hosts_by_place
+from roost.sched.nova.insight.hosts import disk_pool_of, hosts_by_place
 from roost.sched.nova.insight.moves import devices_of, move_of
 from roost.sched.nova.objects import PciRequest
 
@@ -53,7 +53,7 @@ class Residents:
             left = {key: each for key, each in held.items() if key not in here}
             key = f"left by {server.id}"
             cache.apply(ClaimRecord, key, ClaimRecord(Claim(key, key, "", left), ClaimState.CLAIMED, writer=Writer.API))
-        pool = next((cache.pools[key].name for key, each in here.items() if key in cache.pools and DISK_GB in each), "")
+        pool = disk_pool_of(cache, here)
         group = server.spec.instance_group.uuid if server.spec else None
         claim = Claim(server.id, server.id, host.id, here, project=server.project, group=group, pool=pool)
         cache.apply(ClaimRecord, server.id, ClaimRecord(claim, ClaimState.CLAIMED, power=Power.RUNNING))

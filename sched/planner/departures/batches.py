@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from roost.common.claims import Claim
-from roost.common.names import DISK_GB, MEMORY_MB, PCPU, VCPU
+from roost.common.names import DISK_GB, MEMORY_MB, VCPU
+from roost.common.resources import cpu_count
 from roost.sched.claims.reserve import MAX_BATCH_TRIES
 from roost.sched.ledger.hosts import Mask
 from roost.sched.planner.rehearsal import Rehearsal, Resident
@@ -95,4 +96,4 @@ def _size(resident: Resident) -> tuple[int, bool, int, int]:
     """Instances that need devices or cells come first, since they have fewer nodes to choose from."""
     totals = resident.shape.totals
     special = len(totals.keys() - {VCPU, MEMORY_MB, DISK_GB})
-    return special, bool(resident.shape.numa), totals.get(MEMORY_MB, 0), totals.get(VCPU, 0) + totals.get(PCPU, 0)
+    return special, bool(resident.shape.numa), totals.get(MEMORY_MB, 0), cpu_count(totals)
