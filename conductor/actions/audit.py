@@ -17,7 +17,8 @@ from roost.common.resources import Writer
 from roost.common.views import ClaimView, JournalView, NodeView
 from roost.conductor.actions.audit_advice import with_advice
 from roost.conductor.actions.audit_hardware import audit_hardware
-from roost.conductor.actions.many_agents import ManyAgents, all_nodes, by_agent
+from roost.conductor.actions.many_agents import ManyAgents, by_agent
+from roost.conductor.actions.node_pages import all_nodes
 from roost.conductor.state.instance import Instance
 from roost.conductor.state.store import InstanceStore
 

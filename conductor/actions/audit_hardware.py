@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from fractions import Fraction
 
 from roost.common.claims import Claim
-from roost.common.clients import PAGE, SchedulerClient
+from roost.common.clients import SchedulerClient
 from roost.common.context import Context
 from roost.common.hardware import cpus
 from roost.common.hardware.devices import DeviceHold, capacity_of, device_holds
@@ -14,6 +14,7 @@ from roost.common.hardware.withheld import withheld_by
 from roost.common.instances import Difference
 from roost.common.resources import NodeSpec, Writer
 from roost.common.views import ClaimView
+from roost.conductor.actions.node_pages import all_specs
 
 Finding = tuple[Claim, str]
 
@@ -23,7 +24,7 @@ def audit_hardware(context: Context, scheduler: SchedulerClient, ledger: Iterabl
     on_node: dict[str, list[Claim]] = {}
     for view in ledger:
         on_node.setdefault(view.claim.node, []).append(view.claim)
-    specs = _specs(context, scheduler) if on_node else ()
+    specs = all_specs(context, scheduler) if on_node else ()
     return [each for spec in specs if spec.id in on_node for each in hardware_differences(spec, on_node[spec.id])]
 
 
@@ -43,14 +44,6 @@ def hardware_differences(spec: NodeSpec, claims: Sequence[Claim]) -> list[Differ
         holder = f"; the holder is instance {instances[cause.claim]}" if cause.claim else ""
         found.append(Difference(f"{cause.thing}-held-back", cause.claim, spec.name, cause.text + holder))
     return list(dict.fromkeys(found))
-
-
-def _specs(context: Context, scheduler: SchedulerClient) -> Iterator[NodeSpec]:
-    page = scheduler.get_node_specs(context)
-    yield from page
-    while len(page) == PAGE:
-        page = scheduler.get_node_specs(context, page[-1].id)
-        yield from page
 
 
 def _cpus_twice(claims: Sequence[Claim]) -> Iterator[Finding]:

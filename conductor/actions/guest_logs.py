@@ -8,8 +8,8 @@ from roost.common.clients import AgentClient, SchedulerClient
 from roost.common.context import Context, Role
 from roost.common.errors import Conflict, RoostError, quoted
 from roost.common.instances import ENDED
-from roost.common.views import NodeState
 from roost.conductor.actions.instances import Instances
+from roost.conductor.actions.many_agents import SILENT
 
 
 class GuestLogs:
@@ -26,7 +26,7 @@ class GuestLogs:
         if found.home is None:
             raise Conflict(f"{refusal}: it has no guest, and is in the state {found.state}")
         node = self._scheduler.get_node(admin, found.home.node)
-        if node.state in (NodeState.DOWN, NodeState.FENCED):
+        if node.state in SILENT:
             raise Conflict(f"{refusal}: {node.name} {node.reason}")
         try:
             return self._agent(node.agent).get_log(admin, found.home.claim)

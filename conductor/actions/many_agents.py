@@ -2,12 +2,10 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent import futures
 from typing import TypeVar
 
-from roost.common.clients import PAGE, SchedulerClient
-from roost.common.context import Context
 from roost.common.errors import RoostError, Unavailable
 from roost.common.views import NodeState, NodeView
 
@@ -17,12 +15,6 @@ CALLS_AT_ONCE = 32
 MAX_LOST_S = 30.0
 """How long one action waits in vain, however many agents have died unnoticed. Time for answers does not count."""
 SILENT = (NodeState.DOWN, NodeState.FENCED)
-
-
-def all_nodes(context: Context, scheduler: SchedulerClient) -> Iterator[NodeView]:
-    yield from (page := scheduler.get_nodes(context))
-    while len(page) == PAGE:
-        yield from (page := scheduler.get_nodes(context, page[-1].id))
 
 
 def by_agent(nodes: Iterable[NodeView]) -> dict[str, list[NodeView]]:

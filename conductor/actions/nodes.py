@@ -14,6 +14,7 @@ from roost.common.orders import Order
 from roost.common.planning.plans import NodeChoice
 from roost.common.views import NodeDetail, NodeState, NodeView
 from roost.conductor.actions.destinations import DestinationChooser
+from roost.conductor.actions.many_agents import SILENT
 from roost.conductor.actions.relocate import Relocation, Relocator, is_leaving, owners_of
 from roost.conductor.state.instance import DropCause, Instance, Phase, next_drop, pool_of
 from roost.conductor.state.store import InstanceStore
@@ -46,7 +47,7 @@ class Nodes:
         """Of an aggregate's nodes, those that are off are disabled too, and their instances reported."""
         found = self._chosen(context, nodes)
         for each in found.values() if nodes.nodes else ():
-            if each.state in (NodeState.DOWN, NodeState.FENCED):
+            if each.state in SILENT:
                 raise Conflict(f"{each.name} {each.reason}: a node that is off is fenced and evacuated, not drained")
         if not dry_run:
             for each in found.values():

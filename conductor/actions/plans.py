@@ -1,13 +1,13 @@
 """Making, showing, applying and cancelling plans. `engine.plan_runner` makes the moves."""
 
+import itertools
 import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from roost.common.chunks import chunks
-from roost.common.clients import PAGE, SchedulerClient
+from roost.common.clients import SchedulerClient
 from roost.common.context import Context
 from roost.common.errors import Busy, Conflict
 from roost.common.instances import InstanceState, Operation
@@ -19,6 +19,7 @@ from roost.common.planning.problems import PlanningProblem, RoomToHold, plan_of,
 from roost.common.requests import Request
 from roost.common.resources import NodeFacts
 from roost.conductor.actions.instances import SWAP_ATTEMPTS, Instances
+from roost.conductor.actions.node_pages import all_specs
 from roost.conductor.actions.nova import NovaQuestions
 from roost.conductor.state.instance import Instance
 from roost.conductor.state.plans import PlanRecord, PlanStore
@@ -129,12 +130,9 @@ class Plans:
         """The outline of each instance that lives on these nodes, or else on any."""
         wanted = {self._scheduler.get_node(context, name).name for name in names}
         wanted |= set(self._scheduler.get_aggregate(context, aggregate).nodes if aggregate else ())
-        marker, page = "", PAGE
-        while page == PAGE:
-            specs = self._scheduler.get_node_specs(context, marker)
-            marker, page = specs[-1].id if specs else "", len(specs)
-            facts = {spec.id: spec.facts for spec in specs if spec.name in wanted or not (names or aggregate)}
-            for some in chunks(list(facts), _NODES_PER_READ):
-                homes = ((each, each.home.node) for each in self._store.on_nodes(some) if each.home)
-                yield from ((each, facts[node]) for each, node in homes if node in some)
-                time.sleep(0)
+        specs = all_specs(context, self._scheduler)
+        chosen = (spec for spec in specs if spec.name in wanted or not (names or aggregate))
+        while facts := {spec.id: spec.facts for spec in itertools.islice(chosen, _NODES_PER_READ)}:
+            homes = ((each, each.home.node) for each in self._store.on_nodes(list(facts)) if each.home)
+            yield from ((each, facts[node]) for each, node in homes if node in facts)
+            time.sleep(0)

@@ -17,7 +17,8 @@ from roost.common.resources import Writer
 from roost.common.trash import RestoredDisk, TrashEntry, TrashListing, UnaskedNodes
 from roost.common.views import NodeState, NodeView
 from roost.conductor.actions.instances import Instances
-from roost.conductor.actions.many_agents import SILENT, ManyAgents, all_nodes, by_agent
+from roost.conductor.actions.many_agents import SILENT, ManyAgents, by_agent
+from roost.conductor.actions.node_pages import all_nodes
 from roost.conductor.state.instance import Instance, pool_of
 
 
