@@ -1,7 +1,5 @@
 """roost-conductor: joins the workflows to the database, the bus and HTTP."""
 
-import logging
-import threading
 import time
 from functools import partial
 from pathlib import Path
@@ -15,7 +13,6 @@ from roost.common.daemon.shell import when_available
 from roost.common.daemon.threads import spawn
 from roost.common.db import schema
 from roost.common.db.engine import Database
-from roost.common.errors import Unavailable
 from roost.common.http.access import conductor_access
 from roost.common.http.server import HttpServer, tls_of
 from roost.common.http.tokens import Tokens
@@ -59,8 +56,6 @@ from roost.conductor.state.node_states import NodeStateCache
 from roost.conductor.state.pacing import Pacer
 from roost.conductor.state.plans import PlanStore
 from roost.conductor.state.store import InstanceStore
-
-LOG = logging.getLogger(__name__)
 
 PUBLISH_FLAVORS_EVERY = 30
 """Counted in successful polls of the ledger."""
@@ -133,7 +128,8 @@ class ConductorService:
             new_id=random_id,
         )
         recovery_thread = WatchThread("the recoveries", recoverer.look, lambda: self._watch_interval_s)
-        self._threads = self._queue_thread, plan_thread, recovery_thread
+        ledger_thread = WatchThread("the ledger", self._follow_ledger, lambda: self._watch_interval_s)
+        self._threads = ledger_thread, self._queue_thread, plan_thread, recovery_thread
         projects = Projects(store, scheduler, lambda: follower.news)
         instances = Instances(store, flavors, scheduler, self._engine.push, node_states, projects)
         many_agents = ManyAgents()
@@ -162,7 +158,7 @@ class ConductorService:
         self._watcher = Watcher(store, scheduler, self._engine.push, silence)
         self._watcher.restarts_guests = recoverer.settings.restart_guests
         self._watch_interval_s: float = conf.conductor.watch_interval
-        self._stopping = threading.Event()
+        self._polls = 0
         self._notifications = Notifications(conf)
         store.history.listeners.append(self._notifications.announce)
         store.history.listeners.append(lambda _: plan_thread.wake() if plan_runner.is_running else None)
@@ -181,7 +177,6 @@ class ConductorService:
         )
         self._server = self._bus.serve(bus.CONDUCTOR, self._host, endpoint)
         self._engine.start()
-        self._watching = spawn(self._watch)
         for thread in self._threads:
             thread.start()
 
@@ -193,28 +188,20 @@ class ConductorService:
         self._watch_interval_s = conf.conductor.watch_interval
 
     def stop(self) -> None:
-        self._stopping.set()
         self.http.stop()
         self._server.stop()
         self._engine.stop()
-        self._watching.join()
         for thread in self._threads:
             thread.stop()
         self._notifications.stop()
         self._database.close()
 
-    def _watch(self) -> None:
-        polls = 0
-        while not self._stopping.wait(self._watch_interval_s):
-            try:
-                self._watcher.look()
-                if polls % PUBLISH_FLAVORS_EVERY == 0:
-                    self.core.flavors.publish()
-                polls += 1
-            except Unavailable:
-                pass  # the next poll tries again
-            except Exception:
-                LOG.exception("cannot follow the ledger")
+    def _follow_ledger(self, interval_s: float) -> float:
+        self._watcher.look()
+        if self._polls % PUBLISH_FLAVORS_EVERY == 0:
+            self.core.flavors.publish()
+        self._polls += 1
+        return interval_s
 
 
 def _recovery_of(conf: cfg.ConfigOpts) -> tuple[settings.RecoverySettings, FenceAgents]:
