@@ -23,6 +23,8 @@ class _Declaration(NamedTuple):
     declare: Callable[..., Any]
     """Takes `passive` and `durable`."""
     durable: bool
+    is_fanout: bool = False
+    """It exists only while a scheduler runs."""
 
 
 def check_broker(conf: cfg.ConfigOpts) -> list[CheckResult]:
@@ -58,13 +60,13 @@ def check_broker(conf: cfg.ConfigOpts) -> list[CheckResult]:
 def _compare(channel: Any, exchange: str, settings: Settings) -> Iterator[CheckResult]:
     """AMQP cannot show a queue's properties. But to declare one that exists does nothing, or fails if they differ."""
     agreed = []
-    for what, declare, durable in _declarations(channel, exchange, settings):
+    for what, declare, durable, is_fanout in _declarations(channel, exchange, settings):
         try:
             declare(passive=True, durable=durable)
             declare(passive=False, durable=durable)
             agreed.append(what)
         except amqp.NotFound:
-            if "_fanout" not in what:  # those come and go with the schedulers
+            if not is_fanout:
                 detail = f"there is no {what}, so no nova-scheduler has used this virtual host since the broker started"
                 yield CheckResult("broker", "warning", detail, _SAME_FILES)
         except (amqp.PreconditionFailed, amqp.AccessRefused) as error:
@@ -99,12 +101,12 @@ def _declarations(channel: Any, exchange: str, settings: Settings) -> Iterator[_
     declare = partial(channel.queue_declare, TOPIC, auto_delete=auto_delete, arguments=_queue_arguments(settings))
     yield _Declaration(f"queue {TOPIC}", declare, durable)
     declare = partial(channel.exchange_declare, fanout, "fanout", auto_delete=True)
-    yield _Declaration(f"exchange {fanout}", declare, settings["rabbit_transient_quorum_queue"])
+    yield _Declaration(f"exchange {fanout}", declare, settings["rabbit_transient_quorum_queue"], is_fanout=True)
     if settings["rabbit_stream_fanout"]:
         age_s = settings["rabbit_transient_queues_ttl"]
         arguments = {"x-queue-type": "stream"} | ({"x-max-age": f"{age_s}s"} if age_s > 0 else {})
         declare = partial(channel.queue_declare, fanout, auto_delete=False, arguments=arguments)
-        yield _Declaration(f"stream {fanout}", declare, True)
+        yield _Declaration(f"stream {fanout}", declare, durable=True, is_fanout=True)
 
 
 def _queue_arguments(settings: Settings) -> dict[str, Any]:
