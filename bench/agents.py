@@ -15,7 +15,6 @@ import resource
 import shlex
 import subprocess
 import sys
-import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -23,6 +22,7 @@ from typing import NamedTuple
 
 import psutil
 
+from bench.cloud import private_cloud
 from roost.agent.service import OPTIONS, AgentService
 from roost.common import config, errors
 from roost.common.clients import AgentClient, SchedulerClient
@@ -30,10 +30,9 @@ from roost.common.context import Context
 from roost.common.messaging import OsloBus
 from roost.testing import wait_until
 from roost.testing.cloud import write_config
-from tests.rig.deployment import Deployment
 from tests.rig.needs import ROOT
 from tests.rig.queues import queues_of
-from tests.rig.servers import PostgreSQL, RabbitMQ, end
+from tests.rig.servers import PostgreSQL, end
 
 PER_PROCESS = 50
 WAIT_S = 1200
@@ -230,14 +229,10 @@ def main(arguments=None):
         return host_agents(options.host)
     if options.agents < 1 or options.idle <= 0:
         parser.error("--agents and --idle must be above 0")
-    logging.getLogger("oslo_messaging").setLevel(logging.ERROR)
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     with (
-        tempfile.TemporaryDirectory() as folder,
-        RabbitMQ() as broker,
-        PostgreSQL() as database,
-        Deployment(folder, broker.new_url(), database.new_url()) as cloud,
+        private_cloud(PostgreSQL) as (cloud, broker),
         contextlib.ExitStack() as stack,
     ):
         return measure(broker, cloud, options.agents, options.idle, stack)

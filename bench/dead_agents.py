@@ -6,16 +6,15 @@ and delivers them to nobody. The builds and the dead agents' instances are of on
 
 import argparse
 import contextlib
-import logging
 import statistics
-import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 
 import kombu
 
-from bench.speed import NODE, SHAPE, say, seconds
+from bench.cloud import NODE, SHAPE, private_cloud
+from bench.timing import say, seconds
 from roost.common import bus
 from roost.common.chunks import chunks
 from roost.common.clients import AgentClient, SchedulerClient
@@ -25,9 +24,8 @@ from roost.common.messaging import OsloBus
 from roost.common.reports import Applicant, Registration, Report, Snapshot
 from roost.conductor.state.store import InstanceStore
 from roost.testing import wait_until
-from tests.rig.deployment import Deployment
 from tests.rig.ledger import new_id
-from tests.rig.servers import MariaDB, RabbitMQ
+from tests.rig.servers import MariaDB
 
 REPORT_S = 10
 BUILDS = 40
@@ -115,12 +113,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--agents", type=int, default=800)
     agents = parser.parse_args().agents
-    logging.getLogger("oslo_messaging").setLevel(logging.ERROR)
     with (
-        tempfile.TemporaryDirectory() as folder,
-        RabbitMQ() as broker,
-        MariaDB() as server,
-        Deployment(folder, broker.new_url(), server.new_url()) as cloud,
+        private_cloud(MariaDB) as (cloud, _),
         contextlib.closing(OsloBus(url=cloud.transport_url)) as via,
         contextlib.closing(Database(cloud.database_url)) as database,
     ):

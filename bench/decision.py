@@ -5,9 +5,9 @@ Then a decision in a large group, and one among many pools, beside a plain one.
 
 import argparse
 import statistics
-import time
 from functools import partial
 
+from bench.timing import seconds
 from roost.common import wire
 from roost.common.requests import Group, GroupPolicy, Request
 from roost.sched.claims import reserve
@@ -19,12 +19,7 @@ GROUP_NODES, MEMBERS, POOLS = 10_000, 20_000, 2000
 
 
 def median_ms(action, times):
-    spans = []
-    for _ in range(times):
-        start = time.perf_counter()
-        action()
-        spans.append(time.perf_counter() - start)
-    return 1000 * statistics.median(spans)
+    return 1000 * statistics.median(seconds(action) for _ in range(times))
 
 
 def alike(nodes, strategy="spread"):

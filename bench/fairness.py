@@ -7,16 +7,14 @@ requests. The noisy project has a member's token, and a process of its own.
 import argparse
 import contextlib
 import itertools
-import logging
 import multiprocessing
 import random
-import tempfile
 import threading
 import time
-from pathlib import Path
 
 from bench import costliest
-from bench.speed import await_nodes, fill, p99, say, seconds
+from bench.cloud import await_nodes, fill, private_cloud
+from bench.timing import p99, say, seconds
 from roost.cli.client.conductor import Api
 from roost.common.clients import SchedulerClient
 from roost.common.context import Context, Role
@@ -26,9 +24,8 @@ from roost.common.http.tokens import Tokens
 from roost.common.messaging import OsloBus
 from roost.common.requests import Request
 from roost.testing import wait_until
-from tests.rig.deployment import Deployment
 from tests.rig.ledger import new_id
-from tests.rig.servers import MariaDB, RabbitMQ
+from tests.rig.servers import MariaDB
 
 PAUSE_S = 0.02
 SEARCH_NODES = 1000
@@ -128,17 +125,13 @@ def main(arguments=None):
     parser.add_argument("--tries", type=int, default=150, help="of the search")
     parser.add_argument("--seed", type=int, default=1)
     args = parser.parse_args(arguments)
-    logging.getLogger("oslo_messaging").setLevel(logging.ERROR)
     fleet = costliest.unlike_fleet(args.nodes)
     nodes = sum(entry["count"] for entry in fleet["nodes"])
     with (
-        tempfile.TemporaryDirectory() as folder,
-        RabbitMQ() as broker,
-        MariaDB() as server,
-        Deployment(folder, broker.new_url(), server.new_url(), costliest.SETTINGS) as cloud,
+        private_cloud(MariaDB, costliest.SETTINGS) as (cloud, _),
         contextlib.closing(OsloBus(url=cloud.transport_url)) as via,
     ):
-        claims = fill(Path(folder), fleet, nodes, costliest.NODE) if args.full else 0
+        claims = fill(cloud.folder, fleet, nodes, costliest.NODE) if args.full else 0
         cloud.add("scheduler")
         cloud.add("conductor")
         cloud.ready().add("agent", fleet=fleet)

@@ -8,19 +8,17 @@ import argparse
 import collections
 import contextlib
 import json
-import logging
 import statistics
-import tempfile
 import time
-from pathlib import Path
 
 import kombu
 
-from bench.speed import CALLERS, NODE, SHAPE, await_nodes, fill, p99
+from bench.cloud import NODE, SHAPE, await_nodes, fill, private_cloud
+from bench.speed import CALLERS
+from bench.timing import p99
 from roost.common import bus
-from tests.rig.deployment import Deployment
 from tests.rig.ledger import new_id
-from tests.rig.servers import MariaDB, RabbitMQ
+from tests.rig.servers import MariaDB
 
 FACTOR = 3
 
@@ -91,17 +89,13 @@ def main(arguments=None):
     parser.add_argument("--full", action="store_true", help="with 20 claims on each node")
     parser.add_argument("--seconds", type=float, default=30)
     args = parser.parse_args(arguments)
-    logging.getLogger("oslo_messaging").setLevel(logging.ERROR)
     fleet = {"nodes": [{"name": "cn-{n}", "count": args.nodes, "resources": NODE}]}
     with (
-        tempfile.TemporaryDirectory() as folder,
-        RabbitMQ() as broker,
-        MariaDB() as server,
-        Deployment(folder, broker.new_url(), server.new_url()) as cloud,
+        private_cloud(MariaDB) as (cloud, _),
         kombu.Connection(cloud.transport_url.replace("rabbit://", "amqp://")) as connection,
     ):
         if args.full:
-            fill(Path(folder), fleet, args.nodes)
+            fill(cloud.folder, fleet, args.nodes)
         cloud.add("scheduler")
         cloud.ready().add("agent", fleet=fleet)
         await_nodes(cloud, args.nodes)

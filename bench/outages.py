@@ -19,6 +19,7 @@ from unittest import mock
 
 from msgspec.structs import replace
 
+from bench.timing import p99
 from roost.agent.drivers.simulated.driver import FACTS
 from roost.agent.fleet_file import parse_fleet
 from roost.common.context import Context
@@ -333,8 +334,7 @@ def print_results(world, outages):
 def figures_of(times):
     if not times:
         return (0,)
-    p99 = sorted(times)[math.ceil(0.99 * len(times)) - 1]
-    return len(times), statistics.median(times), p99, max(times), statistics.mean(times)
+    return len(times), statistics.median(times), p99(times), max(times), statistics.mean(times)
 
 
 def positive(text):

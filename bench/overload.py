@@ -8,10 +8,8 @@ import argparse
 import collections
 import contextlib
 import json
-import logging
 import statistics
 import sys
-import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -19,15 +17,15 @@ from concurrent.futures import ThreadPoolExecutor
 import oslo_messaging
 
 from bench import empty_call
-from bench.speed import NODE, SHAPE, nodes_up, say, seconds
+from bench.cloud import NODE, SHAPE, nodes_up, private_cloud
+from bench.timing import say, seconds
 from roost.common import errors
 from roost.common.db.engine import Database
 from roost.sched.ledger.records import Heartbeat
 from roost.sched.ledger.store import TABLES
 from roost.testing import wait_until
-from tests.rig.deployment import Deployment
 from tests.rig.ledger import new_id
-from tests.rig.servers import PostgreSQL, RabbitMQ
+from tests.rig.servers import PostgreSQL
 
 FACTOR = 10
 DOWN_S = 180
@@ -140,17 +138,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=10_000)
     nodes = parser.parse_args().nodes
-    logging.getLogger("oslo_messaging").setLevel(logging.ERROR)
     fleet = {
         "nodes": [{"name": "cn-{n}", "count": nodes, "resources": NODE, "aggregates": ["all"]}],
         "pools": [{"name": "rare", "resources": {"CUSTOM_RARE": INSTANCES - 1}, "aggregates": ["all"]}],
     }
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        RabbitMQ() as broker,
-        PostgreSQL() as database,
-        Deployment(folder, broker.new_url(), database.new_url()) as cloud,
-    ):
+    with private_cloud(PostgreSQL) as (cloud, broker):
         cloud.start_all(fleet, nodes)
         transport = empty_call.transport(cloud.transport_url)
         say("overload")

@@ -19,7 +19,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from bench.speed import await_nodes, p99, seconds
+from bench.cloud import await_nodes
+from bench.timing import p99, seconds
 from roost.agent.drivers.simulated.driver import SimulatedDriver
 from roost.common.chunks import chunks
 from roost.common.claims import Claim, Power

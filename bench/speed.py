@@ -6,17 +6,13 @@ bare oslo.messaging client. It prints Markdown tables, and draws the plot.
 
 import argparse
 import contextlib
-import json
 import logging
-import math
-import re
 import signal
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -24,37 +20,18 @@ import oslo_messaging
 import psutil
 
 from bench import empty_call, speed_report
-from roost.agent.drivers.simulated.driver import SimulatedDriver
-from roost.common.claims import Claim
-from roost.common.orders import GuestSpec
-from roost.testing import wait_until
+from bench.cloud import NODE, SHAPE, await_nodes, fill
+from bench.timing import p99, say, seconds
 from tests.rig.deployment import Deployment, roost
-from tests.rig.ledger import configured, new_id
+from tests.rig.ledger import new_id
 from tests.rig.servers import MariaDB, PostgreSQL, RabbitMQ, end
 
-NODE = {"VCPU": 256, "MEMORY_MB": 262144, "DISK_GB": 2048}
-SHAPE = {"VCPU": 1, "MEMORY_MB": 512, "DISK_GB": 1}
-MAX_CLAIMS = 200_000
 CALLERS = 24
 ROUNDS = 4
 
 
-def say(*words):
-    print(time.strftime("%T"), *words, file=sys.stderr, flush=True)
-
-
-def seconds(action):
-    start = time.perf_counter()
-    action()
-    return time.perf_counter() - start
-
-
-def p99(spans):
-    return sorted(spans)[math.ceil(0.99 * len(spans)) - 1]
-
-
 def compare(calls):
-    """Latency and rate of each call. They take turns, so that the machine's moods fall on all alike."""
+    """Latency and rate of each call. They take turns, so that a change in the machine's speed falls on all."""
     spans, busy_s, each_round = {name: [] for name in calls}, dict.fromkeys(calls, 0), 500
     with ThreadPoolExecutor(CALLERS) as callers:
 
@@ -77,36 +54,6 @@ def compare(calls):
         }
         for name in calls
     }
-
-
-def fill(folder, fleet, nodes, node=NODE):
-    """Guests that take 70% of each node's CPU and memory. The agent finds them, and reports their claims."""
-    (folder / "fill.yaml").write_text(json.dumps(fleet))
-    settings = {"DEFAULT": {"state_path": folder / "agent"}, "agent": {"fleet": folder / "fill.yaml"}}
-    each = min(20, MAX_CLAIMS // nodes)
-    amounts = {name: round(0.7 * total / each) for name, total in node.items() if name != "DISK_GB"}
-    with contextlib.closing(SimulatedDriver(configured(settings, [SimulatedDriver.options]))) as driver:
-        for spec in driver.nodes():
-            for _ in range(each):
-                claim = Claim(new_id(), new_id(), spec.id, {spec.id: amounts}, "default", "bench", f"req-{new_id()}")
-                driver.create(claim, GuestSpec("filler"))
-    return each * nodes
-
-
-def metric(cloud, name):
-    with urllib.request.urlopen(f"{cloud.urls['scheduler']}/metrics") as answer:
-        found = re.search(rf"^{re.escape(name)} (\S+)", answer.read().decode(), re.MULTILINE)
-    return float(found[1]) if found else 0
-
-
-def nodes_up(cloud):
-    return metric(cloud, 'roost_nodes{state="up"}')
-
-
-def await_nodes(cloud, nodes):
-    """And for the end of the backlog of reports that a large fleet's registration leaves."""
-    wait_until(lambda: time.sleep(1 + nodes / 20_000) or nodes_up(cloud) == nodes, 900)
-    wait_until(lambda: time.sleep(nodes / 20_000) or not metric(cloud, "roost_reports_waiting"), 900)
 
 
 def builds_per_s(cloud, batches=30):
