@@ -2,33 +2,25 @@
 
 import json
 import ssl
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.rig.loopback import LoopbackServer, QuietHandler
 
 
-class MockKeystone(ThreadingHTTPServer):
+class MockKeystone(LoopbackServer):
     """A context manager. It knows tokens of the forms ROLE@PROJECT, ROLE@system and ROLE@domain.
 
     With `certificate`, a PEM file that also has the key, it speaks HTTPS.
     """
 
     def __init__(self, certificate=None):
-        super().__init__(("127.0.0.1", 0), _Handler)
+        tls = None
         if certificate:
             tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             tls.load_cert_chain(certificate)
-            self.socket = tls.wrap_socket(self.socket, server_side=True)
+        super().__init__(_Handler, tls)
         self.url = f"{'https' if certificate else 'http'}://127.0.0.1:{self.server_port}/v3"
         self.asked = []
         """The tokens that it has been asked about."""
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
 
     def settings(self, **options):
         """The sections with which a daemon uses it."""
@@ -37,7 +29,7 @@ class MockKeystone(ThreadingHTTPServer):
         return {"api": {"auth_strategy": "keystone"}, "keystone_authtoken": account | urls | options}
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _Handler(QuietHandler):
     def do_GET(self):
         if "/auth/tokens" not in self.path:
             return self.answer(200, {"version": {"id": "v3.14", "status": "stable", "links": [self.link()]}})
@@ -73,6 +65,3 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("X-Subject-Token", "of-the-service")
         self.end_headers()
         self.wfile.write(json.dumps(body).encode())
-
-    def log_message(self, *_):
-        pass

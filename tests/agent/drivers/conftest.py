@@ -110,5 +110,5 @@ def ironic():
 
 @pytest.fixture
 def relay(ironic):
-    with services.Relay(ironic.url) as server:
+    with services.HttpRelay(ironic.url) as server:
         yield server

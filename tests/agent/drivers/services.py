@@ -12,17 +12,16 @@ import sqlite3
 import subprocess
 import tarfile
 import tempfile
-import threading
 import urllib.error
 import urllib.parse
 import urllib.request
 import uuid
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import psutil
 
 from roost.testing.cloud import wait_until
+from tests.rig.loopback import LoopbackServer, QuietHandler
 from tests.rig.needs import need, peer
 from tests.rig.ports import free_port
 from tests.rig.servers import Server, end
@@ -242,19 +241,14 @@ class Ironic(Server):
         self.call("PUT", f"nodes/{key}/states/{what}", {"target": target})
 
 
-class Neutron(ThreadingHTTPServer):
+class Neutron(LoopbackServer):
     """As much of Neutron's API as the driver and Ironic use. It keeps connections open, and counts them."""
 
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Network)
+        super().__init__(_Network)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.networks, self.subnets, self.ports, self.connections = {}, {}, {}, set()
         self.hosts = itertools.count(2)
-        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
 
     def add_network(self, name, full=False):
         key = str(uuid.uuid4())
@@ -296,7 +290,7 @@ class Neutron(ThreadingHTTPServer):
         return 200, {kind.removesuffix("s"): table[key]}
 
 
-class _Network(BaseHTTPRequestHandler):
+class _Network(QuietHandler):
     protocol_version = "HTTP/1.1"
 
     def handle(self):
@@ -319,30 +313,22 @@ class _Network(BaseHTTPRequestHandler):
 
     do_GET = do_PUT = do_POST = do_DELETE = serve
 
-    def log_message(self, *_):
-        pass
 
-
-class Relay(ThreadingHTTPServer):
+class HttpRelay(LoopbackServer):
     """Stands before a service. `fails` says which paths get no answer from it, but the status `status`.
 
     The answer to the first request of each method in `loses` is replaced likewise, after the service has acted.
     """
 
     def __init__(self, target):
-        super().__init__(("127.0.0.1", 0), _Forward)
+        super().__init__(_Forward)
         self.target, self.url = target, f"http://127.0.0.1:{self.server_port}"
         self.paths, self.failures, self.authorization = [], 0, None
         self.fails, self.status = lambda path: False, 503
         self.loses = set()
-        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
 
 
-class _Forward(BaseHTTPRequestHandler):
+class _Forward(QuietHandler):
     def forward(self):
         relay = self.server
         relay.paths.append(self.path)
@@ -371,9 +357,6 @@ class _Forward(BaseHTTPRequestHandler):
             self.wfile.write(answer.read())
 
     do_GET = do_PUT = do_PATCH = do_POST = do_DELETE = forward
-
-    def log_message(self, *_):
-        pass
 
 
 def _open(request):

@@ -25,7 +25,7 @@ class Site:
 
     def __init__(self, ironic, ironic_relay, folder, stack):
         self.ironic, self.ironic_relay, self.folder, self.stack = ironic, ironic_relay, folder, stack
-        self.neutron_relay = stack.enter_context(services.Relay(ironic.neutron.url))
+        self.neutron_relay = stack.enter_context(services.HttpRelay(ironic.neutron.url))
         self.shard = ironic.new_shard()
         self.network = ironic.neutron.add_network(self.shard)
         self.machine = ironic.enrol(self.shard, self.shard, network_interface="flat")

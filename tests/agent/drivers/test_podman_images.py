@@ -4,7 +4,6 @@ import gzip
 import hashlib
 import json
 import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
@@ -12,17 +11,18 @@ from roost.agent.drivers.base import Guest, RequestError
 from roost.common.guests import MAX_IMAGES
 from tests.agent.drivers import services, sites
 from tests.agent.drivers.sites import container, make_claim
+from tests.rig.loopback import LoopbackServer, QuietHandler
 
 pytestmark = [pytest.mark.servers, pytest.mark.long]
 
 OCI = "application/vnd.oci.image"
 
 
-class Registry(ThreadingHTTPServer):
+class Registry(LoopbackServer):
     """It has one image, team/web:1. It answers only while `awake` is set."""
 
     def __init__(self, archive, architecture):
-        super().__init__(("127.0.0.1", 0), _Serve)
+        super().__init__(_Serve)
         self.address, self.paths, self.files = f"127.0.0.1:{self.server_port}", [], {"/v2/": b"{}"}
         self.awake = threading.Event()
         self.awake.set()
@@ -38,7 +38,6 @@ class Registry(ThreadingHTTPServer):
             "layers": [self.add_blob("layer.v1.tar+gzip", gzip.compress(archive, 1))],
         }
         self.files["/v2/team/web/manifests/1"] = json.dumps(manifest).encode()
-        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
 
     def add_blob(self, kind, data):
         self.files[f"/v2/team/web/blobs/{digest(data)}"] = data
@@ -46,11 +45,10 @@ class Registry(ThreadingHTTPServer):
 
     def __exit__(self, *_):
         self.awake.set()
-        self.shutdown()
-        self.server_close()
+        super().__exit__()
 
 
-class _Serve(BaseHTTPRequestHandler):
+class _Serve(QuietHandler):
     def do_GET(self):
         self.server.paths.append(self.path)
         if not self.server.awake.is_set():
@@ -63,9 +61,6 @@ class _Serve(BaseHTTPRequestHandler):
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         self.wfile.write(body)
-
-    def log_message(self, *_):
-        pass
 
 
 def digest(data):

@@ -5,12 +5,11 @@ It starts on nova-scheduler and Placement. There is no Keystone, and one stub st
 
 import contextlib
 import json
-import threading
 import uuid
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from roost.testing.cloud import write_config
 from tests.rig.deployment import Deployment, roost
+from tests.rig.loopback import LoopbackServer, QuietHandler
 from tests.rig.ports import free_port
 from tests.sched.nova.control_plane import ControlPlane, consumers, endpoint, execute, http, insert, merged, placement
 
@@ -43,7 +42,7 @@ _PASTE = {
 }
 
 
-class _Stub(BaseHTTPRequestHandler):
+class _Stub(QuietHandler):
     """A Glance that has every image, and a Neutron that has nothing."""
 
     def answer(self):
@@ -61,9 +60,6 @@ class _Stub(BaseHTTPRequestHandler):
         self.wfile.write(json.dumps(body).encode())
 
     do_GET = do_POST = do_PATCH = do_DELETE = answer
-
-    def log_message(self, *_):
-        pass
 
 
 class Cloud(ControlPlane):
@@ -265,8 +261,7 @@ class Cloud(ControlPlane):
 
 @contextlib.contextmanager
 def running_cloud(folder, broker, database, kind=Cloud):
-    with ThreadingHTTPServer(("127.0.0.1", 0), _Stub) as stub:
-        threading.Thread(target=stub.serve_forever, daemon=True).start()
+    with LoopbackServer(_Stub) as stub:
         with (
             Deployment(folder, broker.new_url(), database.new_url(), env={"no_proxy": "*"}) as ours,
             kind(folder, broker, database, stub.server_port, ours) as cloud,

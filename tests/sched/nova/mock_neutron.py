@@ -2,15 +2,15 @@
 
 import json
 import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlsplit
 
 from tests.rig.ledger import new_id
+from tests.rig.loopback import LoopbackServer, QuietHandler
 from tests.sched.nova.control_plane import endpoint
 from tests.sched.nova.mock_nova import STOCK
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _Handler(QuietHandler):
     def do_GET(self):
         neutron, url = self.server, urlsplit(self.path)
         neutron.asked.append(url.path)
@@ -28,23 +28,18 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(json.dumps(body).encode())
 
-    def log_message(self, *_):
-        pass
 
-
-class MockNeutron(ThreadingHTTPServer):
+class MockNeutron(LoopbackServer):
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
+        super().__init__(_Handler)
         self.subnets, self.ports, self.asked, self.status, self.answering = [], {}, [], None, threading.Event()
         self.answering.set()
         routed = {"query_placement_for_routed_network_aggregates": True}
         self.settings = {"scheduler": routed, "neutron": endpoint(self.server_port)}
-        threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
 
     def __exit__(self, *_):
         self.answering.set()
-        self.shutdown()
-        self.server_close()
+        super().__exit__()
 
     def add_subnet(self, network, nova=None, hosts=()):
         """With `hosts`, it is on a segment of its own, which is reported to Nova and Placement as Neutron does."""
