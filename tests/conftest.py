@@ -1,14 +1,17 @@
 import functools
 import io
 import json
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import closing, redirect_stderr, redirect_stdout
 from typing import NamedTuple
 
 import pytest
 
 from roost.cli.main import main
+from roost.common.db import schema
+from roost.common.db.engine import Database
 from tests.rig import servers
 from tests.rig.cache_check import check_cloud, watching
+from tests.rig.keystone import MockKeystone
 
 pytest_plugins = ["roost.testing.fixtures", "tests.rig.packages", "tests.rig.resource_view"]
 
@@ -45,6 +48,21 @@ def database_url(request, tmp_path):
     if request.param == "sqlite":
         return f"sqlite:///{tmp_path}/roost.sqlite"
     return request.getfixturevalue(request.param).new_url()
+
+
+@pytest.fixture
+def database(database_url):
+    """One of each kind, with Roost's tables."""
+    with closing(Database(database_url)) as database:
+        schema.sync(database)
+        yield database
+
+
+@pytest.fixture
+def keystone(monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with MockKeystone() as server:
+        yield server
 
 
 @pytest.fixture(autouse=True)

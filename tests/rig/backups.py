@@ -17,7 +17,7 @@ class Backup:
 
     def take(self):
         if self._kind == "sqlite":
-            _copy(self._parts.database, self._path)
+            copy_sqlite(self._parts.database, self._path)
         elif self._kind == "postgresql":
             _run(_postgresql("pg_dump"), "--format=custom", f"--file={self._path}", self._url)
         else:
@@ -25,7 +25,7 @@ class Backup:
 
     def restore(self):
         if self._kind == "sqlite":
-            _copy(self._path, self._parts.database)
+            copy_sqlite(self._path, self._parts.database)
         elif self._kind == "postgresql":
             _run(_postgresql("pg_restore"), "--clean", "--single-transaction", f"--dbname={self._url}", self._path)
         else:
@@ -47,6 +47,6 @@ def _run(*command, given=b""):
         raise RuntimeError(f"{command[0]} failed: {done.stderr.decode()[-2000:]}")
 
 
-def _copy(source, target):
+def copy_sqlite(source, target):
     with contextlib.closing(sqlite3.connect(source)) as one, contextlib.closing(sqlite3.connect(target)) as two:
         one.backup(two)

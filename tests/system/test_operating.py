@@ -1,8 +1,6 @@
 """Audits, restores, events, notifications and metrics."""
 
-import contextlib
 import shutil
-import sqlite3
 import subprocess
 import urllib.request
 
@@ -12,6 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from roost.common.context import Context
 from roost.testing import wait_until
+from tests.rig.backups import copy_sqlite
 
 FLEET = {"nodes": [{"name": "A", "resources": {"VCPU": 8}}]}
 
@@ -42,13 +41,9 @@ def backups(database_url, tmp_path, request):
     def run(*command, **streams):
         subprocess.run(command, check=True, **streams)
 
-    def copy(source, target):
-        with contextlib.closing(sqlite3.connect(source)) as one, contextlib.closing(sqlite3.connect(target)) as two:
-            one.backup(two)
-
     if database_url.startswith("sqlite"):
         path = database_url.removeprefix("sqlite:///")
-        return lambda: copy(path, dump), lambda: copy(dump, path)
+        return lambda: copy_sqlite(path, dump), lambda: copy_sqlite(dump, path)
     if database_url.startswith("postgresql"):
         programs = request.getfixturevalue("postgresql").bin
         return (

@@ -13,17 +13,10 @@ from roost.common.guests import GuestConfig
 from roost.common.orders import GuestSpec
 from roost.common.plugins import load_plugin
 from roost.testing.cloud import write_config
+from tests.rig.settings import merged
 
 AWKWARD = "<a b='1'>&amp;]]> \"$(touch x)\"; `id` --rm, password=é %s"
 SMALL = {"VCPU": 1, "MEMORY_MB": 32, "DISK_GB": 1}
-
-
-def merged(*layers):
-    settings = {}
-    for layer in layers:
-        for section, options in layer.items():
-            settings.setdefault(section, {}).update(options)
-    return settings
 
 
 def make_driver(folder, *layers):

@@ -1,7 +1,7 @@
 import pytest
 
 from roost.testing.cloud import write_config
-from tests.agent.drivers.sites import merged
+from tests.rig.settings import merged
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ from roost.agent.fleet_file import read_fleet
 from roost.agent.resources.provider_config import OPTIONS, read_provider_config
 from roost.common import config
 from roost.common.errors import InvalidInput
+from roost.common.files.yaml import read_yaml
 from roost.common.messaging import OsloBus
 
 
@@ -68,3 +69,10 @@ def test_a_slip_in_a_configuration_is_named(written, text, complaint):
     with pytest.raises(InvalidInput, match=complaint) as caught:
         OsloBus(config.load(["--config-file", written(text)]))
     assert "hidden" not in caught.value.message
+
+
+@pytest.mark.parametrize("text", ["a: !!bool tru", "a: !!float ''", "a: !!int ''", "a: !!timestamp x"])
+def test_yaml_with_a_tag_that_does_not_suit_its_value_is_refused(tmp_path, text):
+    (tmp_path / "a.yaml").write_text(text)
+    with pytest.raises(InvalidInput, match="line 1: not valid YAML: the value does not suit its tag"):
+        read_yaml(tmp_path / "a.yaml")

@@ -25,13 +25,6 @@ NEWER = {"tls": "memcache_tls_enabled", "oslo.cache": "use_oslo_cache"}
 ONLY_ASK = {"/v1/explain", "/v1/capacity", "/v1/losses", "/v1/nova/server-lookups", "/v1/instance-lookups"}
 
 
-@pytest.fixture
-def keystone(monkeypatch):
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    with MockKeystone() as server:
-        yield server
-
-
 def status(url, token, path, verb="GET", **more):
     return View(url, token).call(verb, path, **more).status_code
 

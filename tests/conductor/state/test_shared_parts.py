@@ -1,6 +1,5 @@
 """What a batch shares is stored once, and whatever reads instances is bounded in bytes."""
 
-import contextlib
 import json
 import time
 import tracemalloc
@@ -12,8 +11,6 @@ from msgspec.structs import replace
 
 from roost.cli.client.conductor import Api
 from roost.common.context import Context
-from roost.common.db import schema
-from roost.common.db.engine import Database
 from roost.common.errors import TooLarge
 from roost.common.instances import Build, InstanceState, Placing, Sizing
 from roost.common.orders import GuestSpec, Order, Verb
@@ -29,13 +26,6 @@ FLEET = {"nodes": [{"name": "cn-{n}", "count": 2, "resources": {"VCPU": 64}}]}
 HINTS = {"note": tuple(f"{n:04}" * 1024 for n in range(250))}
 SPECS = {f"note:{n:0250}": "v" * 255 for n in range(256)}
 MB = 2**20
-
-
-@pytest.fixture
-def database(database_url):
-    with contextlib.closing(Database(database_url)) as database:
-        schema.sync(database)
-        yield database
 
 
 def stored_bytes(database, *tables):

@@ -3,7 +3,6 @@ import pytest
 from roost.common.context import Role
 from roost.common.errors import InvalidInput
 from roost.common.http.tokens import Tokens
-from tests.rig.keystone import MockKeystone
 from tests.rig.placement import View
 
 NOAUTH = {"api": {"auth_strategy": "noauth2"}}
@@ -52,13 +51,6 @@ def test_noauth2_trusts_callers_of_this_api_and_not_of_the_conductor(local_cloud
 def test_noauth2_refuses_to_bind_beyond_loopback(local_cloud, bind):
     with pytest.raises(InvalidInput, match="must be a loopback address"):
         local_cloud(settings=NOAUTH | {"scheduler": {"bind": bind}})
-
-
-@pytest.fixture
-def keystone(monkeypatch):
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    with MockKeystone() as server:
-        yield server
 
 
 def test_keystone_says_who_calls(local_cloud, keystone):

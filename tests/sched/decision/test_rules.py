@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from roost.common import config
 from roost.common.errors import InvalidInput, NoValidHost, PluginFailed
 from roost.common.resources import NodeFacts
+from roost.sched.ledger.records import Aggregate
 from tests.rig.ledger import Ledger
 from tests.sched.decision.worlds import FILTERS
 
@@ -200,3 +201,15 @@ def test_a_resize_stays_in_place_whatever_chance_says():
     ledger = sized([2, 9, 9], host_subset_size=3)
     instance = ledger.place(ONE, force=["n0"]).decision.instance
     assert {offered(ledger, {"VCPU": 2}, instances=[instance], move={"stay": True})[0] for _ in range(20)} == {"n0"}
+
+
+def test_an_aggregate_with_no_members_counts_for_just_as_long_as_it_exists():
+    fleet = {"nodes": [{"name": "A", "resources": {"VCPU": 8}}]}
+    ledger = Ledger(fleet, {"scheduler": {"limit_tenants_to_placement_aggregate": True}})
+    empty = Aggregate("a", "a", metadata={"filter_tenant_id": "p"})
+    ledger.place({"VCPU": 1}, project="p")
+    ledger.cache.put(empty)
+    with pytest.raises(NoValidHost, match="no aggregate that names the project"):
+        ledger.place({"VCPU": 1}, project="p")
+    ledger.cache.remove(empty)
+    assert ledger.place({"VCPU": 1}, project="p").node_name == "A"

@@ -4,6 +4,7 @@ import contextlib
 import gc
 import os
 import socket
+import time
 
 import pytest
 import sqlalchemy as sa
@@ -11,25 +12,20 @@ from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 
 from roost.common.claims import Claim, ClaimState
+from roost.common.context import Context
 from roost.common.db import schema
 from roost.common.db.engine import Database
-from roost.common.errors import Conflict, Unavailable
+from roost.common.db.sessions import IDLE_TRANSACTION_S
+from roost.common.errors import Conflict, RoostError, Unavailable
 from roost.common.http import tokens
-from roost.common.resources import Writer
+from roost.common.resources import Inventory, Writer
 from roost.conductor.state import documents, events, flavors, guest_configs, shared_parts, store, usage
 from roost.sched.ledger import refusals
 from roost.sched.ledger import store as ledger
-from roost.sched.ledger.records import Aggregate, ClaimRecord
+from roost.sched.ledger.records import Aggregate, ClaimRecord, Provider
 from roost.sched.ledger.store import CHANGE_LOG, HEAD, LedgerStore
+from roost.sched.loop.loop import Loop
 from tests.rig.ledger import new_id
-
-
-@pytest.fixture
-def database(database_url):
-    database = Database(database_url)
-    schema.sync(database)
-    yield database
-    database.close()
 
 
 def add(to, *names):
@@ -170,3 +166,37 @@ def test_a_load_that_loses_its_connection_midway_is_an_outage_and_the_next_is_wh
         one.refresh()
     assert gc.isenabled()
     assert seen_by(one) == names
+
+
+def test_a_record_that_could_not_be_loaded_again_is_never_stored(tmp_path):
+    database = Database(f"sqlite:///{tmp_path}/roost.sqlite")
+    schema.sync(database)
+    loop, other = Loop(LedgerStore(database)), LedgerStore(database)
+    loop.start()
+    try:
+        with pytest.raises(RoostError, match="failed unexpectedly"):
+            loop.write(Context(), lambda cache: cache.put(Provider("p", "p", "p", inventories={"VCPU": Inventory(-1)})))
+        loop.write(Context(), lambda cache: cache.put(Provider("q", "q", "q")))
+    finally:
+        loop.stop()
+    other.refresh()
+    assert list(other.cache.providers) == ["q"]
+    database.close()
+
+
+@pytest.mark.long
+def test_a_decision_that_outlasts_the_idle_limit_is_committed(database):
+    """The database ends the transaction of a scheduler that is frozen, and not that of one which is still deciding."""
+
+    def slowly(cache):
+        time.sleep(IDLE_TRANSACTION_S + 2)
+        cache.put(Aggregate("a", "a"))
+
+    loop, other = Loop(LedgerStore(database)), LedgerStore(database)
+    loop.start()
+    try:
+        loop.write(Context(), slowly)
+    finally:
+        loop.stop()
+    other.refresh()
+    assert list(other.cache.aggregates) == ["a"]

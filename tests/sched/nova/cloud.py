@@ -11,7 +11,8 @@ from roost.testing.cloud import write_config
 from tests.rig.deployment import Deployment, roost
 from tests.rig.loopback import LoopbackServer, QuietHandler
 from tests.rig.ports import free_port
-from tests.sched.nova.control_plane import ControlPlane, consumers, endpoint, execute, http, insert, merged, placement
+from tests.rig.settings import merged
+from tests.sched.nova.control_plane import ControlPlane, consumers, endpoint, execute, http, insert, placement
 
 HOSTS = ["compute1", "compute2", "compute3"]
 FAR_HOST = "compute4"

@@ -17,6 +17,7 @@ import sqlalchemy as sa
 from roost.testing.cloud import write_config
 from tests.rig.needs import peer
 from tests.rig.servers import end
+from tests.rig.settings import merged
 
 WAIT_S = 240
 _OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -35,15 +36,6 @@ def http(method, url, body=None, headers=None):
 def placement(port, path, token="admin", method="GET"):
     headers = {"OpenStack-API-Version": "placement 1.36", "X-Auth-Token": token}
     return http(method, f"http://127.0.0.1:{port}{path}", None, headers)
-
-
-def merged(*layers):
-    """Sections of options, of which later layers override earlier ones."""
-    sections = {}
-    for layer in layers:
-        for section, options in layer.items():
-            sections.setdefault(section, {}).update(options)
-    return sections
 
 
 def endpoint(port):

@@ -19,7 +19,7 @@ from tests.rig.deployment import BIN, Deployment
 from tests.rig.ports import free_port
 from tests.rig.queues import queues_of
 from tests.rig.servers import MariaDB, RabbitMQ
-from tests.sched.nova.control_plane import merged
+from tests.rig.settings import merged
 from tests.sched.nova.mock_nova import MockNova
 
 pytestmark = [pytest.mark.long, pytest.mark.servers]

@@ -7,8 +7,8 @@ import pytest
 from roost.common.context import Role
 from roost.common.http.tokens import Tokens
 from tests.rig.ledger import new_id
+from tests.sched.nova.decision.test_hardware import PINNED, pools
 from tests.sched.nova.mock_nova import STOCK, ago, topology
-from tests.sched.nova.test_hardware import PINNED, pools
 
 SHAPE = ("--vcpus", "2", "--ram", "1024")
 

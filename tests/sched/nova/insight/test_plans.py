@@ -10,8 +10,8 @@ import pytest
 from roost.cli.client.conductor import Api
 from roost.sched.loop import copies
 from tests.rig.ledger import new_id
+from tests.sched.nova.decision.test_hardware import PINNED, asking, pools
 from tests.sched.nova.mock_nova import STOCK, ago, obj, topology
-from tests.sched.nova.test_hardware import PINNED, asking, pools
 
 pytestmark = pytest.mark.long
 

@@ -197,7 +197,7 @@ def test_members_count_wherever_nova_put_them(nova):
 @pytest.mark.peers
 def test_a_part_of_novas_own_functional_tests():
     peer("openstack")
-    names = Path(__file__).with_name("functional").joinpath("short_run.txt").read_text().split()
+    names = Path(__file__).parent.with_name("functional").joinpath("short_run.txt").read_text().split()
     command = [sys.executable, "-m", "tests.sched.nova.functional", *names]
     ran = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert ran.returncode == 0, ran.stdout + ran.stderr
