@@ -103,10 +103,8 @@ class ConductorService:
         def agent(name: str) -> AgentClient:
             return AgentClient(via, timeout_s, name)
 
-        store, flavors = (
-            InstanceStore(self._database, time.time, conf.conductor.max_events, Pacer()),
-            FlavorStore(self._database),
-        )
+        store = InstanceStore(self._database, time.time, conf.conductor.max_events, Pacer())
+        flavors = FlavorStore(self._database)
         node_states = NodeStateCache()
         silence = Silence(scheduler, partial(AgentClient, via, min(PING_S, timeout_s)), node_states)
         self._runner = Runner(store, scheduler, agent, silence, conf.scheduler.max_attempts)

@@ -93,9 +93,8 @@ class _Gauges(Collector):
 def _queue(cache: Cache) -> list[Metric]:
     line, now = cache.line, time.time()
     waiting = {WaitsFor.ROOM: line.in_line & ~line.over_quota, WaitsFor.QUOTA: line.in_line & line.over_quota}
-    counts = {str(what): int(rows.sum()) for what, rows in waiting.items()} | {
-        WaitsFor.PREEMPTION: len(line.preempting)
-    }
+    counts = {str(what): int(rows.sum()) for what, rows in waiting.items()}
+    counts[WaitsFor.PREEMPTION] = len(line.preempting)
     ages = {str(what): now - float(line.since[rows].min(initial=now)) for what, rows in waiting.items()}
     held = {node for hold in cache.holds.values() for node in hold.nodes}
     return [

@@ -39,8 +39,8 @@ def _still_claimed(api: Api, node: str, departures: list[Row]) -> list[Row]:
             "destination": None,
             "fresh_disk": False,
             "node": node,
+            "reason": f"the claim {claim['id']} has appeared meanwhile; drain again",
         }
-        | {"reason": f"the claim {claim['id']} has appeared meanwhile; drain again"}
         for claim in claims
         if claim["instance"] not in named
     ]

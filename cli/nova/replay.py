@@ -30,7 +30,8 @@ def run_replay(paths: Sequence[str], *, is_json: bool) -> int:
     if is_json:
         print(as_json(wire.plain(found)))
     else:
-        print(f"{table(wire.plain(found.stuck), _COLUMNS)}\n\n" * bool(found.stuck), end="")
-        left_out = f" Nova does not move the {found.bare_metal} on bare metal." * bool(found.bare_metal)
+        if found.stuck:
+            print(table(wire.plain(found.stuck), _COLUMNS), end="\n\n")
+        left_out = f" Nova does not move the {found.bare_metal} on bare metal." if found.bare_metal else ""
         print(f"{found.servers - len(found.stuck)} of {counted(found.servers, 'server')} could move.{left_out}")
     return 1 if found.stuck or found.unread_cells else 0

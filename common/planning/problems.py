@@ -95,13 +95,10 @@ def plan_of(key: str, asked: PlanRequest, solution: Solution, names: Mapping[str
         key, goal, "", progress=dict(Counter(move.state for move in moves)), moves=moves, nodes=solution.nodes
     )
     if goal is Goal.ROOM:
-        plan = replace(
-            plan, fits_before=int(before), fits_after=int(after), room_for=solution.hold and solution.hold.amounts
-        )
-        gain, otherwise = (
-            f"room for {after:.0f}, where {before:.0f} fit now",
-            solution.refusal or f"{before:.0f} fit now",
-        )
+        room_for = solution.hold.amounts if solution.hold else None
+        plan = replace(plan, fits_before=int(before), fits_after=int(after), room_for=room_for)
+        gain = f"room for {after:.0f}, where {before:.0f} fit now"
+        otherwise = solution.refusal or f"{before:.0f} fit now"
     elif goal is Goal.CONSOLIDATE:
         plan = replace(plan, emptied=solution.emptied)
         gain, otherwise = f"{len(solution.emptied)} of {before:.0f} nodes emptied", f"{before:.0f} nodes are in use"

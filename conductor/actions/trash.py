@@ -65,11 +65,9 @@ class Trash:
         for key, agent in found.agents.items():
             keys.setdefault(agent, []).append(key)
         agents = {agent: found.nodes[agent] for agent in keys}
-        for answer in self._many.ask(
-            agents, lambda agent: self._agent(agent).empty_trash(context, keys[agent])
-        ).values():
-            if answer:
-                raise answer
+        answers = self._many.ask(agents, lambda agent: self._agent(agent).empty_trash(context, keys[agent]))
+        if failure := next(filter(None, answers.values()), None):
+            raise failure
         return list(found.entries.values())
 
     def _check_ready(self, context: Context, disk: TrashEntry, target: Instance, *, named: bool) -> None:

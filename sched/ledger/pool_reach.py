@@ -12,6 +12,9 @@ if TYPE_CHECKING:
     from roost.sched.ledger.hosts import Hosts, HostState
 
 
+_NO_AGGREGATES: frozenset[str] = frozenset()
+
+
 class PoolReach:
     """It holds until a provider changes. Nodes that are in the same aggregates of pools share one list of them."""
 
@@ -58,7 +61,4 @@ class PoolReach:
 
 
 def _aggregates_of(host: "HostState") -> frozenset[str]:
-    return frozenset(key for provider in host.tree for key in provider.aggregates) or _NONE
-
-
-_NONE: frozenset[str] = frozenset()
+    return frozenset(key for provider in host.tree for key in provider.aggregates) or _NO_AGGREGATES

@@ -91,10 +91,8 @@ class Balancer:
         kinds = {(self._weight(each), each.likeness): each for each in reversed(list(self._scope.movable_on(host)))}
         options, used, percent = [], self._used[rows], self._percent[rows]
         for (weight, _), resident in kinds.items():
-            left, there = (
-                ((self._used[row] - weight) * self._percent[row]).max(),
-                ((used + weight) * percent).max(axis=1),
-            )
+            left = ((self._used[row] - weight) * self._percent[row]).max()
+            there = ((used + weight) * percent).max(axis=1)
             if (peak := max(left, there.min())) < load - _LEAST_GAIN:
                 options.append((peak, weight, resident.claim.instance, resident, there))
         for _, weight, _, resident, there in sorted(options, key=lambda option: option[:3]):

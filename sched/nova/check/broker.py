@@ -91,10 +91,8 @@ def _falls_back(declare: Callable[..., Any], settings: Settings) -> bool:
 
 def _declarations(channel: Any, exchange: str, settings: Settings) -> Iterator[_Declaration]:
     """What an RPC server declares, and shares with Nova's services."""
-    durable, auto_delete = (
-        settings["amqp_durable_queues"] or settings["rabbit_quorum_queue"],
-        settings["amqp_auto_delete"],
-    )
+    durable = settings["amqp_durable_queues"] or settings["rabbit_quorum_queue"]
+    auto_delete = settings["amqp_auto_delete"]
     fanout = f"{TOPIC}_fanout"
     declare = partial(channel.exchange_declare, exchange, "topic", auto_delete=auto_delete)
     yield _Declaration(f"exchange {exchange}", declare, durable)

@@ -22,22 +22,18 @@ def check_release(nova: NovaConnections) -> Iterator[CheckResult]:
     table = SERVICE_VERSIONS
     query = sa.select(table.c.binary, table.c.version).where(table.c.deleted == 0, table.c.version > 0).distinct()
     for cell in nova.cells:
-        with contextlib.suppress(RoostError), nova.cell(cell) as connection:  # the check of the cell tells of that
+        with contextlib.suppress(RoostError), nova.cell(cell) as connection:  # `check_content` reports a failure
             versions.update(connection.execute(query).tuples())
     if not versions:
         yield CheckResult("release", "warning", "no service has recorded its version", f"{_SUPPORTED}.")
         return
     newest = max(version for _, version in versions)
     if newest not in RELEASES:
-        detail = (
-            f"this Nova is {'older' if newest < min(RELEASES) else 'newer'} (service version {newest}): {_SUPPORTED}"
-        )
-        yield CheckResult(
-            "release", "failed", detail, f"Upgrade {'Nova' if newest < min(RELEASES) else 'Roost'} first."
-        )
+        age, behind = ("older", "Nova") if newest < min(RELEASES) else ("newer", "Roost")
+        detail = f"this Nova is {age} (service version {newest}): {_SUPPORTED}"
+        yield CheckResult("release", "failed", detail, f"Upgrade {behind} first.")
         return
     yield CheckResult("release", "ok", f"Nova {RELEASES[newest]}")
-    if (
-        oldest := min((version for name, version in versions if name == "nova-compute"), default=newest)
-    ) not in RELEASES:
+    oldest = min((version for name, version in versions if name == "nova-compute"), default=newest)
+    if oldest not in RELEASES:
         yield CheckResult("release", "warning", f"a nova-compute is older (service version {oldest}): {_SUPPORTED}")

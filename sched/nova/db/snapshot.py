@@ -44,10 +44,8 @@ class NovaSnapshot:
         with nova.api() as connection:
             api_db = read_api_db(connection, self._last)
         nova.find_cells()
-        changes, moved = (
-            HostChanges(api_db, {}, {}),
-            {host for host, _ in api_db.hosts.items() ^ self._last.hosts.items()},
-        )
+        changes = HostChanges(api_db, {}, {})
+        moved = {host for host, _ in api_db.hosts.items() ^ self._last.hosts.items()}
         for key in nova.with_hosts:
             reader = self._readers.setdefault(key, CellReader(key))
             try:
@@ -56,11 +54,11 @@ class NovaSnapshot:
             except RoostError as error:
                 changes.failures[key] = error.message
             for node in reader.stale.union(*map(reader.nodes_of, moved)):
-                found = reader.computes.get(node)
-                changes.computes[node] = found and (
-                    found,
-                    reader.status(found.host) if found.host in api_db.hosts else UNMAPPED,
-                )
+                if found := reader.computes.get(node):
+                    status = reader.status(found.host) if found.host in api_db.hosts else UNMAPPED
+                    changes.computes[node] = found, status
+                else:
+                    changes.computes[node] = None
             reader.stale.clear()
         self._last = api_db
         return changes

@@ -81,7 +81,9 @@ class NovaPolicy:
         if owned := _owned_by_nova(call):
             older = _WITHOUT_OWNER.mask(hosts)[nova_nodes(hosts)]
             if not older.all():
-                found = [_Variant(owned), *[_Variant(call.shape, (_WITHOUT_OWNER,))] * bool(older.any())]
+                found = [_Variant(owned)]
+                if older.any():
+                    found.append(_Variant(call.shape, (_WITHOUT_OWNER,)))
         if self._falls_back(call) and _WITHOUT_PCPU.mask(hosts).any():
             keeps_trait = f"trait:{SMT}" in call.spec.flavor.extra_specs
             found += [_Variant(_on_vcpu(each.shape, keeps_trait), (*each.kinds, _WITHOUT_PCPU)) for each in found]
@@ -100,7 +102,9 @@ class NovaPolicy:
         if call.shape.specs.get("hw:tpm_version") or "hw_tpm_version" in call.request.image_properties:
             filters = [TpmTraits(each) if isinstance(each, ImpliedTraits) else each for each in filters]
         devices = PciPoolFilter(spec, self.state, promised or functools.partial(_promised_to_its_like, call))
-        filters = [Destinations(call, self.state), *variant.kinds, *filters, *[devices] * devices.concerns(call.shape)]
+        filters = [Destinations(call, self.state), *variant.kinds, *filters]
+        if devices.concerns(call.shape):
+            filters.append(devices)
         return dataclasses.replace(self.policy, filters=filters, shape=variant.shape)
 
 

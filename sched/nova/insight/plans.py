@@ -86,15 +86,16 @@ class _Planning:
 
 def _in_ledger(cache: Cache, aggregate: str | None) -> str | None:
     """An aggregate may be given by the name that it has in Nova."""
-    return (
-        f"{NOVA_PREFIX}{aggregate}" if aggregate and cache.aggregate_named(f"{NOVA_PREFIX}{aggregate}") else aggregate
-    )
+    prefixed = f"{NOVA_PREFIX}{aggregate}"
+    return prefixed if aggregate and cache.aggregate_named(prefixed) else aggregate
 
 
 def _commands(move: PlannedMove, cache: Cache) -> tuple[str, ...]:
     """A cold migration holds its room on the source until it is confirmed."""
-    is_live = move.operation is Operation.LIVE_MIGRATE
     host, server = fact(cache.hosts.by_id[move.destination_id], "host"), move.instance_id
-    lines = [["migrate", *["--live-migration"] * is_live, "--host", host, "--wait", server]]
-    lines += [["migration", "confirm", server]] * (not is_live)
+    target = ["--host", host, "--wait", server]
+    if move.operation is Operation.LIVE_MIGRATE:
+        lines = [["migrate", "--live-migration", *target]]
+    else:
+        lines = [["migrate", *target], ["migration", "confirm", server]]
     return tuple(shlex.join(["openstack", "server", *words]) for words in lines)

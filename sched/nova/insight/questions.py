@@ -27,19 +27,18 @@ _OF_ALIAS = ("name", "numa_policy", "live_migratable")
 
 
 def request_for(nova: NovaConnections, reader: RequestReader, context: Context, asked: ProjectPlacing) -> NovaRequest:
-    if strange := [name for name in _NOT_IN_NOVA if getattr(asked, name)] + ["containers"] * (
-        asked.kind is Kind.CONTAINER
-    ):
-        raise InvalidInput(f"Nova's requests have no {strange[0].replace('_', ' ')}")
+    unsupported = [name for name in _NOT_IN_NOVA if getattr(asked, name)]
+    if asked.kind is Kind.CONTAINER:
+        unsupported.append("containers")
+    if unsupported:
+        raise InvalidInput(f"Nova's requests have no {unsupported[0].replace('_', ' ')}")
     if (asked.force or asked.avoid or asked.extra_specs or asked.hints) and not context.has(Role.AUDITOR):
         # With these, the caller could read the names and attributes of hosts out of the funnel.
         raise Forbidden("under Nova, the caller needs the admin or the auditor role to give properties, hints or nodes")
     if complaint := next(passed_over({key: as_text(value) for key, value in asked.extra_specs.items()}), None):
         raise InvalidInput(complaint)
-    scope, group_name = (
-        context.scope_within(asked.project),
-        asked.group or next(iter(asked.hints.get("group", ())), None),
-    )
+    scope = context.scope_within(asked.project)
+    group_name = asked.group or next(iter(asked.hints.get("group", ())), None)
     with nova.api() as connection:
         flavor = find_flavor(connection, asked.flavor, context.scope) if asked.flavor else NovaFlavor(0, 0)
         group = find_group(connection, group_name, scope) if group_name else InstanceGroup()

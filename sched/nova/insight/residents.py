@@ -123,6 +123,5 @@ def _cell_claim(cell: GuestNumaCell, host: HostState) -> CellClaim:
 
 
 def _sum(cells: Sequence[CellClaim]) -> tuple[int, set[int]]:
-    return sum(cell.memory_mb for cell in cells), {
-        cpu for cell in cells for cpu in (*cell.pins.values(), *cell.idle_cpus)
-    }
+    cpus = {cpu for cell in cells for cpu in (*cell.pins.values(), *cell.idle_cpus)}
+    return sum(cell.memory_mb for cell in cells), cpus

@@ -57,10 +57,8 @@ def question_of(
         devices = [each for each in devices if any(name.startswith("NET_") for name in each[1])]
     if has_host:
         may_stay = bool(flavor) and nova.conf.allow_resize_to_same_host
-        question, call = (
-            "resize" if flavor else "move",
-            move_of(reader, server._replace(spec=spec), devices, may_stay=may_stay),
-        )
+        question = "resize" if flavor else "move"
+        call = move_of(reader, server._replace(spec=spec), devices, may_stay=may_stay)
     elif server.state == "shelved_offloaded":
         destination = Destination(cell=CellMapping(server.cell))
         question = "unshelve"

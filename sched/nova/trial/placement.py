@@ -93,10 +93,8 @@ class PlacementFollower:
         get, mine = functools.partial(self._get, listed.uuid), Writer.API
         try:
             inventories = {name: replace(each, writer=mine) for name, each in get("inventories").inventories.items()}
-            traits, aggregates = (
-                dict.fromkeys(get("traits").traits, mine),
-                dict.fromkeys(get("aggregates").aggregates, mine),
-            )
+            traits = dict.fromkeys(get("traits").traits, mine)
+            aggregates = dict.fromkeys(get("aggregates").aggregates, mine)
         except NotFound:
             return None  # it was deleted after it was listed
         family = listed.root_provider_uuid, listed.parent_provider_uuid
