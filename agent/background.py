@@ -63,7 +63,9 @@ class Background:
         _attempt(self._trash_faults, self._expiry.look)  # or the first report would offer the trash's room
 
     def start(self) -> None:
-        self._threads.extend(spawn(each) for each in (self._keep_reporting, self._keep_casting, self._keep_house))
+        self._threads.extend(
+            spawn(each) for each in (self._keep_reporting, self._keep_casting, self._keep_checking_host)
+        )
 
     def stop(self) -> list[threading.Thread]:
         """Waits for driver tasks in progress. Returns the threads, which end soon unless they wait for the broker."""
@@ -120,12 +122,12 @@ class Background:
                 self._hurry.clear()
                 reporter.hurry()
 
-    def _keep_house(self) -> None:
-        """It has a thread of its own, because erasing a disk or reading a pool can take long."""
+    def _keep_checking_host(self) -> None:
+        """Expire the trash and check the host. It has its own thread, as erasing a disk or reading a pool is slow."""
         host_faults, warnings = Outage(LOG, "checking the host"), discovery.WarningLog(self._agent.journal_view)
         machine = node_id(self.conf)
         while not self._stopping.is_set():
-            _attempt(self._trash_faults, self._tend_trash)
+            _attempt(self._trash_faults, self._expire_trash)
             if node := self._agent.tracker.nodes.get(machine):
                 _attempt(host_faults, partial(warnings.check, self.conf, node.spec))
             if not self._watches_images:
@@ -133,14 +135,14 @@ class Background:
             if self._read_trash_now.wait(self.conf.agent.poll_interval):
                 self._read_trash_now.clear()
 
-    def _tend_trash(self) -> None:
+    def _expire_trash(self) -> None:
         if self._expiry.look():
             self._poll_soon()
         if self._expiry.empty_overdue():
             self._read_trash_now.set()
 
     def _watch_images_if_possible(self) -> None:
-        """A driver may be able to tell only once it has reached its service."""
+        """A driver may have no `images_version` until it has reached its service, so this is tried again."""
         if self._driver.images_version() is not None:
             self._watches_images = True
             self._threads.append(spawn(self._watch_images))

@@ -54,7 +54,7 @@ class BrokerWatch:
         self._started = self._serving = False
         self._queues: list[OwnQueue] = []
         self._has_sent = self._has_heard = False
-        """Since the last proof or failure."""
+        """Whether a message has been sent, and one received, since the last proof or failure."""
         self._proved_at = -math.inf
         self._asked_at: float | None = None
         """When the first probe since then began."""

@@ -72,7 +72,7 @@ class DeviceNote(Value, frozen=True):
 
 
 class HardwareNote(Value, frozen=True):
-    """What a claim's amounts stood for when it was made. Claims on like nodes have equal notes, and share one."""
+    """What a claim's amounts stood for when it was made. Claims on identical nodes have equal notes, and share one."""
 
     shared_cpus: CpuRanges = ()
     """The CPUs that the guest's unpinned CPUs may float on."""

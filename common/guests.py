@@ -79,7 +79,7 @@ class GuestStatus(Value, frozen=True):
     addresses: Annotated[tuple[Text, ...], Meta(max_length=MAX_ADDRESSES)] = ()
     """IP addresses, without a prefix length."""
     exit_code: int | None = None
-    """That of a container that has ended."""
+    """The exit code of a container that has ended."""
     out_of_memory: bool = False
     """The kernel ended it for going past its memory limit."""
     host_rebooted: bool = False

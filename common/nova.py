@@ -1,4 +1,4 @@
-"""What a scheduler that serves a Nova tells of it."""
+"""What a scheduler reports about the Nova that it serves."""
 
 from roost.common.instances import InstancePlace
 from roost.common.wire import View

@@ -24,7 +24,7 @@ class Budget:
         self.unfit: dict[str, str] = {}
         """By node, why it does not fit. More instances of the request cannot make it fit."""
         self.unfit_alike: dict[bytes, str] = {}
-        """The same by equivalence key, where the search was long."""
+        """Like `unfit`, but by equivalence key, and only for long searches."""
         self._mask: Mask | None = None
         self._masked = 0
         self._hosts: Hosts | None = None

@@ -14,7 +14,7 @@ RETRY_S = 1.0
 
 
 class RollCall:
-    """An agent that misses it reports within its interval all the same."""
+    """An agent that misses the cast still reports within its `report_interval`."""
 
     def __init__(self, scheduler: Scheduler, via: Bus) -> None:
         self._scheduler = scheduler

@@ -34,7 +34,7 @@ def as_list(numbers: Iterable[int]) -> str:
 
 
 def _given(claim: Claim, shared: list[int]) -> list[int]:
-    """Those that the claim notes. Another guest may be pinned to the rest, from before they were shared."""
+    """The shared CPUs that the claim notes. Another guest may be pinned to the rest, from before they were shared."""
     if not (claim.hardware and claim.hardware.shared_cpus):
         return shared
     if given := floats_on(claim, shared):

@@ -81,8 +81,8 @@ def run_shadow(paths: Sequence[str], report: ShadowReport, duration_s: float | N
         for call in itertools.islice(shadow.comparisons(), calls):
             report.add(call)
     report.finish(shadow.skipped, shadow.unreadable, shadow.deaf_s)
-    was_in_vain = not report.compared and (shadow.skipped or shadow.deaf_s or not shadow.has_scheduler)
-    return 1 if report.differences or was_in_vain else 0
+    missed_everything = not report.compared and (shadow.skipped or shadow.deaf_s or not shadow.has_scheduler)
+    return 1 if report.differences or missed_everything else 0
 
 
 def _lines(call: Comparison) -> str:

@@ -54,11 +54,11 @@ class CopyPlan(Struct):
     to_change: list[str]
     to_remove: list[str]
     target_in_use: bool
-    """Its consumers are not as a copy left them, and this one would undo the difference."""
+    """The target's consumers have changed since the last copy, and this copy would undo that."""
     providers_to_delete: dict[str, str]
     """Names by id: the target's providers whose names the source has given to others, and those below them."""
     contested: dict[str, str]
-    """The same, if they stay because no copy is known to have left them: they may be newer than the source's."""
+    """Like `providers_to_delete`, but they stay: no copy is known to have left them, so they may be the newer ones."""
 
 
 class _Generation(Struct):

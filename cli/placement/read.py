@@ -13,7 +13,7 @@ from roost.common.errors import NotFound
 from roost.common.resources import Amounts
 
 MARK = "CUSTOM_ROOST_COPIED_"
-"""How the names of the traits begin in which copies note what they left. Those are never copied themselves."""
+"""The prefix of the traits in which a copy records what it left (see `marks`). They are never copied themselves."""
 _InPath = Annotated[str, Meta(pattern=r"^[0-9A-Za-z_-]+\Z")]
 """An id or a name that goes into the paths of later requests."""
 

@@ -37,7 +37,7 @@ class FleetSnapshot:
         """By the id of the instance, which is also that of its claim."""
         self._requests: dict[tuple[int, int], tuple[Request, Shape]] = {}
         self._default_zone: str = conf.default_availability_zone
-        self._chance = random.Random(0)
+        self._rng = random.Random(0)
         for key, row in sorted(self.rows.items(), key=lambda item: _fitting_order(item[1])):
             try:
                 self._occupy(key, row)
@@ -58,9 +58,9 @@ class FleetSnapshot:
         found: dict[tuple[object, ...], Cohort] = {}
         for key, row in self.rows.items():
             facts = self.cache.nodes[self.cache.claims[key].claim.node].facts
-            if (likeness := (id(row.shape), id(row.traits), facts.features, facts.kinds)) not in found:
-                found[likeness] = self._cohort(row, facts, evacuating)
-            found[likeness].claims.append(key)
+            if (cohort_key := (id(row.shape), id(row.traits), facts.features, facts.kinds)) not in found:
+                found[cohort_key] = self._cohort(row, facts, evacuating)
+            found[cohort_key].claims.append(key)
         return list(found.values())
 
     def _cohort(self, row: InstanceRow, facts: NodeFacts, evacuating: bool) -> Cohort:
@@ -86,7 +86,7 @@ class FleetSnapshot:
         if row.traits.pool and DISK_GB in shape.totals:
             request = replace(request, move=Move(pool=_pool_of(host, row.traits.pool)))
         _check_place(row, host, shape, self._default_zone)
-        ask = Ask(request, shape, key, NOW, self._chance)
+        ask = Ask(request, shape, key, NOW, self._rng)
         if isinstance(found := fit(host, ask), str):
             raise InvalidInput(f"{quoted(row.name)} does not fit beside the other rows: {host.name} {found}")
         claim = make_claim(key, host, found, ask, "")
@@ -94,7 +94,7 @@ class FleetSnapshot:
 
 
 def _check_place(row: InstanceRow, host: HostState, shape: Shape, default_zone: str) -> None:
-    """A slip in these columns would give a wrong answer with no sign of it."""
+    """Reject a zone, domain or load that contradicts the fleet, which would silently give a wrong plan."""
     zone, group = row.traits.zone, row.traits.group
     if zone and zone != (host.zone or default_zone):
         raise InvalidInput(f"{host.name} is not in the zone {quoted(zone)}")
@@ -111,7 +111,7 @@ def _pool_of(host: HostState, name: str) -> str:
 
 
 def _fitting_order(row: InstanceRow) -> tuple[bool, int]:
-    """Those that may need cells or devices come first, and of those the largest, as the file does not say which."""
+    """Instances that may need cells or devices come first, largest first, as the file does not say which they have."""
     resources, specs = row.shape
     is_plain = not specs and resources.keys() <= {VCPU, MEMORY_MB, DISK_GB}
     return is_plain, 0 if is_plain else -cpu_count(resources)

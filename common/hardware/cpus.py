@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import lru_cache
 
 from roost.common.claims import Claim, CpuRanges
-from roost.common.hardware.offer import Cause, Hardware, Thing
+from roost.common.hardware.offer import Cause, Hardware, HardwareKind
 from roost.common.names import PCPU, VCPU
 from roost.common.resources import Cell
 
@@ -68,7 +68,7 @@ def withheld_cpus(hardware: Hardware, claims: Collection[Claim]) -> Iterator[tup
                 floated[ranges] = in_ranges(ranges, dedicated)
             if cpus := floated[ranges]:
                 text = f"the dedicated set has {cpus_named(cpus)}, on which a guest still floats"
-                yield cpus, Cause(Thing.CPU, frozenset([PCPU]), claim.id, text)
+                yield cpus, Cause(HardwareKind.CPU, frozenset([PCPU]), claim.id, text)
         if not claim.cells:
             continue
         sole = sole_cpus(claim, cells)
@@ -76,7 +76,7 @@ def withheld_cpus(hardware: Hardware, claims: Collection[Claim]) -> Iterator[tup
             text = f"the shared set has {cpus_named(cpus)}, which a pinned guest holds"
             if not hardware.facts.narrows_shared_cpus:
                 cpus, text = shared, f"{text}, and the agent cannot keep other guests off a part of that set"
-            yield cpus, Cause(Thing.CPU, frozenset([VCPU]), claim.id, text)
+            yield cpus, Cause(HardwareKind.CPU, frozenset([VCPU]), claim.id, text)
         if cpus := (sole - claim.exclusive_cpus) & dedicated:
             text = f"a core that a guest holds whole has gained {cpus_named(cpus)}"
-            yield cpus, Cause(Thing.CPU, frozenset([PCPU]), claim.id, text)
+            yield cpus, Cause(HardwareKind.CPU, frozenset([PCPU]), claim.id, text)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from roost.common.claims import Claim, DeviceNote
-from roost.common.hardware.offer import Cause, Hardware, OfferedDevice, Thing
+from roost.common.hardware.offer import Cause, Hardware, HardwareKind, OfferedDevice
 from roost.common.resources import Amounts, Writer
 from roost.common.wire import MAX_AMOUNT
 
@@ -20,7 +20,7 @@ class DeviceHold(NamedTuple):
     key: str
     amounts: Amounts
     capacity: Mapping[str, int] | None
-    """The device's when it was claimed, if that was noted."""
+    """The device's capacity when it was claimed, if that was noted."""
     part_of: str
     """The address of its physical function, if it is a virtual one."""
 
@@ -80,7 +80,10 @@ def withheld_devices(hardware: Hardware, claims: Collection[Claim]) -> Iterator[
         for holder, why in found:
             if why:
                 text = f"the device {device.address or device.name} {why}"
-                yield device.id, Cause(Thing.DEVICE, frozenset(device.inventories), holder and holder.claim.id, text)
+                yield (
+                    device.id,
+                    Cause(HardwareKind.DEVICE, frozenset(device.inventories), holder and holder.claim.id, text),
+                )
 
 
 def offers_overlapping_devices(hardware: Hardware) -> bool:

@@ -37,14 +37,14 @@ class Hardware(NamedTuple):
         return self.inventories[name].allocation_ratio if name in self.inventories else 1.0
 
 
-class Thing(StrEnum):
+class HardwareKind(StrEnum):
     DEVICE = "device"
     CPU = "cpu"
     PAGES = "pages"
 
 
 class Cause(NamedTuple):
-    thing: Thing
+    kind: HardwareKind
     classes: frozenset[str]
     """The resource classes of which less is offered."""
     claim: str | None

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from roost.common.claims import Claim
 from roost.common.hardware.numa import ORDINARY, SHARED_CPUS, cell_usage, memory_mb
-from roost.common.hardware.offer import Cause, Hardware, Thing
+from roost.common.hardware.offer import Cause, Hardware, HardwareKind
 from roost.common.names import MEMORY_MB
 from roost.common.resources import Cell
 
@@ -52,7 +52,7 @@ def missing_memory(hardware: Hardware, claims: Collection[Claim]) -> Iterator[tu
             f"now has {listed}" if cell else "is gone"
         )
         holders = (c for c in placed if any((part.cell, part.page_size_kb) == (key, size) for part in c.cells))
-        causes = [Cause(Thing.PAGES, frozenset([MEMORY_MB]), claim.id, text) for claim in holders]
+        causes = [Cause(HardwareKind.PAGES, frozenset([MEMORY_MB]), claim.id, text) for claim in holders]
         yield MissingMemory(key, size, needed - listed, cell is not None), causes
 
 

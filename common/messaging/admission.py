@@ -68,7 +68,7 @@ class Admission(Generic[M]):
         self._offer(message, project)
 
     def offer_cast(self, message: M) -> None:
-        """Its sender would not learn of a refusal, so it waits for as long as it takes."""
+        """A cast is never refused, since its sender would not learn of that. It waits as long as it takes."""
         self._offer(message, _CASTS)
 
     def drain(self) -> None:

@@ -92,11 +92,12 @@ class PlanRequest(Value, frozen=True):
     aggregate: Name | None = None
     """Move instances only among its nodes."""
     shape: ProjectPlacing | None = None
+    """For `room`: what to make room for."""
     count: Annotated[int, Meta(ge=1, le=MAX_COUNT)] | None = None
-    """These two are for `room`: what to make room for, and how many are to fit. By default, as many as can."""
+    """For `room`: how many are to fit. By default, as many as can."""
     by: LoadMeasure = LoadMeasure.ALLOCATION
     tolerance: Annotated[float, Meta(ge=0, le=MAX_TOLERANCE)] = TOLERANCE
-    """These two are for `balance`. Nodes that differ by no more than this many percentage points are even."""
+    """For `balance`, like `by`. Nodes that differ by no more than this many percentage points are even."""
     nova: bool = False
     """Plan for Nova's servers, in a cloud that also has agents."""
 

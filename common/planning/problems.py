@@ -35,7 +35,7 @@ class Cohort(Value, frozen=True):
     """The request of one of them, without its `move` and with no node to avoid."""
     operation: Operation
     claims: list[str]
-    """The claims that they live in."""
+    """The ids of their home claims."""
     copies_disk: bool = False
     obstacle: str = ""
     """Why they cannot move at all."""
@@ -57,7 +57,7 @@ class PlanningProblem(Value, frozen=True):
 
 class RoomToHold(Value, frozen=True):
     amounts: Amounts
-    """Those of the shape that the room is for. With none, the nodes are closed to all."""
+    """The amounts of the shape that the room is for. If empty, the nodes are closed to every new instance."""
     nodes: dict[Uuid, int]
     """How many instances of the shape, or larger, each node is to have room for, with those that it has."""
 
@@ -78,7 +78,7 @@ class Solution(Value, frozen=True):
 
 
 def report_of(solution: Solution, names: Mapping[str, str]) -> LossReport:
-    """`names` are those of the instances, by id."""
+    """`names` has the instances' names, by id."""
 
     def named(each: StrandedInstance) -> StrandedInstance:
         return replace(each, instance=names.get(each.instance_id, each.instance_id))

@@ -24,7 +24,7 @@ class SilentNode(Value, frozen=True):
 
 class SilentNodes(Value, frozen=True):
     nodes: list[SilentNode]
-    """A page of those that were heard last."""
+    """One page, of the nodes that reported most recently."""
     fleet_size: int
 
 

@@ -18,7 +18,7 @@ class RollStep(StrEnum):
 class WaveNode(Value, frozen=True):
     step: RollStep
     epoch: Counter = 0
-    """Before the command."""
+    """The node's epoch before the command ran."""
 
 
 class RollProgress(View, frozen=True):

@@ -31,14 +31,14 @@ class QueueEntry(QueuePlace, frozen=True):
     priority: int
     count: int
     resources: dict[str, int]
-    """Of each instance."""
+    """What each instance takes."""
     time_limit: float | None
     preemptible: bool
     since: float
     held_nodes: int
     """On how many nodes room is held for it."""
     name: str = ""
-    """That of `instance`. Only a conductor knows it."""
+    """The name of `instance`. Only a conductor knows it."""
 
 
 class HeldFor(StrEnum):

@@ -29,8 +29,8 @@ _GONE = {
     "guest-missing": "no node has a guest of this instance: bring it back, or `roost instance delete`",
     "instance-without-claim": "no node has a guest of this instance: `roost instance delete`",
 }
-_BLIND = ("agent-unreachable", "guest-unclaimed")
-"""With one of these, there may be a guest whose instance the audit does not know."""
+_INCOMPLETE = ("agent-unreachable", "guest-unclaimed")
+"""After a difference of one of these kinds, there may be a guest whose instance the audit does not know."""
 
 
 def with_advice(
@@ -38,8 +38,8 @@ def with_advice(
 ) -> list[Difference]:
     """`with_guests` are the instances of which some driver has a guest. A delete is advised only for the others."""
     lost = (each for each in instances if each.state is InstanceState.ERROR and each.id not in with_guests)
-    blind = any(difference.kind in _BLIND for difference in differences)
-    gone = set() if blind else {instance.home.claim for instance in lost if instance.home}
+    incomplete = any(difference.kind in _INCOMPLETE for difference in differences)
+    gone = set() if incomplete else {instance.home.claim for instance in lost if instance.home}
     return [
         replace(each, advice=(each.claim in gone and _GONE.get(each.kind)) or _ADVICE.get(each.kind, ""))
         for each in differences

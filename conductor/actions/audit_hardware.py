@@ -42,7 +42,7 @@ def hardware_differences(spec: NodeSpec, claims: Sequence[Claim]) -> list[Differ
     instances = {claim.id: claim.instance for claim in claims}
     for cause in withheld.causes if (withheld := withheld_by(hardware, claims)) else ():
         holder = f"; the holder is instance {instances[cause.claim]}" if cause.claim else ""
-        found.append(Difference(f"{cause.thing}-held-back", cause.claim, spec.name, cause.text + holder))
+        found.append(Difference(f"{cause.kind}-held-back", cause.claim, spec.name, cause.text + holder))
     return list(dict.fromkeys(found))
 
 
@@ -64,7 +64,7 @@ def _devices_twice(hardware: Hardware, claims: Sequence[Claim]) -> Iterator[Find
         at.setdefault(hold.key, []).append(hold)
     for key, holds in at.items():
         instances = sorted({hold.claim.instance for hold in holds})
-        # A provider with no address is not one piece of hardware, so its amounts say all.
+        # A provider with no address is not one piece of hardware, so comparing amounts is enough.
         addressed = any(hold.provider in hold.claim.devices for hold in holds)
         if addressed and len(instances) > 1 and not _are_shares(holds, devices.get(holds[0].provider)):
             yield holds[-1].claim, f"instances {', '.join(instances)} together have more than all of the device {key}"

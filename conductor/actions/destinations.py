@@ -28,11 +28,11 @@ class ChosenNode(NamedTuple):
     name: str
 
 
-class Itinerary(NamedTuple):
-    destinations: dict[str, ChosenNode]
+class ChosenDestinations(NamedTuple):
+    nodes: dict[str, ChosenNode]
     """By instance, in the order in which they fit."""
     reasons: dict[str, str]
-    """Why the others have none."""
+    """By instance, why it has no destination."""
 
 
 class DestinationChooser:
@@ -42,10 +42,10 @@ class DestinationChooser:
 
     def choose(
         self, context: Context, batches: Sequence[Sequence[Instance]], nodes: Mapping[str, NodeDetail], *, dry_run: bool
-    ) -> Itinerary:
-        """The instances have begun their moves, and are not stored. If the planner fails, they leave all the same."""
+    ) -> ChosenDestinations:
+        """`batches` have begun their moves, but are not stored yet. If the planner fails, they move without a plan."""
         if not batches:
-            return Itinerary({}, {})
+            return ChosenDestinations({}, {})
         in_turn = None
         if max(len(nodes), sum(map(len, batches))) <= MAX_TRIED_IN_TURN:
             in_turn = self._in_turn(context, batches, tuple(nodes))
@@ -57,11 +57,11 @@ class DestinationChooser:
             if dry_run:
                 raise
             event(LOG, "moving without a plan", logging.WARNING, request=context.request_id, cause=error.message)
-            return in_turn or Itinerary({}, {each.id: error.message for batch in batches for each in batch})
+            return in_turn or ChosenDestinations({}, {each.id: error.message for batch in batches for each in batch})
 
     def _by_planner(
         self, context: Context, batches: Sequence[Sequence[Instance]], nodes: Mapping[str, NodeDetail]
-    ) -> Itinerary:
+    ) -> ChosenDestinations:
         cohorts = Cohorts()
         for each in (each for batch in batches for each in batch):
             assert each.home
@@ -70,28 +70,32 @@ class DestinationChooser:
         destinations = {move.instance_id: ChosenNode(move.destination_id, move.destination) for move in solution.moves}
         reasons = {each.instance_id: each.reason for each in solution.cases[0].stranded_instances}
         unplaced = (key for key in cohorts.names if key not in destinations)
-        return Itinerary(destinations, {key: reasons.get(key, "no node has room for it now") for key in unplaced})
+        return ChosenDestinations(
+            destinations, {key: reasons.get(key, "no node has room for it now") for key in unplaced}
+        )
 
-    def reserve(self, context: Context, batches: Sequence[Sequence[Instance]], itinerary: Itinerary) -> None:
+    def reserve(self, context: Context, batches: Sequence[Sequence[Instance]], chosen: ChosenDestinations) -> None:
         """Reserve the stored moves' claims, which their workflows then find (rule 2). Any that fails goes elsewhere."""
         ready = (batch for batch in batches if not any(each.following or next_drop(each) for each in batch))
         moves = [
-            tuple(replace(request_of(each), force=(itinerary.destinations[each.id].id,)) for each in batch)
+            tuple(replace(request_of(each), force=(chosen.nodes[each.id].id,)) for each in batch)
             for batch in ready
-            if all(each.id in itinerary.destinations for each in batch)
+            if all(each.id in chosen.nodes for each in batch)
         ]
         with contextlib.suppress(Unavailable):
             if moves:
                 self._scheduler.reserve_moves(context, moves)
 
-    def _in_turn(self, context: Context, batches: Sequence[Sequence[Instance]], nodes: tuple[str, ...]) -> Itinerary:
+    def _in_turn(
+        self, context: Context, batches: Sequence[Sequence[Instance]], nodes: tuple[str, ...]
+    ) -> ChosenDestinations:
         requests = ([request_of(each) for each in batch] for batch in batches)
         moves = [tuple(replace(each, avoid=tuple(sorted({*each.avoid, *nodes}))) for each in some) for some in requests]
-        found = Itinerary({}, {})
+        found = ChosenDestinations({}, {})
         for batch, answer in zip(batches, self._scheduler.try_moves(context, moves), strict=True):
             for index, each in enumerate(batch):
                 if isinstance(answer, str):
                     found.reasons[each.id] = answer
                 else:
-                    found.destinations[each.id] = ChosenNode(answer[index].node, answer[index].node_name)
+                    found.nodes[each.id] = ChosenNode(answer[index].node, answer[index].node_name)
         return found

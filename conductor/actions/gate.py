@@ -24,7 +24,7 @@ class Gate:
         self._waiting = waiting
         self._lock = threading.Lock()
         self._queues: dict[str, deque[threading.Event]] = {}
-        """For each project, its requests. The first ones are running."""
+        """For each project, its requests in order of arrival. The first `running` of them are running."""
 
     @contextmanager
     def turn(self, project: str) -> Iterator[None]:

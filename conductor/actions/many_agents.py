@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 CALLS_AT_ONCE = 32
 MAX_LOST_S = 30.0
-"""How long one action waits in vain, however many agents have died unnoticed. Time for answers does not count."""
+"""How long one action may spend on calls that fail, however many agents have died unnoticed."""
 SILENT = (NodeState.DOWN, NodeState.FENCED)
 
 

@@ -20,7 +20,7 @@ class NovaQuestions:
         self.quick, self.slow = quick, slow
 
     def is_meant(self, context: Context, asked: bool) -> bool:
-        """A question is about Nova's hosts if it says so, or if there are no others."""
+        """Whether a question is about Nova's hosts: the caller has `asked` for them, or there are no others."""
         return asked or self._scheduler.get_nova_role(context).is_default
 
     def added_to(self, context: Context, own: AuditResult) -> AuditResult:

@@ -18,7 +18,7 @@ from roost.conductor.workflows.attempts import request_for
 
 
 class Projects:
-    """`news` gives the last that a scheduler gave, or None while none answers."""
+    """`news` returns the latest `QueueNews` from a scheduler, or None while none answers."""
 
     def __init__(self, store: InstanceStore, scheduler: SchedulerClient, news: Callable[[], QueueNews | None]) -> None:
         self._store = store
@@ -48,7 +48,7 @@ class Projects:
             )
 
     def places_of(self, context: Context, instances: Iterable[Instance]) -> dict[str, QueuePlace]:
-        """By instance, for at most a page of them."""
+        """The place in the queue of each instance that waits. `instances` is at most one page."""
         waiting = {
             each.attempt.claim: each.id for each in instances if each.attempt and each.state is InstanceState.WAITING
         }

@@ -16,7 +16,7 @@ from roost.common.names import MEMORY_MB
 from roost.common.requests import GroupPolicy
 from roost.common.resources import Writer
 from roost.common.views import ClaimView, NodeDetail, NodeState
-from roost.conductor.actions.destinations import DestinationChooser, Itinerary
+from roost.conductor.actions.destinations import ChosenDestinations, DestinationChooser
 from roost.conductor.state.instance import Instance, next_drop, pool_of
 from roost.conductor.state.store import InstanceStore
 from roost.conductor.workflows import move
@@ -24,7 +24,7 @@ from roost.conductor.workflows.obstacles import migration_of, move_state_of, nod
 
 SWAP_ATTEMPTS = 5
 RESERVED_AT_ONCE = 25
-"""In batches."""
+"""How many batches one call to the scheduler reserves."""
 
 Batch = list[Instance]
 
@@ -67,24 +67,24 @@ class Relocator:
             leaving, staying = self._begin(context, batch, asked)
             departures += staying
             begun += [(batch, leaving)] if leaving else []
-        itinerary = self._destinations.choose(context, [leaving for _, leaving in begun], asked.nodes, dry_run=dry_run)
-        order = {key: place for place, key in enumerate(itinerary.destinations)}
+        chosen = self._destinations.choose(context, [leaving for _, leaving in begun], asked.nodes, dry_run=dry_run)
+        order = {key: place for place, key in enumerate(chosen.nodes)}
         begun.sort(key=lambda pair: order.get(pair[0][0].id, len(order)))
         to_store = [] if dry_run else [old for old, _ in begun if old[0].id in order or not asked.only_with_room]
         for some in chunks(to_store, RESERVED_AT_ONCE):
-            departures += self._start(context, some, asked, itinerary)
-        departures += [_foreseen(each, itinerary) for _, leaving in begun[len(to_store) :] for each in leaving]
+            departures += self._start(context, some, asked, chosen)
+        departures += [_predicted_departure(each, chosen) for _, leaving in begun[len(to_store) :] for each in leaving]
         by_id = {each.id: each for each in owners}
         return [*departures, *(each for node in asked.nodes.values() for each in _left_behind(node, by_id))]
 
     def _start(
-        self, context: Context, batches: Sequence[Batch], asked: Relocation, itinerary: Itinerary
+        self, context: Context, batches: Sequence[Batch], asked: Relocation, chosen: ChosenDestinations
     ) -> list[Departure]:
         """The engine gets the moves only once they are reserved, or it would place them in an order of its own."""
         outcomes = [self._store_moves(context, batch, asked) for batch in batches]
         stored = [leaving for leaving, _ in outcomes if leaving]
         try:
-            self._destinations.reserve(context, stored, itinerary)
+            self._destinations.reserve(context, stored, chosen)
         finally:
             self._push([each for leaving in stored for each in leaving])
         return [each for leaving, staying in outcomes for each in (*map(_leaving, leaving), *staying)]
@@ -184,10 +184,10 @@ def _left_behind(node: NodeDetail, by_id: Mapping[str, Instance]) -> list[Depart
     return list(left.values())
 
 
-def _foreseen(instance: Instance, itinerary: Itinerary) -> Departure:
-    if destination := itinerary.destinations.get(instance.id):
+def _predicted_departure(instance: Instance, chosen: ChosenDestinations) -> Departure:
+    if destination := chosen.nodes.get(instance.id):
         return _leaving(instance, destination.name)
-    return _not_moved(instance, itinerary.reasons.get(instance.id, "it has changed meanwhile"))
+    return _not_moved(instance, chosen.reasons.get(instance.id, "it has changed meanwhile"))
 
 
 def _leaving(instance: Instance, destination: str | None = None) -> Departure:

@@ -21,11 +21,11 @@ _NO_CLAIM = derive_id("no claim")
 
 class Cohorts:
     def __init__(self, filled: Callable[[list[Instance]], Iterable[Instance]] = iter) -> None:
-        """`filled` makes outlines whole."""
+        """`filled` loads the large fields of instances that were read as outlines."""
         self._filled = filled
         self._found: dict[bytes, Cohort] = {}
         self.names: dict[str, str] = {}
-        """Those of the instances, by id."""
+        """The instances' names, by id."""
 
     @property
     def all(self) -> list[Cohort]:

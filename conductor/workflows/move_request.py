@@ -16,7 +16,7 @@ def request_of(instance: Instance) -> Request:
     assert move and home
     evacuating = instance.operation is Operation.EVACUATE
     request = replace(request_of_attempt(instance, replace(move.placing, kind=move.kind)), cautious=evacuating)
-    # In place it does not preempt, since another node may have room for it.
+    # A resize in place does not preempt, since another node may have room for it.
     request = replace(request, queue=False, preempts=request.preempts and not (move.in_place or move.planned))
     if request.terms is not PLAIN_TERMS:
         since = max(instance.started_at or 0, home.decision.terms.since if home.decision else 0)

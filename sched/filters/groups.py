@@ -14,7 +14,7 @@ from roost.common.claims import Claim, ClaimState, Power
 from roost.common.requests import Group, GroupPolicy
 from roost.sched.filters.base import Filter, Rule, always
 from roost.sched.filters.capacity import free_with_pools
-from roost.sched.filters.group_census import Census, census_of, other_members_near
+from roost.sched.filters.member_counts import MemberCounts, member_counts_of, other_members_near
 from roost.sched.filters.metadata import values_of, with_key, with_value
 from roost.sched.ledger.cache import Cache
 from roost.sched.ledger.hosts import Hosts, HostState, Mask
@@ -60,8 +60,8 @@ def _apart(hosts: Hosts, ask: Ask, group: Group) -> Iterator[Rule]:
 
 
 def _together(hosts: Hosts, ask: Ask, group: Group) -> Iterator[Rule]:
-    census, leaving = _staying(hosts, ask, group)
-    nodes = census.claims_on.keys()
+    tally, leaving = _staying(hosts, ask, group)
+    nodes = tally.claims_on.keys()
     if not nodes:
         if not group.domain and (leaving or len(ask.request.instances) > 1):
             yield _room_for_all(hosts, ask, leaving)
@@ -71,7 +71,7 @@ def _together(hosts: Hosts, ask: Ask, group: Group) -> Iterator[Rule]:
     if key := group.domain:
         first = hosts.by_id.get(next(iter(nodes)))
         places = values_of(first, key) if first else ()
-        passes = with_value(hosts, key, (place for place in places if census.nodes_in[place] == len(nodes)))
+        passes = with_value(hosts, key, (place for place in places if tally.nodes_in[place] == len(nodes)))
     else:
         passes = hosts.mask_of(nodes if len(nodes) == 1 else ())
     if not (ask.request.move and ask.request.move.companions):
@@ -86,19 +86,19 @@ def _together(hosts: Hosts, ask: Ask, group: Group) -> Iterator[Rule]:
     yield Rule(AFFINITY_RULE, passes, why, always)
 
 
-def _staying(hosts: Hosts, ask: Ask, group: Group) -> tuple[Census, Collection[Claim]]:
-    """A census of the claims that the instance must be beside, and the claims of the members that move with it."""
-    cache, census = hosts.cache, census_of(hosts, group)
+def _staying(hosts: Hosts, ask: Ask, group: Group) -> tuple[MemberCounts, Collection[Claim]]:
+    """A tally of the claims that the instance must be beside, and the claims of the members that move with it."""
+    cache, tally = hosts.cache, member_counts_of(hosts, group)
     fenced = hosts.memo("fenced nodes", lambda: [key for key, node in cache.nodes.items() if node.fenced])
     is_new = not (ask.held or ask.instance in cache.claims or ask.instance in cache.of_instance)
-    if is_new and census.claims_on.keys().isdisjoint(fenced):
-        return census, ()
+    if is_new and tally.claims_on.keys().isdisjoint(fenced):
+        return tally, ()
     others = (claim for claim in cache.in_group.members(group.id) if claim.instance != ask.instance)
     claims = [claim for claim in others if not _evacuated(cache, claim)]
-    leaving, census = _leaving(cache, ask, claims), Census(hosts, group.domain)
+    leaving, tally = _leaving(cache, ask, claims), MemberCounts(hosts, group.domain)
     for claim in {claim.node: claim for claim in claims if leaving.get(claim.instance) is not claim}.values():
-        census(claim, +1)
-    return census, leaving.values()
+        tally(claim, +1)
+    return tally, leaving.values()
 
 
 def _own_nodes(ask: Ask, group: Group) -> set[str]:

@@ -24,7 +24,7 @@ NUMA = "NUMA cells"
 _MAX_MEMOS = 64
 
 
-class Held(NamedTuple):
+class HeldTotals(NamedTuple):
     """The sum of some holds."""
 
     rows: Rows
@@ -108,7 +108,7 @@ def wants_of(request: Request, shape: Shape) -> set[str]:
     return wants | ({NUMA} if shape.numa else set()) | ({f"group {request.group.id}"} if request.group else set())
 
 
-def sum_of(hosts: Hosts, holds: Sequence[Hold]) -> Held:
+def sum_of(hosts: Hosts, holds: Sequence[Hold]) -> HeldTotals:
     memos = hosts.cache.memos_of_holds
     key = (hosts.memo("rows of nodes", object), *(hold.id for hold in holds))  # the object is new if rows have changed
     if key not in memos:
@@ -118,7 +118,7 @@ def sum_of(hosts: Hosts, holds: Sequence[Hold]) -> Held:
     return memos[key]  # type: ignore[no-any-return]
 
 
-def _sum_of(hosts: Hosts, holds: Sequence[Hold]) -> Held:
+def _sum_of(hosts: Hosts, holds: Sequence[Hold]) -> HeldTotals:
     on_row: dict[int, Amounts] = {}
     closed: dict[str, list[int]] = {}
     for hold in holds:
@@ -133,7 +133,7 @@ def _sum_of(hosts: Hosts, holds: Sequence[Hold]) -> Held:
     if not pools:
         rows = sorted(on_row)
         vectors = {name: np.array([on_row[row].get(name, 0) for row in rows], np.float64) for name in names}
-        return Held(np.array(rows, np.intp), vectors, closed)
+        return HeldTotals(np.array(rows, np.intp), vectors, closed)
     vectors = {name: np.zeros(hosts.size) for name in names | {name for _, name, _ in pools}}
     for row, kept in on_row.items():
         for name, amount in kept.items():
@@ -141,7 +141,7 @@ def _sum_of(hosts: Hosts, holds: Sequence[Hold]) -> Held:
     for key, name, amount in pools:
         if is_pooled(hosts, name) and key in hosts.cache.pools:
             vectors[name][hosts.pool_users()[key]] += amount
-    return Held(np.arange(hosts.size), vectors, closed)
+    return HeldTotals(np.arange(hosts.size), vectors, closed)
 
 
 def _grows(ask: Ask) -> bool:

@@ -23,8 +23,9 @@ from roost.sched.request import Ask
 
 _FEW_POOLS = 8
 _CHECKS_PER_STEP = 8
+"""This many checks of whether a provider suits a slot cost one step of the budget."""
 _STEPS_PER_CELL = 10
-"""These two give other work its price in steps."""
+"""What each NUMA cell of a failed combination costs."""
 
 
 class Fit(NamedTuple):
@@ -70,7 +71,7 @@ def _why_disk_cannot_stay(host: HostState, ask: Ask) -> str:
 
 
 def _search(tree: ProviderTree, ask: Ask, arrange: Arrange, most: int = STEPS) -> Fit | str:
-    """The request's budget pays for going back, and for all of a search that fails."""
+    """The request's budget is charged for backtracking, and for all steps of a search that fails."""
     budget = ask.budget
     search = TreeSearch(tree, ask.shape, arrange, root_counts=True)
     search.steps = allowed = search.size + max(0, min(most, budget.steps))

@@ -19,7 +19,7 @@ from roost.sched.ledger.hosts import Follows, HostState
 from roost.sched.ledger.records import Heartbeat
 
 LEAST_S = 0.5
-"""Less than this is not worth a write of every heartbeat."""
+"""A shorter outage is not worth rewriting every heartbeat."""
 MISSED_INTERVALS = 1.5
 MAX_SKEW_S = 60.0
 """A time further ahead than this came from a wrong clock. It must not keep every later outage from being forgiven."""

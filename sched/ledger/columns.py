@@ -36,7 +36,7 @@ class Turn:
         """Whether a batch is to commit what it has, and go on later."""
 
     def pause(self) -> None:
-        """Call it only where the work so far is kept."""
+        """Raise `Interrupted` if the job must give way. Call it only where the work so far is kept."""
         if self.is_over():
             raise Interrupted
 

@@ -7,7 +7,7 @@ from roost.common.resources import Amounts
 from roost.common.sharing.quotas import INSTANCES
 
 Account = tuple[str, bool]
-"""A project, and whether it is its preemptible instances that are meant. Each has its own quota."""
+"""A project, and True for its preemptible instances or False for the rest. Each account has its own quota."""
 
 
 class ProjectUse:

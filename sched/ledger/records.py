@@ -167,7 +167,7 @@ class WaitingRequest(Value, frozen=True):
     kind: int
     """A hash of all that decides where one of its instances fits."""
     constraints: int
-    """The same without the amounts, so requests that share it compete for the same nodes."""
+    """Like `kind`, but without the amounts, so requests that share it compete for the same nodes."""
     size: int
     """In bytes."""
     preempting: bool = False
@@ -194,7 +194,7 @@ class Hold(Value, frozen=True):
     claims: tuple[Claim, ...] = ()
     """With evictions, the placement that was proved."""
     rank: int = 0
-    """Without, its order among such holds. A hold does not bind the request of an earlier one."""
+    """Without evictions, its order among the holds that have none. It does not bind an earlier hold's request."""
     shortfall: float = 0
     """With no `start_at`, how far the worst of its nodes is from fitting. Another node must be nearer to replace it."""
 

@@ -28,7 +28,7 @@ class WaitingLine:
         self.in_group: dict[str, set[str]] = {}
         self.instances_of = Counter[str]()
         self.bytes_of = Counter[str]()
-        """These two are by project."""
+        """By project, like `instances_of`."""
         self.wanted: dict[Account, Counter[str]] = {}
         """What all of an account's requests come to, by resource class and `instances`."""
         self.near_quota: set[Account] = set()

@@ -1,4 +1,4 @@
-"""Evens out the nodes' load. The fullest node sends the instance that lowers the fuller of the two ends most."""
+"""Evens out the nodes' load. The fullest node makes the move after which the fuller of the two nodes is least full."""
 
 import heapq
 from collections.abc import Mapping
@@ -88,7 +88,9 @@ class Balancer:
         row, load = host.row, self._load[host.row]
         if not (rows := (self._open & (self._load < load - self._asked.tolerance - _LEAST_GAIN)).nonzero()[0]).size:
             return None
-        kinds = {(self._weight(each), each.likeness): each for each in reversed(list(self._scope.movable_on(host)))}
+        kinds = {
+            (self._weight(each), each.equivalence_key): each for each in reversed(list(self._scope.movable_on(host)))
+        }
         options, used, percent = [], self._used[rows], self._percent[rows]
         for (weight, _), resident in kinds.items():
             left = ((self._used[row] - weight) * self._percent[row]).max()

@@ -14,7 +14,7 @@ MAX_SOLVE_S = 60.0
 
 
 class Programme:
-    """It maximises. Each row has an upper limit, and each column goes from 0 to its own."""
+    """A maximisation. Each row has an upper limit, and each column ranges from 0 to its own upper bound."""
 
     def __init__(self, limits: Sequence[float] | Vector) -> None:
         self._highs = highs = highspy.Highs()  # type: ignore[no-untyped-call]
@@ -27,7 +27,7 @@ class Programme:
         highs.addRows(count, np.full(count, -np.inf), upper, 0, np.zeros(count, np.int32), none, np.zeros(0))
 
     def add(self, gains: Vector, most: Vector, rows: NDArray[np.integer], weights: Vector) -> None:
-        """Add columns. `rows` and `weights` have a line for each, in which a weight of 0 stands for nothing."""
+        """Add columns. `rows` and `weights` have a line for each, and entries with a weight of 0 are left out."""
         used = weights != 0
         starts = np.concatenate([[0], used.sum(axis=1).cumsum()[:-1]]).astype(np.int32)
         indexes, values = rows[used].astype(np.int32), weights[used].astype(np.float64)
@@ -38,13 +38,13 @@ class Programme:
             self._highs.changeRowBounds(row, -np.inf, limit)
 
     def relaxed(self) -> tuple[Vector, Vector]:
-        """The best values if fractions are allowed, and the price of each row."""
+        """Solve the linear relaxation. Returns the values of the columns, and the dual price of each row."""
         self._highs.run()
         solution = self._highs.getSolution()
         return np.array(solution.col_value), np.abs(solution.row_dual)
 
     def whole(self, gap: float) -> tuple[NDArray[np.int64], float]:
-        """The best whole values found, which are within `gap` of the best if the search ends; and a bound."""
+        """The best integer solution found, within `gap` of the optimum if the search ends; and the dual bound."""
         highs, count = self._highs, self._highs.getNumCol()
         highs.changeColsIntegrality(count, np.arange(count, dtype=np.int32), np.ones(count, np.uint8))
         highs.setOptionValue("mip_abs_gap", gap)

@@ -48,7 +48,7 @@ class Resident:
         return {name: amount for name, amount in totals.items() if name != DISK_GB} if self.claim.pool else totals
 
     @property
-    def likeness(self) -> tuple[int, str]:
+    def equivalence_key(self) -> tuple[int, str]:
         """Equal for instances that the filters cannot tell apart."""
         return id(self.cohort), self.claim.pool
 
@@ -70,12 +70,12 @@ class Rehearsal:
     def __init__(
         self, cache: Cache, policy: Policy, cohorts: Sequence[Cohort], now: float, policies: Sequence[Policy] = ()
     ) -> None:
-        """`policies` has one for each cohort, if they have their own. Those must come from `for_rehearsals`."""
+        """`policies`, if given, has a policy for each cohort. Each must come from `for_rehearsals`."""
         self.cache, self.hosts, self.now = cache, cache.hosts, now
         self.policy = for_rehearsals(policy)
         self.moves: list[RehearsedMove] = []
         self.on_node: dict[str, list[Resident]] = {}
-        self._chance = random.Random(0)
+        self._rng = random.Random(0)
         self._claim_ids = (f"rehearsed-{number}" for number in itertools.count())
         for cohort, own in zip(cohorts, policies or [self.policy] * len(cohorts), strict=True):
             shape, obstacle = _shape_of(cohort, own)
@@ -103,7 +103,7 @@ class Rehearsal:
         ask = self._ask(resident, batch)
         among = among & self.policy.candidates(self.hosts)
         among[self.hosts.by_id[resident.claim.node].row] = False
-        # Its own node is out of the question, so only its claims elsewhere, and on pools, need to count as free.
+        # Its own node is excluded, so only its claims elsewhere, and on pools, need to count as free.
         held_elsewhere = len(ask.held) > 1 or not self.cache.pools.keys().isdisjoint(resident.claim.allocations)
         keeps_disk = not (ask.request.move and ask.request.move.copy_of)
         with self.cache.released_for(ask.instance, disk=keeps_disk) if held_elsewhere else contextlib.nullcontext():
@@ -139,7 +139,7 @@ class Rehearsal:
         return self.hosts.by_id[new.node]
 
     def take_back(self, keep: int) -> None:
-        """Undo all but the first moves."""
+        """Undo all but the first `keep` moves."""
         while len(self.moves) > keep:
             last = self.moves.pop()
             self.cache.roll_back(last.mark)
@@ -190,7 +190,7 @@ class Rehearsal:
         )
         request = replace(cohort.request, instances=(claim.instance,), move=move)
         held = self.cache.of_instance[claim.instance]
-        return Ask(request, resident.shape, claim.instance, self.now, self._chance, held)
+        return Ask(request, resident.shape, claim.instance, self.now, self._rng, held)
 
 
 def for_rehearsals(policy: Policy) -> Policy:
@@ -198,7 +198,7 @@ def for_rehearsals(policy: Policy) -> Policy:
 
 
 def _shape_of(cohort: Cohort, policy: Policy) -> tuple[Shape, str]:
-    """A request may have become invalid, as when its PCI alias is gone."""
+    """The shape and the obstacle. A request that has become invalid, as by losing its PCI alias, is an obstacle."""
     try:
         return policy.shape_of(cohort.request), cohort.obstacle
     except InvalidInput as error:

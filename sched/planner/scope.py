@@ -24,9 +24,9 @@ class Scope:
         answering = (NodeState.UP, NodeState.DISABLED)
         found = (h for h in map(hosts.at, within.nonzero()[0]) if in_service.state(h, rehearsal.now)[0] in answering)
         self.nodes = sorted(found, key=lambda host: host.name)
-        """Those that can send an instance."""
+        """The nodes that instances may leave."""
         self.open = within & (in_service.serves_until(hosts) > rehearsal.now)
-        """By row, those that may take one. Moves are exempt from held room, but a plan leaves it alone."""
+        """By row, the nodes that instances may move to. Nodes with held room are left out."""
         plan_holds = [hold for hold in cache.plan_holds.values() if hold.until > rehearsal.now]
         self.holders = sorted(hold.id for hold in plan_holds)
         self.open &= ~hosts.mask_of([node for hold in cache.holds.values() for node in hold.nodes])

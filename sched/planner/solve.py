@@ -21,7 +21,7 @@ from roost.sched.planner.scope import Scope
 def solve(
     copy: Cache, policy: Policy, problem: PlanningProblem, now: float, policies: Sequence[Policy] = ()
 ) -> Solution:
-    """It changes the `copy`. `policies` are as for a `Rehearsal`."""
+    """Solve the problem on `copy`, which is changed. `policies` are as for a `Rehearsal`."""
     rehearsal, asked = Rehearsal(copy, policy, problem.cohorts, now, policies), problem.plan
     if problem.loss:
         return plan_losses(rehearsal, problem.loss)

@@ -48,7 +48,7 @@ class Weigher(ABC):
         """Called before each real decision, so that the weigher can learn. `explain` and `capacity` never call it."""
 
     def for_a_copy(self) -> "Weigher":
-        """The weigher to use on a copy of the cache. One that keeps anything about the nodes gives a twin."""
+        """The weigher to use on a copy of the cache. One that keeps state about the nodes returns a copy."""
         return self
 
     def per_node(self, hosts: Hosts, ask: Ask) -> Callable[[HostState], float] | None:

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import ClassVar
 
 from roost.common.requests import GroupPolicy
-from roost.sched.filters.group_census import other_members_near
 from roost.sched.filters.groups import members_on
+from roost.sched.filters.member_counts import other_members_near
 from roost.sched.ledger.hosts import Hosts, HostState, Rows, Vector
 from roost.sched.request import Ask
 from roost.sched.weights.base import Weigher, multiplier_option

@@ -78,7 +78,7 @@ class Disk:
         return size_of(self.seed) > 0
 
     def firmware_for(self, guest: GuestSpec) -> Firmware:
-        """The record of an adopted instance does not know its firmware, and says BIOS. Its variables tell."""
+        """The record of an adopted instance does not know its firmware, and says BIOS. Its NVRAM file shows it."""
         used = (kind for kind, name in NVRAM.items() if size_of(self.folder / name))
         return next(used, Firmware.BIOS) if guest.firmware is Firmware.BIOS else guest.firmware
 

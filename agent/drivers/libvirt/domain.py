@@ -124,10 +124,10 @@ def moved_domain(xml: str, name: str, arriving: Claim, settings: HostSettings, *
     return _placed(domain, name, arriving, settings)
 
 
-def mended_domain(xml: str, disk: Path, seed: Path | None, log: Path) -> str | None:
+def repaired_domain(xml: str, disk: Path, seed: Path | None, log: Path) -> str | None:
     """A stopped domain's XML with the files that it has now, or None if it is right as it is.
 
-    One that an agent of the first release has defined or moved names neither its base nor a log.
+    A domain that an agent of the first release has defined or moved names neither its backing file nor a log.
     """
     domain = fromstring(xml)
     before = tostring(domain)

@@ -262,8 +262,8 @@ class LibvirtDriver(Driver):
         present = domain.XMLDesc(self._libvirt.api.VIR_DOMAIN_XML_INACTIVE | self._libvirt.api.VIR_DOMAIN_XML_SECURE)
         for network in xml.networks_in(present):
             check_network(self._libvirt, link, network)
-        if mended := xml.mended_domain(present, disk.path, disk.seed if disk.has_seed() else None, log.path):
-            domain = link.defineXML(mended)
+        if repaired := xml.repaired_domain(present, disk.path, disk.seed if disk.has_seed() else None, log.path):
+            domain = link.defineXML(repaired)
         domain.create()
 
     def _stores(self) -> dict[str, DiskStore]:

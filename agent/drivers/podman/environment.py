@@ -12,7 +12,7 @@ from roost.agent.drivers.base import RequestError
 from roost.agent.drivers.podman.client import Podman
 
 MAX_SECRETS = 32
-"""Each takes a podman command."""
+"""Storing each secret takes one podman command."""
 
 _NAME = re.compile(r"[A-Za-z0-9_.-]+")
 _MAX_LINE_BYTES = 65_000  # podman's limit is 64 KiB

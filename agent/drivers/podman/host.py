@@ -46,11 +46,11 @@ class _Info(msgspec.Struct):
 
 class Host(NamedTuple):
     facts: NodeFacts
-    """Those that depend on neither the options nor the images."""
+    """The facts that depend on neither the options nor the images."""
     image_index: Path
     """The file that podman replaces whenever an image is added, named or removed."""
     crun_under_apparmor: bool
-    """There, the option `no-new-privileges` can deny a container its sockets and signals.
+    """On such a host, the option `no-new-privileges` can deny a container its sockets and signals.
 
     Given that option, crun 1.14 and later stacks the container's profile on its own, which AppArmor 4 ships, and the
     container's profile has no rules for the stacked label.

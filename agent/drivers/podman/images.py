@@ -117,7 +117,7 @@ def _find(podman: Podman, name: str) -> StoredImage | None:
     except ProgramFailed as error:
         if not error.stderr:
             raise
-        # It fails in the same way for a name that it cannot parse as for a broken store. This fails only for that.
+        # It fails in the same way for a name that it cannot parse as for a broken store. This fails only for the store.
         podman.run("images", "--quiet")
         return None
 

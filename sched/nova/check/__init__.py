@@ -1,4 +1,4 @@
-"""What would differ if Roost served this Nova. It reads nova.conf, the broker and the databases, and no more."""
+"""What would differ if Roost served this Nova. It only reads: nova.conf, the broker and the databases."""
 
 from collections.abc import Sequence
 

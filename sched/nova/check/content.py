@@ -15,12 +15,12 @@ from roost.sched.nova.db.catalog import read_flavors
 from roost.sched.nova.db.connections import NovaConnections
 from roost.sched.nova.db.servers import EXISTS, NO_SPEC, ServerReader
 from roost.sched.nova.db.snapshot import NovaSnapshot
-from roost.sched.nova.decision.extra_specs import passed_over
+from roost.sched.nova.decision.extra_specs import ignored_specs
 from roost.sched.nova.decision.routed_networks import RoutedNetworks
 from roost.sched.nova.decision.translation import translate
 from roost.sched.nova.insight.moves import stored_spec
 
-_PASSED_OVER = "Roost passes it over, as Nova does."
+_IGNORED = "Roost passes it over, as Nova does."
 
 
 def check_content(conf: cfg.ConfigOpts, policy: Policy) -> list[CheckResult]:
@@ -57,7 +57,7 @@ def _flavors(nova: NovaConnections, policy: Policy) -> Iterator[CheckResult]:
     instance, served = str(uuid.UUID(int=0)), 0
     for flavor in flavors:
         check = f"flavor {flavor.name}"
-        yield from (CheckResult(check, "warning", each, _PASSED_OVER) for each in passed_over(flavor.extra_specs))
+        yield from (CheckResult(check, "warning", each, _IGNORED) for each in ignored_specs(flavor.extra_specs))
         try:
             translate(objects.RequestSpec(instance, flavor), [instance], policy)
             served += 1
@@ -81,7 +81,7 @@ def _cells(snapshot: NovaSnapshot) -> Iterator[CheckResult]:
 
 
 def _servers(nova: NovaConnections, cells: list[str], policy: Policy) -> Iterator[CheckResult]:
-    """Each has its own copy of its flavor and image, which may differ from today's."""
+    """Each server has its own copy of its flavor and image, which may differ from the current ones."""
     reader, total = ServerReader(nova), 0
     refused, lost, warned = (defaultdict[str, list[str]](list) for _ in range(3))
     for server in (each for cell in cells for each in reader.each(cell, EXISTS)):
@@ -91,12 +91,12 @@ def _servers(nova: NovaConnections, cells: list[str], policy: Policy) -> Iterato
         except InvalidInput as error:
             (lost if server.fault is NO_SPEC else refused)[error.message].append(server.id)
             continue
-        for complaint in passed_over(spec.flavor.extra_specs):
+        for complaint in ignored_specs(spec.flavor.extra_specs):
             warned[complaint].append(server.id)
     for result, advice, found in (
         ("failed", "They could neither move nor be evacuated.", refused),
         ("warning", "The same holds under nova-scheduler.", lost),
-        ("warning", _PASSED_OVER, warned),
+        ("warning", _IGNORED, warned),
     ):
         for why, servers in found.items():
             others = f" and {len(servers) - 1} more" * (len(servers) > 1)

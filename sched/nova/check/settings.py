@@ -19,12 +19,12 @@ _NO_EFFECT = {
     ("scheduler", "max_placement_results"): "Roost considers every host",
     ("scheduler", "workers"): "one roost-scheduler serves all calls",
 }
-_HOLD_ANYWAY = ("ComputeFilter", "ServerGroupAffinityFilter", "ServerGroupAntiAffinityFilter")
+_ALWAYS_ENFORCED = ("ComputeFilter", "ServerGroupAffinityFilter", "ServerGroupAntiAffinityFilter")
 _PLUG_IN = "Port it to a plug-in of the same name (docs/filter-plugins.md), or take it out."
 
 
 def check_settings(conf: cfg.ConfigOpts, paths: Sequence[str]) -> tuple[list[CheckResult], Policy]:
-    """The policy has only the filters and weighers that load."""
+    """Returns the findings, and a policy of only those filters and weighers that load."""
     found = list(_filters_and_weighers(conf))
     policy = load_policy(conf)
     return [*found, *_options(conf, paths), *_version_cap(conf), *_option_files(conf)], policy
@@ -45,7 +45,7 @@ def _filters_and_weighers(conf: cfg.ConfigOpts) -> Iterator[CheckResult]:
             except InvalidInput as error:
                 yield CheckResult(check, "failed", error.message, _PLUG_IN)
         conf.set_override(option, kept, "filter_scheduler")
-    if missing := [name for name in _HOLD_ANYWAY if name not in conf.filter_scheduler.enabled_filters]:
+    if missing := [name for name in _ALWAYS_ENFORCED if name not in conf.filter_scheduler.enabled_filters]:
         yield CheckResult("filter", "warning", f"not enabled, but always in force under Roost: {', '.join(missing)}")
 
 
@@ -75,9 +75,9 @@ def _version_cap(conf: cfg.ConfigOpts) -> Iterator[CheckResult]:
 
 
 def _option_files(conf: cfg.ConfigOpts) -> Iterator[CheckResult]:
-    """PyMySQL passes over a file of options that it cannot read, and so over the TLS settings in it."""
+    """PyMySQL silently ignores a file of options that it cannot read, and so the TLS settings in it."""
     for section in ("api_database", "database"):
-        with contextlib.suppress(sa.exc.ArgumentError, ValueError):  # the check of the database says so
+        with contextlib.suppress(sa.exc.ArgumentError, ValueError):  # `check_content` reports a bad URL
             for path in sa.make_url(conf[section].connection or "").normalized_query.get("read_default_file", ()):
                 if not os.access(os.path.expanduser(path), os.R_OK):
                     detail = f"[{section}] connection names {path}, which cannot be read, so its settings do not apply"

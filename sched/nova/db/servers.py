@@ -45,7 +45,7 @@ _ANY_SERVER = "00000000-0000-0000-0000-000000000000"
 
 class GuestNumaCell(Value, frozen=True):
     id: int
-    """That of the host's cell."""
+    """The id of the host's NUMA cell."""
     memory: int
     cpuset: frozenset[int] = frozenset()
     pcpuset: frozenset[int] = frozenset()
@@ -95,7 +95,7 @@ class ServerReader:
     def __init__(self, nova: NovaConnections) -> None:
         self._nova = nova
         self._groups: dict[int, InstanceGroup | None] = {}
-        # Servers that were asked for alike have the same text, but for their ids.
+        # Servers from identical requests have the same stored text, except for their ids.
         self._parse = functools.lru_cache(maxsize=4096)(_parse_spec)
 
     def each(self, cell: str, *where: Condition) -> Iterator[NovaServer]:

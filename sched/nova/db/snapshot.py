@@ -13,7 +13,7 @@ from roost.sched.nova.db.connections import NovaConnections
 class HostChanges(NamedTuple):
     api_db: ApiDbContent
     computes: dict[str, tuple[Compute, ServiceStatus] | None]
-    """Those that have changed since the last read. None stands for one that is gone."""
+    """The compute nodes that have changed since the last read. None stands for one that is gone."""
     failures: dict[str, str]
     """Why a cell could not be read."""
 

@@ -15,7 +15,7 @@ from roost.sched.nova.objects import RequestSpec
 
 
 class RequestReader:
-    """What one nova.conf makes of requests. Reading one may ask Neutron, so it is never done on the loop."""
+    """Translates requests under one nova.conf. That may call Neutron, so it is never done on the loop."""
 
     def __init__(self, nova: cfg.ConfigOpts, *, in_bulk: bool = False) -> None:
         self.policy = load_nova_policy(nova)

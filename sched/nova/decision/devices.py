@@ -41,23 +41,25 @@ class PciPoolFilter(HostFilter):
         compute = self._state.compute(fact(host, "cell_uuid"), host.id)
         if compute is None:
             return "has not been read from its cell"
-        if not _suffice(compute, (*self._promised(host), *self._requests), None):
+        if not _has_devices(compute, (*self._promised(host), *self._requests), None):
             return "has too few free PCI devices of the kinds requested"
         if ask.shape.numa is None:
             return None
         for free_cells in cell_combinations(ask.shape.numa, free_cells_of(host)):
             cells = {free_cell.cell.id for free_cell in free_cells}
-            if _suffice(compute, self._requests, cells) and _reach(compute.networks, self._networks, cells):
+            if _has_devices(compute, self._requests, cells) and _reaches_networks(
+                compute.networks, self._networks, cells
+            ):
                 return None
         return "has no NUMA cells with room near the requested PCI devices and networks"
 
 
-def avoiding_unsuited(shape: Shape, spec: RequestSpec, state: NovaState, hosts: Hosts) -> Shape:
+def without_unsuited_providers(shape: Shape, spec: RequestSpec, state: NovaState, hosts: Hosts) -> Shape:
     """The shape in which no PCI request is served by a provider whose devices nova-compute would not give to it.
 
     A provider shows only a class and traits. Its pool also has a type, tags and a NUMA cell, which must all suit.
     """
-    in_placement = set(map(request_of, shape.groups)) - {""}
+    in_placement = set(map(pci_request_id, shape.groups)) - {""}
     requests = [each for each in spec.pci_requests.requests if each.request_id in in_placement]
     if not requests:
         return shape
@@ -66,16 +68,20 @@ def avoiding_unsuited(shape: Shape, spec: RequestSpec, state: NovaState, hosts: 
         if len(host.tree) > 1 and (compute := state.compute(fact(host, "cell_uuid"), host.id)):
             cell_sets = _cell_sets(host, compute, shape.numa, spec) if shape.numa else []
             for request in requests:
-                suited = {index for cells in cell_sets or _ANYWHERE for index in _suited(compute, request, cells)}
+                suited = {
+                    index for cells in cell_sets or _ANYWHERE for index in _suitable_pools(compute, request, cells)
+                }
                 others = (pool.tags for index, pool in enumerate(compute.pools) if index not in suited)
                 avoided[request.request_id].update(tags["rp_uuid"] for tags in others if "rp_uuid" in tags)
     if not any(avoided.values()):
         return shape
-    groups = (dataclasses.replace(each, avoided=frozenset(avoided.get(request_of(each), ()))) for each in shape.groups)
+    groups = (
+        dataclasses.replace(each, avoided=frozenset(avoided.get(pci_request_id(each), ()))) for each in shape.groups
+    )
     return dataclasses.replace(shape, groups=tuple(groups))
 
 
-def request_of(group: RequestGroup) -> str:
+def pci_request_id(group: RequestGroup) -> str:
     """Nova makes a group for each device of a PCI request, and names it by the request's id and a number."""
     return group.suffix.rpartition("-")[0]
 
@@ -91,15 +97,15 @@ def _cell_sets(host: HostState, compute: Compute, layout: Layout, spec: RequestS
     return [
         cells
         for cells in sets
-        if _suffice(compute, requests, cells) and _reach(compute.networks, spec.network_metadata, cells)
+        if _has_devices(compute, requests, cells) and _reaches_networks(compute.networks, spec.network_metadata, cells)
     ]
 
 
-def _suffice(compute: Compute, requests: Collection[PciRequest], cells: Collection[int] | None) -> bool:
+def _has_devices(compute: Compute, requests: Collection[PciRequest], cells: Collection[int] | None) -> bool:
     free = [pool.count for pool in compute.pools]
     for request in requests:
         wanted = request.count
-        for index in _suited(compute, request, cells):
+        for index in _suitable_pools(compute, request, cells):
             taken = min(wanted, free[index])
             free[index], wanted = free[index] - taken, wanted - taken
         if wanted:
@@ -107,7 +113,7 @@ def _suffice(compute: Compute, requests: Collection[PciRequest], cells: Collecti
     return True
 
 
-def _suited(compute: Compute, request: PciRequest, cells: Collection[int] | None) -> Iterator[int]:
+def _suitable_pools(compute: Compute, request: PciRequest, cells: Collection[int] | None) -> Iterator[int]:
     for index, pool in enumerate(compute.pools):
         near = cells is None or is_near(compute.facts.cells, pool.numa_node, cells, request.numa_policy)
         if near and any(_matches(pool, spec) for spec in request.spec):
@@ -124,7 +130,7 @@ def _matches(pool: PciPool, spec: Mapping[str, str]) -> bool:
     return all(has.get(key, "").lower() == spec[key].lower() for key in compared)
 
 
-def _reach(local: Mapping[int, NetworkMetadata], wanted: NetworkMetadata, cells: Collection[int]) -> bool:
+def _reaches_networks(local: Mapping[int, NetworkMetadata], wanted: NetworkMetadata, cells: Collection[int]) -> bool:
     """Whether `cells` has a local NUMA cell for each wanted network. A network local to no cell suits any."""
     homes = [{cell for cell, has in local.items() if physnet in has.physnets} for physnet in wanted.physnets]
     if wanted.tunneled:

@@ -1,6 +1,6 @@
 """Which of a flavor's extra specs decide its shape under Nova.
 
-A running server keeps its own copy of its flavor, which nobody can mend. So, like nova-scheduler, Roost passes over a
+A running server keeps its own copy of its flavor, which nobody can correct. So, like nova-scheduler, Roost ignores a
 key that it does not know, and a bad value of a key that does not bear on placement.
 """
 
@@ -22,7 +22,7 @@ _FLAGS = ("hw:cpu_realtime", "hw:mem_encryption")
 _MAKE_CELLS = ("hw:numa_nodes", "hw:mem_page_size", "hw:pmem")
 
 
-def shaping(specs: Mapping[str, str]) -> dict[str, str]:
+def shape_specs(specs: Mapping[str, str]) -> dict[str, str]:
     found = {
         key: str(bool_from_string(text)) if key in _FLAGS else text
         for key, text in specs.items()
@@ -35,8 +35,8 @@ def shaping(specs: Mapping[str, str]) -> dict[str, str]:
     return found
 
 
-def passed_over(specs: Mapping[str, str]) -> Iterator[str]:
-    """A message for each key that was probably meant to have an effect."""
+def ignored_specs(specs: Mapping[str, str]) -> Iterator[str]:
+    """A message for each key that is ignored, though it was probably meant to have an effect."""
     return filter(None, (why_unknown(key) or _why_invalid(key, text) for key, text in specs.items()))
 
 

@@ -48,7 +48,7 @@ class Destinations(Filter):
 
     def _of_cells(self, hosts: Hosts, alive: Mask) -> Iterator[Rule]:
         if (alive & ~(mapped := mapped_nodes(hosts))).any():
-            yield _passing_state(MAPPED, mapped, "is mapped to no cell")
+            yield _transient_rule(MAPPED, mapped, "is mapped to no cell")
         destination = self._spec.requested_destination
         if destination.cell.uuid and not destination.allow_cross_cell_move:
             # A disabled Nova cell takes no new instances, but its instances may still move within it.
@@ -56,9 +56,9 @@ class Destinations(Filter):
         elif not self._spec.is_rebuild:
             enabled = _in_any(hosts, [key for key, cell in self._cells.items() if not cell.disabled])
             if (alive & ~enabled).any():
-                yield _passing_state(CELL_ENABLED, enabled, "is in a cell that is disabled")
+                yield _transient_rule(CELL_ENABLED, enabled, "is in a cell that is disabled")
         if self._down:
-            yield _passing_state(CELL_UP, ~_in_any(hosts, self._down), "is in a cell that does not answer")
+            yield _transient_rule(CELL_UP, ~_in_any(hosts, self._down), "is in a cell that does not answer")
 
     def _of_names(self, hosts: Hosts) -> Iterator[Rule]:
         spec, destination = self._spec, self._spec.requested_destination
@@ -98,8 +98,8 @@ class TpmTraits(Filter):
             yield rule
 
 
-def _passing_state(name: str, passes: Mask, why: str) -> Rule:
-    """A rule about a state that may end, and that new instances do not change."""
+def _transient_rule(name: str, passes: Mask, why: str) -> Rule:
+    """A rule about a temporary state, such as a disabled cell, which placing instances does not change."""
     return Rule(name, passes, lambda host: why, always, room=unlimited, still_passes=unaffected)
 
 

@@ -20,7 +20,7 @@ _CAUSES = {
     filters.SEGMENT: "no host that could take it is on the segments of its networks",
     in_service.RULE: "every host that could take it is disabled or down",
 }
-"""By the rule that took out the last host, where that has nothing to do with room."""
+"""The cause to report, by the rule that removed the last host. Rules about room are not listed."""
 
 
 def explanation_of(refusal: NoValidHost) -> Explanation:
@@ -39,7 +39,7 @@ def cause_of(why: Explanation) -> str | None:
 
 
 def summary(why: Explanation, *, names_hosts: bool) -> str:
-    """The funnel has only the rules that took out a host."""
+    """One line, whose funnel lists only the rules that removed a host."""
     if not why.nodes:
         return NO_HOSTS
     short = replace(why, steps=_losses(why), nearest=why.nearest if names_hosts else ())

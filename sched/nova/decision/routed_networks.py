@@ -61,7 +61,7 @@ class _Network(NamedTuple):
 
 
 class RoutedNetworks:
-    """Thread-safe. While Neutron is away, what it last said of a network is used."""
+    """Thread-safe. While Neutron is down, a network's last known subnets are used."""
 
     def __init__(self, nova: cfg.ConfigOpts, *, in_bulk: bool = False) -> None:
         """`in_bulk` is for one pass over all servers: the ports of a routed network are listed once."""
@@ -79,7 +79,7 @@ class RoutedNetworks:
         return self._neutron is not None
 
     def probe(self) -> None:
-        """Raises what a request would meet."""
+        """Call Neutron once, and raise the error that a request would get."""
         self._get("/v2.0/subnets?limit=1&fields=id", _Subnets)
 
     def segments_for(self, spec: RequestSpec) -> dict[str, frozenset[str]]:

@@ -15,7 +15,7 @@ from roost.common.requests import Request
 from roost.common.shape import Affinity, Need, RequestGroup, Shape, as_text
 from roost.sched.decision.policy import Policy
 from roost.sched.nova import objects
-from roost.sched.nova.decision.extra_specs import shaping
+from roost.sched.nova.decision.extra_specs import shape_specs
 from roost.sched.nova.objects import ImageMeta, RequestSpec, as_line
 
 OWNER = "OWNER_NOVA"
@@ -84,7 +84,7 @@ def translate(spec: RequestSpec, instances: Sequence[str], policy: Policy) -> No
 
 @functools.lru_cache(maxsize=1024)
 def _shaping(specs: tuple[tuple[str, str], ...]) -> dict[str, str]:
-    return shaping(dict(specs))
+    return shape_specs(dict(specs))
 
 
 @functools.lru_cache(maxsize=1024)

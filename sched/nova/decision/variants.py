@@ -22,7 +22,7 @@ from roost.sched.filters.implied_traits import ImpliedTraits
 from roost.sched.ledger.hosts import Hosts, HostState, Mask
 from roost.sched.nova.db.computes import nova_nodes
 from roost.sched.nova.db.state import NovaState
-from roost.sched.nova.decision.devices import PciPoolFilter, Promised, avoiding_unsuited, request_of
+from roost.sched.nova.decision.devices import PciPoolFilter, Promised, pci_request_id, without_unsuited_providers
 from roost.sched.nova.decision.filters import Destinations, TpmTraits
 from roost.sched.nova.decision.translation import OWNER, SMT, NovaRequest
 from roost.sched.nova.objects import PciRequest
@@ -34,7 +34,7 @@ _ON_REBUILD = ("ImagePropertiesFilter", "IsolatedHostsFilter", "AggregateImagePr
 """A rebuild changes only the image, so only the filters that look at images apply."""
 
 
-class _Kind(Filter):
+class _HostKind(Filter):
     """Keeps a variant to its kind of host."""
 
     def __init__(self, name: str, why_not: str, mask: Callable[[Hosts], Mask]) -> None:
@@ -48,13 +48,17 @@ def _pins_from_vcpu(host: HostState) -> bool:
     return not host.capacity(PCPU) and any(cell.dedicated_cpus for cell in host.facts.cells)
 
 
-_WITHOUT_PCPU = _Kind("pins from VCPU", "does not pin from VCPU", lambda hosts: hosts.where("pins", _pins_from_vcpu))
-_WITHOUT_OWNER = _Kind(f"no trait {OWNER}", f"has the trait {OWNER}", lambda hosts: ~hosts.root_traits.having([OWNER]))
+_WITHOUT_PCPU = _HostKind(
+    "pins from VCPU", "does not pin from VCPU", lambda hosts: hosts.where("pins", _pins_from_vcpu)
+)
+_WITHOUT_OWNER = _HostKind(
+    f"no trait {OWNER}", f"has the trait {OWNER}", lambda hosts: ~hosts.root_traits.having([OWNER])
+)
 
 
 class _Variant(NamedTuple):
     shape: Shape
-    kinds: tuple[_Kind, ...] = ()
+    kinds: tuple[_HostKind, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,7 +67,7 @@ class NovaPolicy:
     state: NovaState
 
     def variants(self, call: NovaRequest, hosts: Hosts, promised: Promised | None = None) -> list[Policy]:
-        """No host passes two of them. By default, devices are promised only to instances like the request's own."""
+        """A policy for each kind of host; no host passes two. `promised` defaults to this request's own claims."""
         return [self._policy_of(call, each, promised) for each in self._variants(call, hosts)]
 
     def variant_on(self, call: NovaRequest, host: HostState, promised: Promised | None = None) -> Policy:
@@ -76,7 +80,7 @@ class NovaPolicy:
         return dataclasses.replace(self.policy, filters=filters, shape=call.shape)
 
     def _variants(self, call: NovaRequest, hosts: Hosts) -> list[_Variant]:
-        call = call._replace(shape=avoiding_unsuited(call.shape, call.spec, self.state, hosts))
+        call = call._replace(shape=without_unsuited_providers(call.shape, call.spec, self.state, hosts))
         found = [_Variant(call.shape)]
         if owned := _owned_by_nova(call):
             older = _WITHOUT_OWNER.mask(hosts)[nova_nodes(hosts)]
@@ -101,7 +105,7 @@ class NovaPolicy:
             filters = [each for each in filters if each.always_at is not None]
         if call.shape.specs.get("hw:tpm_version") or "hw_tpm_version" in call.request.image_properties:
             filters = [TpmTraits(each) if isinstance(each, ImpliedTraits) else each for each in filters]
-        devices = PciPoolFilter(spec, self.state, promised or functools.partial(_promised_to_its_like, call))
+        devices = PciPoolFilter(spec, self.state, promised or functools.partial(_promised_by_same_request, call))
         filters = [Destinations(call, self.state), *variant.kinds, *filters]
         if devices.concerns(call.shape):
             filters.append(devices)
@@ -113,7 +117,7 @@ def load_nova_policy(conf: cfg.ConfigOpts) -> Policy:
     return dataclasses.replace(load_policy(conf), candidates=nova_nodes)
 
 
-def _promised_to_its_like(call: NovaRequest, host: HostState) -> Iterator[PciRequest]:
+def _promised_by_same_request(call: NovaRequest, host: HostState) -> Iterator[PciRequest]:
     """On Nova's hosts, a claim that has no API writer is a trial."""
     for record in host.claims:
         if record.writer is not Writer.API or record.id in call.request.instances:
@@ -128,7 +132,7 @@ def _owned_by_nova(call: NovaRequest) -> Shape | None:
 
     def owned(group: RequestGroup) -> RequestGroup:
         traits = Need((*group.traits.any_of, frozenset([OWNER])), group.traits.none_of)
-        return dataclasses.replace(group, traits=traits) if request_of(group) in aliased else group
+        return dataclasses.replace(group, traits=traits) if pci_request_id(group) in aliased else group
 
     groups = tuple(map(owned, call.shape.groups))
     return None if groups == call.shape.groups else dataclasses.replace(call.shape, groups=groups)

@@ -20,7 +20,7 @@ from roost.sched.nova.insight.hosts import hosts_by_place
 from roost.sched.nova.objects import as_line
 
 _ENDED = ("confirmed", "reverted", "completed", "error", "failed", "cancelled")
-"""Of a migration. An evacuation is `done` until its source comes back and frees the allocation there."""
+"""A migration's final states. An evacuation is `done` until its source comes back and frees the allocation there."""
 _NOVAS_TYPES = ("", "INSTANCE", "MIGRATION")
 _ADVICE = {
     "leaked-allocation": "free each with `openstack resource provider allocation delete CLAIM`",
@@ -31,13 +31,13 @@ _ADVICE = {
 
 
 class _Known(NamedTuple):
-    """What Nova has."""
+    """What Nova's databases have."""
 
     servers: dict[str, sa.Row[Any]]
     busy: set[str]
     """The builds and migrations in progress, and the servers that they move."""
     evacuated: set[tuple[str, str]]
-    """A server, and the node that has yet to let go of it."""
+    """Each evacuated server, with the source node that still holds its allocation."""
     failures: dict[str, str]
 
 

@@ -12,7 +12,7 @@ from roost.sched.ledger.cache import Cache
 from roost.sched.nova.db.connections import NovaConnections
 from roost.sched.nova.db.databases import SERVERS
 from roost.sched.nova.db.servers import EXISTS, SHOWN, NovaServer, ServerReader
-from roost.sched.nova.decision.extra_specs import shaping
+from roost.sched.nova.decision.extra_specs import shape_specs
 from roost.sched.nova.decision.translation import translate
 from roost.sched.nova.insight.hosts import disk_pool_of
 from roost.sched.nova.insight.moves import stored_spec
@@ -41,7 +41,7 @@ def view_of(server: NovaServer, policy: Policy) -> NovaServerView:
     except InvalidInput:
         return NovaServerView(*identity, {}, {}, None, None, None, True, *times)
     texts = {key: str(value) for key, value in request.extra_specs.items()}
-    specs = shaping(texts) | {key: text for key, text in texts.items() if key.startswith(_READ_BY_FILTERS)}
+    specs = shape_specs(texts) | {key: text for key, text in texts.items() if key.startswith(_READ_BY_FILTERS)}
     amounts = {name: amount for name, amount in request.resources.items() if amount}
     return NovaServerView(*identity, amounts, dict(specs), None, request.zone, request.group, server.locked, *times)
 

@@ -26,14 +26,14 @@ from roost.sched.nova.db.catalog import read_flavors
 from roost.sched.nova.db.connections import NovaConnections
 from roost.sched.nova.db.state import NovaState
 from roost.sched.nova.decision.calls import RequestReader
-from roost.sched.nova.decision.extra_specs import passed_over
+from roost.sched.nova.decision.extra_specs import ignored_specs
 from roost.sched.nova.decision.translation import NovaRequest, amounts_of
 from roost.sched.nova.decision.variants import NovaPolicy
-from roost.sched.nova.insight import listing, plans, tickets
+from roost.sched.nova.insight import listing, plans, server_questions
 from roost.sched.nova.insight.audit import audit
 from roost.sched.nova.insight.explain import NovaCount, as_batch, explain_call, without_host_names
 from roost.sched.nova.insight.moves import devices_of
-from roost.sched.nova.insight.questions import request_for
+from roost.sched.nova.insight.shape_questions import request_for
 from roost.sched.nova.settings import nova_conf_of
 
 LOG = logging.getLogger(__name__)
@@ -61,9 +61,9 @@ class NovaMethods:
         self, context: Context, server: str, flavor: str | None, node: str | None, top: int
     ) -> Forecast:
         with _without_causes(context), self._connect() as nova:
-            found = tickets.find_server(nova, context, server)
+            found = server_questions.find_server(nova, context, server)
             devices = self._scheduler.loop.read(context, lambda cache: devices_of(cache, found))
-            call, facts = tickets.question_of(nova, self._nova.reader, context, found, flavor, devices)
+            call, facts = server_questions.question_of(nova, self._nova.reader, context, found, flavor, devices)
         count = min(call.spec.num_instances, MAX_INSTANCES) if facts.question == "boot" else 1
         return _for_caller(context, replace(self._explain(context, call, node, top, count), server=facts))
 
@@ -125,7 +125,7 @@ class NovaMethods:
             return as_batch(explain_call(cache, rules, call, now, top, node), cache, rules, call, count, now)
 
         answer = self._scheduler.loop.read(context, explain, resumable=True)
-        notes = [f"Roost, like Nova, passes over the {each}" for each in passed_over(call.spec.flavor.extra_specs)]
+        notes = [f"Roost, like Nova, passes over the {each}" for each in ignored_specs(call.spec.flavor.extra_specs)]
         return replace(answer, ignored=[*answer.ignored, *notes])
 
     def _on_a_copy(self, context: Context, work: _Work[T]) -> T:

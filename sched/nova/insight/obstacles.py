@@ -12,7 +12,7 @@ _EVACUABLE = ("active", "stopped", "error")
 
 
 def lasting_obstacle(spec: RequestSpec | None, operation: Operation) -> str:
-    """One that comes with the flavor or the image."""
+    """Why the flavor or the image rules the operation out, or ""."""
     if spec and operation is Operation.EVACUATE and _setting(spec, "hw:tpm_version"):
         return "Nova does not evacuate a server that has a vTPM"
     if spec and operation is not Operation.EVACUATE and _setting(spec, "accel:device_profile"):

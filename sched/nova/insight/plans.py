@@ -23,8 +23,8 @@ from roost.sched.nova.decision.calls import RequestReader
 from roost.sched.nova.decision.variants import NovaPolicy
 from roost.sched.nova.insight.hosts import is_bare_metal
 from roost.sched.nova.insight.obstacles import migration_of, why_not_evacuated
-from roost.sched.nova.insight.questions import request_for
 from roost.sched.nova.insight.residents import Residents
+from roost.sched.nova.insight.shape_questions import request_for
 from roost.sched.planner.departures.cases import nodes_lost
 from roost.sched.planner.rehearsal import for_rehearsals
 from roost.sched.planner.solve import solve
@@ -36,7 +36,7 @@ def plan_loss(loss: Loss, nova: NovaConnections, copy: Cache, now: float) -> Los
     for server, host in planning.servers():
         if host.id in lost and server.state != "soft-delete":
             obstacle = "Nova does not evacuate bare metal" if is_bare_metal(host) else why_not_evacuated(server, copy)
-            planning.residents.enlist(server, host, Operation.EVACUATE, obstacle)
+            planning.residents.add_movable(server, host, Operation.EVACUATE, obstacle)
     residents = planning.residents
     solution = solve(
         copy, planning.reader.policy, PlanningProblem(residents.cohorts, loss=loss), now, residents.policies
@@ -56,7 +56,7 @@ def make_plan(
     for server, host in planning.servers():
         in_scope = (not within or within in host.provider.aggregates) and not is_bare_metal(host)
         if in_scope and not planning.hosts.is_down(host.id) and (operation := migration_of(server)):
-            residents.enlist(server, host, operation)
+            residents.add_movable(server, host, operation)
     solution = solve(
         copy, policy, PlanningProblem(residents.cohorts, plan=asked, wanted=wanted), now, residents.policies
     )
@@ -74,12 +74,12 @@ class _Planning:
         self.residents = Residents(copy, self.reader, NovaPolicy(for_rehearsals(self.reader.policy), snapshot))
 
     def servers(self) -> Iterator[tuple[NovaServer, HostState]]:
-        """Each is settled as it is read."""
+        """Every server that is on a known host. Each is added to `residents` as it is read."""
         servers = ServerReader(self._nova)
         for cell in self._nova.with_hosts:
             for server in servers.each(cell, EXISTS, SERVERS.c.node.is_not(None)):
                 if host := self.residents.host_of(server):
-                    self.residents.settle(server, host)
+                    self.residents.add(server, host)
                     yield server, host
         self.residents.finish()
 

@@ -28,7 +28,7 @@ from roost.sched.nova.objects import PciRequest
 
 
 class Residents:
-    """Give it every server with `settle`, and those that may move with `enlist` too. Then call `finish`."""
+    """Give it every server with `add`, and those that may move with `add_movable` too. Then call `finish`."""
 
     def __init__(self, copy: Cache, reader: RequestReader, rules: NovaPolicy) -> None:
         self.cohorts: list[Cohort] = []
@@ -45,7 +45,7 @@ class Residents:
     def host_of(self, server: NovaServer) -> HostState | None:
         return self._hosts.get((server.cell, server.node))
 
-    def settle(self, server: NovaServer, host: HostState) -> None:
+    def add(self, server: NovaServer, host: HostState) -> None:
         cache, old = self._cache, self._cache.claims.get(server.id)
         held = old.claim.allocations if old else {}
         here = {key: each for key, each in held.items() if key in cache.pools or key in cache.trees[host.id]}
@@ -60,7 +60,7 @@ class Residents:
         self._cells[host.id][server.id] = tuple(_cell_claim(each, host) for each in server.numa_cells)
         self._devices[server.id] = server.spec.pci_requests.requests if server.spec else ()
 
-    def enlist(self, server: NovaServer, host: HostState, operation: Operation, obstacle: str = "") -> None:
+    def add_movable(self, server: NovaServer, host: HostState, operation: Operation, obstacle: str = "") -> None:
         if len(self.names) >= MAX_INSTANCES_PLANNED:
             raise TooLarge(f"a plan takes at most {MAX_INSTANCES_PLANNED} servers: plan for one aggregate at a time")
         self.names[server.id] = server.name or server.id
@@ -70,7 +70,7 @@ class Residents:
         except InvalidInput as error:
             obstacle = error.message
         kind_of_host = bool(host.capacity(PCPU)), OWNER in host.provider.traits
-        key = msgspec.json.encode((call and _likeness(call), kind_of_host, operation, obstacle))
+        key = msgspec.json.encode((call and _cohort_key(call), kind_of_host, operation, obstacle))
         if key not in self._found:
             request = call.request if call else Request((server.id,), {VCPU: 1})
             self._found[key] = Cohort(request, operation, [], obstacle=obstacle)
@@ -89,7 +89,9 @@ class Residents:
         cache = self._cache
         for key, by_server in self._cells.items():
             node = cache.nodes[key]
-            if not node.numa_usage or _sum(node.numa_usage) != _sum([c for cells in by_server.values() for c in cells]):
+            if not node.numa_usage or _memory_and_pins(node.numa_usage) != _memory_and_pins(
+                [c for cells in by_server.values() for c in cells]
+            ):
                 continue
             cache.put(replace(node, numa_usage=()))
             for server, cells in by_server.items():
@@ -98,7 +100,7 @@ class Residents:
         cache.changes.clear()
 
     def _promised(self, host: HostState) -> Iterator[PciRequest]:
-        """A device that a move would free is not counted on."""
+        """The PCI requests of what the plan has put on the host. Devices that a move would free stay counted."""
         for record in host.claims:
             if record.id != record.claim.instance:
                 yield from self._devices[record.claim.instance]
@@ -106,7 +108,7 @@ class Residents:
                 yield from self.wanted
 
 
-def _likeness(call: NovaRequest) -> tuple[object, ...]:
+def _cohort_key(call: NovaRequest) -> tuple[object, ...]:
     spec = call.spec
     devices = [replace(each, request_id="") for each in spec.pci_requests.requests]
     groups = [replace(each, requester_id="") for each in spec.requested_resources]
@@ -122,6 +124,6 @@ def _cell_claim(cell: GuestNumaCell, host: HostState) -> CellClaim:
     return CellClaim(cell.id, cell.memory, vcpus, pins, tuple(sorted(cell.cpuset_reserved)), size_kb)
 
 
-def _sum(cells: Sequence[CellClaim]) -> tuple[int, set[int]]:
+def _memory_and_pins(cells: Sequence[CellClaim]) -> tuple[int, set[int]]:
     cpus = {cpu for cell in cells for cpu in (*cell.pins.values(), *cell.idle_cpus)}
     return sum(cell.memory_mb for cell in cells), cpus

@@ -71,7 +71,7 @@ def compare(
 
 
 def _rewind(mirror: Mirror, watched: WatchedCall, earlier: Iterable[WatchedCall], later: Iterable[WatchedCall]) -> None:
-    """Make the allocations those that the call met. Where that is in doubt, take what explains Nova's answer."""
+    """Restore the allocations as they were at the call. In doubt, assume what explains Nova's answer."""
     for other in earlier:
         if other.seen_at >= watched.call.at:
             _assume(mirror, other)
@@ -110,7 +110,7 @@ def _decide(mirror: Mirror, watched: WatchedCall, now: float) -> tuple[NovaReque
 
 
 def _rule_broken(mirror: Mirror, call: NovaRequest, watched: WatchedCall, now: float) -> str:
-    """Why one of Nova's choices fails, each with those before it in place."""
+    """Why Roost would reject one of Nova's chosen hosts, or "". Each is tried with the earlier ones claimed."""
     with mirror.cache.trial():
         for instance in (each for each in watched.instances if each in watched.nodes):
             node = watched.nodes[instance]

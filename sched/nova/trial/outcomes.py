@@ -46,10 +46,10 @@ class WatchedCall:
     spec: RequestSpec
     instances: Sequence[str]
     answer: NovaAnswer = NovaAnswer.AWAITED
-    """It is set last, and once."""
+    """Set once, after the other fields, since another thread reads them as soon as it is."""
     allocations: dict[str, Allocations] = dataclasses.field(default_factory=dict)
     nodes: dict[str, str] = dataclasses.field(default_factory=dict)
-    """These two are by instance. A rebuild has neither."""
+    """By instance, like `allocations`. A rebuild has neither."""
     seen_at: float = 0
     look_at: float = 0
     is_superseded: bool = False
@@ -98,7 +98,7 @@ class OutcomeWatcher:
         return found
 
     def _find_allocations(self, watched: WatchedCall) -> bool:
-        """Nova claims for a batch in order, and takes all back if one fails. So the last tells of the rest."""
+        """Nova claims for a batch in order, and takes all back if one fails. So the last is looked at first."""
         allocations, nodes = {}, {}
         for instance in reversed(watched.instances):
             allocations[instance] = self._mirror.placement.allocations_of(instance)

@@ -31,7 +31,7 @@ class _Listed(Value, frozen=True):
     parent_provider_uuid: str | None = None
 
 
-class _Held(Value, frozen=True):
+class _Allocation(Value, frozen=True):
     resources: Amounts
 
 
@@ -42,7 +42,7 @@ class _Answer(Value, frozen=True):
     inventories: dict[str, Inventory] = {}
     traits: list[str] = []
     aggregates: list[str] = []
-    allocations: dict[str, _Held] = {}
+    allocations: dict[str, _Allocation] = {}
 
 
 class PlacementChanges(NamedTuple):
@@ -52,7 +52,7 @@ class PlacementChanges(NamedTuple):
 
 
 class PlacementFollower:
-    """One thread calls `read`. Any may call the rest."""
+    """Only one thread may call `read`. The other methods are thread-safe."""
 
     def __init__(self, nova: cfg.ConfigOpts) -> None:
         self._placement = OpenStackService(nova, "placement", "placement", "1.28")
@@ -81,7 +81,9 @@ class PlacementFollower:
         used = list({*swept, *(each.uuid for each in changed)})
         threads = ThreadPoolExecutor(CALLERS)
         try:
-            providers = dict(zip((each.uuid for each in changed), threads.map(self._whole, changed), strict=True))
+            providers = dict(
+                zip((each.uuid for each in changed), threads.map(self._read_provider, changed), strict=True)
+            )
             usage = dict(zip(used, threads.map(self.usage_of, used), strict=True))
         finally:
             threads.shutdown(cancel_futures=True)
@@ -89,16 +91,16 @@ class PlacementFollower:
         self._listed, self._swept_to = listed, swept[-1] if len(swept) == SWEEP else ""
         return PlacementChanges(providers | dict.fromkeys(gone), usage | {key: {} for key in gone})
 
-    def _whole(self, listed: _Listed) -> Provider | None:
-        get, mine = functools.partial(self._get, listed.uuid), Writer.API
+    def _read_provider(self, listed: _Listed) -> Provider | None:
+        get, writer = functools.partial(self._get, listed.uuid), Writer.API
         try:
-            inventories = {name: replace(each, writer=mine) for name, each in get("inventories").inventories.items()}
-            traits = dict.fromkeys(get("traits").traits, mine)
-            aggregates = dict.fromkeys(get("aggregates").aggregates, mine)
+            inventories = {name: replace(each, writer=writer) for name, each in get("inventories").inventories.items()}
+            traits = dict.fromkeys(get("traits").traits, writer)
+            aggregates = dict.fromkeys(get("aggregates").aggregates, writer)
         except NotFound:
             return None  # it was deleted after it was listed
         family = listed.root_provider_uuid, listed.parent_provider_uuid
-        return Provider(listed.uuid, listed.name, *family, listed.generation, inventories, traits, aggregates, mine)
+        return Provider(listed.uuid, listed.name, *family, listed.generation, inventories, traits, aggregates, writer)
 
     def _get(self, provider: str, part: str) -> _Answer:
         return self._placement.get(f"/resource_providers/{quote(provider, safe='')}/{part}", _Answer)

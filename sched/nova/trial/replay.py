@@ -41,7 +41,7 @@ class Replayed(View, frozen=True):
     bare_metal: int
     """How many were left out, since Nova does not move them."""
     unread_cells: dict[str, str]
-    """Why, by name."""
+    """By the name of each cell that could not be read, why."""
 
 
 class _Cause(NamedTuple):

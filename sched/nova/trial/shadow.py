@@ -58,7 +58,7 @@ class Shadow:
         self.skipped = 0
         """Calls that came faster than they could be compared, or while the cloud could not be read."""
         self.unreadable = 0
-        """Calls whose request Roost would refuse unread."""
+        """Calls whose request Roost cannot parse, and so would refuse."""
         self._conf = conf
         self._turns: deque[_Turn] = deque()
         self._lock = threading.Lock()

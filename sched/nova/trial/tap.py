@@ -82,7 +82,7 @@ class Tap:
         self._broker.collect()
 
     def calls(self) -> list[TappedCall]:
-        """Those that come within a moment."""
+        """The calls that arrive within `_WAIT_S`."""
         with self._failing():
             with contextlib.suppress(TimeoutError):
                 self._broker.drain_events(timeout=_WAIT_S)

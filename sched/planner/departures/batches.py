@@ -17,14 +17,14 @@ Placed = dict[Batch, list[Claim]]
 Stranded = list[tuple[Resident, str]]
 
 
-class Leaving:
+class LeavingInstances:
     """The instances of some nodes. As in a real drain, their old claims stay until all have new ones."""
 
     def __init__(self, rehearsal: Rehearsal, nodes: Sequence[str]) -> None:
         self.rehearsal = rehearsal
         self.among = ~rehearsal.hosts.mask_of(nodes)
         self.batches: list[Batch] = []
-        """Those that can move, largest first."""
+        """The batches that can move, largest first."""
         self.stuck: Stranded = []
         self._in_order = np.zeros(rehearsal.hosts.size)
         members: dict[str, list[Resident]] = {}
@@ -44,7 +44,7 @@ class Leaving:
         return self.rehearsal.hosts.by_id[claims[0].node].row
 
     def place(self, batch: Batch, row: int) -> list[Claim]:
-        """The batch's claims, of which the first is on this row; or none."""
+        """Reserve the batch with its first instance on this row. Returns its claims, or none if it does not fit."""
         mark = len(self.rehearsal.cache.changes)
         first = self.rehearsal.reserve(batch[0], self.rehearsal.only(row), batch, self._in_order)
         return self._with_followers(batch, first, mark) if first else []
@@ -65,22 +65,24 @@ class Leaving:
         """Largest first. With `weighed`, the weighers choose each node, and otherwise the first that fits is taken."""
         full: set[object] = set()
         for batch in self.batches:
-            if batch not in placed and batch[0].likeness not in full:
+            if batch not in placed and batch[0].equivalence_key not in full:
                 if claims := self.place_anywhere(batch, weighed=weighed):
                     placed[batch] = claims
                 else:
-                    full.add(batch[0].likeness)
+                    full.add(batch[0].equivalence_key)
         return placed
 
     def stranded_by(self, placed: Placed) -> Stranded:
-        """Call it while the cache has those claims."""
+        """Each unplaced instance, with why. Call it while the cache has the claims of `placed`."""
         reasons: dict[object, str] = {}
         batches = [batch for batch in self.batches if batch not in placed]
         for batch in batches:
-            if batch[0].likeness not in reasons:
+            if batch[0].equivalence_key not in reasons:
                 why = self.rehearsal.why_not(batch[0], self.among, batch) or "no node has room for them all"
-                reasons[batch[0].likeness] = f"its group of {len(batch)} moves as one, and {why}" if batch[1:] else why
-        return [(each, reasons[batch[0].likeness]) for batch in batches for each in batch]
+                reasons[batch[0].equivalence_key] = (
+                    f"its group of {len(batch)} moves as one, and {why}" if batch[1:] else why
+                )
+        return [(each, reasons[batch[0].equivalence_key]) for batch in batches for each in batch]
 
     def _with_followers(self, batch: Batch, first: Claim, mark: int) -> list[Claim]:
         claims = [first]

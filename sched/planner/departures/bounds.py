@@ -16,7 +16,7 @@ from roost.sched.planner.rehearsal import Rehearsal, Resident
 MAX_COLUMNS = 20_000
 
 
-class Alike(NamedTuple):
+class ResidentKind(NamedTuple):
     """Instances that the filters cannot tell apart."""
 
     residents: list[Resident]
@@ -30,7 +30,9 @@ class Alike(NamedTuple):
         return max(0, len(self.residents) - int(self.room.sum()))
 
 
-def alike(rehearsal: Rehearsal, residents: list[Resident], among: Mask, batch: Sequence[Resident]) -> Alike:
+def resident_kind(
+    rehearsal: Rehearsal, residents: list[Resident], among: Mask, batch: Sequence[Resident]
+) -> ResidentKind:
     first, apart = residents[0], None
     with rehearsal.deciding(first, among, batch) as decision:
         room = np.zeros(rehearsal.hosts.size)
@@ -41,10 +43,10 @@ def alike(rehearsal: Rehearsal, residents: list[Resident], among: Mask, batch: S
                 room = np.minimum(room, apart)
     if demand := first.demand:
         room = np.minimum(room, (rehearsal.free(list(demand)) // list(demand.values())).min(axis=1))
-    return Alike(residents, room, apart)
+    return ResidentKind(residents, room, apart)
 
 
-def best_assignment(rehearsal: Rehearsal, kinds: Sequence[Alike]) -> tuple[NDArray[np.int64], int] | None:
+def best_assignment(rehearsal: Rehearsal, kinds: Sequence[ResidentKind]) -> tuple[NDArray[np.int64], int] | None:
     """How many of each kind go to each row, and the fewest that any assignment strands. None if it is too large."""
     names = sorted({name for kind in kinds for name in kind.residents[0].demand})
     demands = np.array([[kind.residents[0].demand.get(name, 0) for name in names] for kind in kinds], np.float64)
@@ -54,7 +56,7 @@ def best_assignment(rehearsal: Rehearsal, kinds: Sequence[Alike]) -> tuple[NDArr
     limits = np.column_stack([free, *groups.values()])
     weights = np.column_stack([demands, *([float(_apart_group(kind) == key) for kind in kinds] for key in groups)])
 
-    rows = _rows_worth_having(rooms, limits, sum(counts))
+    rows = _useful_rows(rooms, limits, sum(counts))
     kind_of, place_of = rooms[:, rows].nonzero()
     if not 0 < len(kind_of) <= MAX_COLUMNS:
         return None
@@ -73,13 +75,13 @@ def best_assignment(rehearsal: Rehearsal, kinds: Sequence[Alike]) -> tuple[NDArr
     return assignment, sum(counts) - math.floor(min(bound, sum(counts)) + 1e-6)
 
 
-def _apart_group(kind: Alike) -> str | None:
+def _apart_group(kind: ResidentKind) -> str | None:
     group = kind.residents[0].cohort.request.group
     return group.id if group and group.policy is GroupPolicy.ANTI_AFFINITY else None
 
 
-def _rows_worth_having(rooms: Vector, limits: Vector, instances: int) -> NDArray[np.intp]:
-    """Those that can take any instance. Of nodes that are alike, no more are needed than there are instances."""
+def _useful_rows(rooms: Vector, limits: Vector, instances: int) -> NDArray[np.intp]:
+    """The rows that can take any instance. Of identical nodes, no more are needed than there are instances."""
     seen: dict[bytes, int] = {}
     rows = []
     for row in np.flatnonzero(rooms.any(axis=0)).tolist():

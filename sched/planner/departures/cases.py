@@ -11,13 +11,14 @@ from roost.sched.filters.zone import Zone
 from roost.sched.fleet.aggregates import find_aggregate
 from roost.sched.fleet.nodes import find_node
 from roost.sched.ledger.cache import Cache
-from roost.sched.planner.departures.batches import Leaving, Stranded
+from roost.sched.planner.departures.batches import LeavingInstances, Stranded
 from roost.sched.planner.departures.solve import arrange
 from roost.sched.planner.rehearsal import Rehearsal
 
 SEARCH_STEPS = 20_000
-"""For all cases together; but each gets at least:"""
+"""For all cases together."""
 MIN_SEARCH_STEPS = 100
+"""For each case, however many there are."""
 
 
 def plan_losses(rehearsal: Rehearsal, loss: Loss) -> Solution:
@@ -28,7 +29,7 @@ def plan_losses(rehearsal: Rehearsal, loss: Loss) -> Solution:
         raise InvalidInput("those nodes are of the other kind: give --nova for Nova's hosts, and only for them")
     names_left = MAX_NAMED
     for name, nodes in lost.items():
-        leaving = Leaving(rehearsal, nodes)
+        leaving = LeavingInstances(rehearsal, nodes)
         found, least = arrange(leaving, max(MIN_SEARCH_STEPS, SEARCH_STEPS // len(lost)), weighed=False)
         cases.append(_case(rehearsal, name, nodes, found.stranded, least, names_left))
         names_left -= len(cases[-1].stranded_instances)
@@ -36,7 +37,7 @@ def plan_losses(rehearsal: Rehearsal, loss: Loss) -> Solution:
 
 
 def plan_departures(rehearsal: Rehearsal, nodes: Sequence[str]) -> Solution:
-    found, least = arrange(Leaving(rehearsal, nodes), SEARCH_STEPS, weighed=True)
+    found, least = arrange(LeavingInstances(rehearsal, nodes), SEARCH_STEPS, weighed=True)
     pairs = (pair for batch, claims in found.placed.items() for pair in zip(batch, claims, strict=True))
     moves = [rehearsal.planned(resident, resident.claim, claim) for resident, claim in pairs]
     return Solution([_case(rehearsal, "", nodes, found.stranded, least, MAX_NAMED)], moves)

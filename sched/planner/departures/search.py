@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 
 from roost.common.claims import Claim
-from roost.sched.planner.departures.batches import Batch, Leaving, Placed
+from roost.sched.planner.departures.batches import Batch, LeavingInstances, Placed
 from roost.sched.planner.rehearsal import Resident
 
 MAX_BATCHES = 24
@@ -14,7 +14,7 @@ _STRANDED = 2**31
 
 
 class AssignmentSearch:
-    def __init__(self, leaving: Leaving, best: Placed, least: int, steps: int) -> None:
+    def __init__(self, leaving: LeavingInstances, best: Placed, least: int, steps: int) -> None:
         """It stops at `least` stranded instances, or after `steps` tries of one instance on one node."""
         self._leaving, self._rehearsal, self._cache = leaving, leaving.rehearsal, leaving.rehearsal.cache
         self.best, self._least, self._steps = best, least, steps
@@ -41,17 +41,17 @@ class AssignmentSearch:
         if not rest:
             self.best = placed
             return
-        batch, likeness = rest[0], rest[0][0].likeness
-        for row in self._rows(batch, placed, floors.get(likeness, 0)):
+        batch, equivalence_key = rest[0], rest[0][0].equivalence_key
+        for row in self._rows(batch, placed, floors.get(equivalence_key, 0)):
             if self._steps <= 0:
                 self.is_exhaustive = False
                 return
             with self._cache.trial():
                 if extended := self._extended(placed, batch, row):
-                    self._search(rest[1:], extended, lost, floors | {likeness: row})
+                    self._search(rest[1:], extended, lost, floors | {equivalence_key: row})
             if self._is_beaten(lost):
                 return
-        self._search(rest[1:], placed, lost + len(batch), floors | {likeness: _STRANDED})
+        self._search(rest[1:], placed, lost + len(batch), floors | {equivalence_key: _STRANDED})
 
     def _rows(self, batch: Batch, placed: Placed, floor: int) -> list[int]:
         """The nodes that pass the filters, or that may if their new instances come in another order."""
@@ -78,7 +78,7 @@ class AssignmentSearch:
         return self._reordered(placed, earlier, batch, row)
 
     def _chose_pool(self, resident: Resident, claim: Claim) -> bool:
-        """Whether it took a pool where the node has other room. Then the order matters among nodes too."""
+        """Whether the claim uses a pool though the node has another source. Then the order across nodes matters."""
         host = self._rehearsal.hosts.by_id[claim.node]
         shared = (amounts for key, amounts in claim.allocations.items() if key in self._cache.pools)
         names = {name for amounts in shared for name in amounts} & resident.demand.keys()

@@ -1,7 +1,7 @@
 """Chooses a pattern for each node, so that all that leaves has somewhere to go and the gain is greatest.
 
 The programme has a row for each kind, one for the moves, one for the gain, and one for each set of nodes that are
-alike. Its prices lead to better patterns, which are added until they gain little; then whole numbers are asked for.
+alike. Its dual prices lead to better patterns, which are added until they gain little. Then it is solved in integers.
 """
 
 import numpy as np
@@ -39,7 +39,7 @@ class _Columns:
 
 
 def choose_patterns(model: FleetModel, max_moves: int, max_gain: float, *, empties: bool) -> Patterns:
-    """A line for each node of the model."""
+    """One pattern for each node of the model."""
     table, kinds = model.table, len(model.demands) - 1
     _, first, alike, sizes = np.unique(
         np.column_stack(table), axis=0, return_index=True, return_inverse=True, return_counts=True
@@ -94,7 +94,7 @@ def _generate(finder: PatternFinder, limits: Vector, kinds: int) -> tuple[_Colum
 
 
 def _whole(columns: _Columns, values: Vector, duals: Vector, limits: Vector, kinds: int) -> Counts:
-    """Most patterns that the relaxation chose stay. The integer programme has the rest, and the closest calls."""
+    """Round the relaxation. Most whole values stay; an integer programme has the rest and the next best columns."""
     if not len(values) or values @ columns.patterns.gain < 0.5:
         return np.zeros(len(values), np.int64)
     loss = duals[kinds + 2 + columns.owners] - columns.patterns.worth(_prices(duals, kinds))

@@ -35,7 +35,7 @@ def _in_use(scope: Scope) -> Mask:
 
 
 def _node_by_node(scope: Scope, gains: Gains) -> None:
-    """The nodes with fewest instances first."""
+    """Try to empty each node by itself, the one with the fewest instances first."""
     rehearsal, tightness = scope.rehearsal, Tightness(scope)
 
     def empty(host: HostState) -> bool:

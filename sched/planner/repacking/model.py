@@ -15,10 +15,10 @@ from roost.sched.planner.rehearsal import Resident
 from roost.sched.planner.scope import Scope
 
 MAX_KINDS = 64
-"""The most common. Instances of other kinds are moved only a node at a time."""
+"""Only the most common kinds are modelled. Instances of others are left to the search that goes node by node."""
 
-_LASTING = (in_service.RULE, groups.AFFINITY_RULE, held_room.RULE, plan_holds.RULE)
-"""Rules that a node would pass in other circumstances, but not because instances leave it."""
+_NOT_FREED_BY_MOVES = (in_service.RULE, groups.AFFINITY_RULE, held_room.RULE, plan_holds.RULE)
+"""Rules that a node may pass some day, but never because instances have left it."""
 
 Counts = NDArray[np.int64]
 
@@ -40,7 +40,7 @@ class NodeTable(NamedTuple):
 
 class _Kind(NamedTuple):
     demand: tuple[tuple[str, int], ...]
-    takers: bytes
+    possible: bytes
 
 
 class FleetModel:
@@ -51,8 +51,8 @@ class FleetModel:
         self.rows = np.array([host.row for host in scope.nodes], np.intp)
         self._kinds: dict[object, _Kind] = {}
         found = [[(self._kind_of(each), each) for each in scope.movable_on(host)] for host in scope.nodes]
-        census = Counter(kind for some in found for kind, _ in some)
-        kinds = sorted(census, key=lambda kind: (-census[kind], kind))[:MAX_KINDS]
+        frequency = Counter(kind for some in found for kind, _ in some)
+        kinds = sorted(frequency, key=lambda kind: (-frequency[kind], kind))[:MAX_KINDS]
 
         last: Amounts = wanted.ask.shape.totals if wanted else {}
         names = sorted({name for kind in kinds for name, _ in kind.demand} | last.keys()) or [VCPU]
@@ -71,23 +71,23 @@ class FleetModel:
                 if kind in index:
                     self.members[node].setdefault(index[kind], []).append(resident)
                     counts[node, index[kind]] += 1
-        takes = [np.frombuffer(kind.takers, np.bool_) for kind in kinds]
-        takes.append(takers(wanted)[self.rows] if wanted else np.zeros(len(found), np.bool_))
+        takes = [np.frombuffer(kind.possible, np.bool_) for kind in kinds]
+        takes.append(possible_hosts(wanted)[self.rows] if wanted else np.zeros(len(found), np.bool_))
         claims = np.array([len(host.claims) for host in scope.nodes])
         can_empty = (claims > 0) & (claims == counts.sum(axis=1))
         self.table = NodeTable(self._rehearsal.free(names)[self.rows], counts, np.stack(takes, axis=1), can_empty)
 
     def _kind_of(self, resident: Resident) -> _Kind:
-        if (kind := self._kinds.get(resident.likeness)) is None:
+        if (kind := self._kinds.get(resident.equivalence_key)) is None:
             with self._rehearsal.deciding(resident, self._among) as decision:
-                able = (self._among & takers(decision))[self.rows]
-            kind = self._kinds[resident.likeness] = _Kind(tuple(sorted(resident.demand.items())), able.tobytes())
+                able = (self._among & possible_hosts(decision))[self.rows]
+            kind = self._kinds[resident.equivalence_key] = _Kind(tuple(sorted(resident.demand.items())), able.tobytes())
         return kind
 
 
-def takers(decision: Decision) -> Mask:
+def possible_hosts(decision: Decision) -> Mask:
     """By row, the nodes that could take the request once other instances have left."""
     able = np.ones(decision.hosts.size, np.bool_)
     for rule in decision.rules:
-        able &= rule.passes if rule.ever is None or rule.name in _LASTING else rule.passes | rule.ever()
+        able &= rule.passes if rule.ever is None or rule.name in _NOT_FREED_BY_MOVES else rule.passes | rule.ever()
     return able

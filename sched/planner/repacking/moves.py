@@ -11,7 +11,7 @@ from roost.sched.planner.repacking.patterns import Patterns
 from roost.sched.planner.scope import Scope
 
 MAX_DETOURS = 3
-"""For one instance, how many nodes may be cleared for it in vain."""
+"""How many nodes may be cleared for one instance before the search gives up on it."""
 
 
 class PatternMoves:

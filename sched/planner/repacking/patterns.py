@@ -13,7 +13,7 @@ from roost.sched.ledger.hosts import Mask, Vector
 from roost.sched.planner.repacking.model import Counts, NodeTable
 
 MAX_TARGETS = 6
-"""How many of the dearest kinds get room made for them."""
+"""How many of the kinds with the highest prices get room made for them."""
 MAX_WANTED = 3
 """A node is tried with up to this many more of the wanted shape, and with as many as it could ever take."""
 _NOISE = 0.15
@@ -44,7 +44,7 @@ class Patterns(NamedTuple):
         return Patterns(self.leaving[places], self.taking[places], self.gain[places])
 
 
-def times(free: Vector, demand: Vector) -> Vector:
+def count_fitting(free: Vector, demand: Vector) -> Vector:
     """How often a demand fits in each node's free amounts."""
     needed = demand > 0
     if not needed.any():
@@ -57,12 +57,12 @@ class PatternFinder:
     def __init__(self, table: NodeTable, demands: Vector, *, empties: bool) -> None:
         self._table, self._demands, self._wanted = table, demands[:-1], demands[-1]
         self._empties = empties
-        self._fitting = times(table.free, self._wanted) * table.takes[:, -1]
-        self._chance = np.random.default_rng(0)
+        self._fitting = count_fitting(table.free, self._wanted) * table.takes[:, -1]
+        self._rng = np.random.default_rng(0)
 
     def best(self, prices: Prices) -> Patterns:
         """One for each node. Ties are broken differently each time, so that the programme has some choice."""
-        noise = 1 + _NOISE * self._chance.standard_normal(len(prices.kinds)).clip(-2, 2)
+        noise = 1 + _NOISE * self._rng.standard_normal(len(prices.kinds)).clip(-2, 2)
         candidates = self._candidates(prices._replace(kinds=(prices.kinds + _TINY) * noise))
         best = next(candidates)[1]
         worth = best.worth(prices)
@@ -89,7 +89,10 @@ class PatternFinder:
 
     def _making_room(self, kind: int, demand: Vector, prices: Prices) -> Iterator[tuple[Counts, Patterns]]:
         table = self._table
-        now, most = times(table.free, demand), times(table.free + table.counts[:, :kind] @ self._demands[:kind], demand)
+        now, most = (
+            count_fitting(table.free, demand),
+            count_fitting(table.free + table.counts[:, :kind] @ self._demands[:kind], demand),
+        )
         spare = (most - now) * table.takes[:, kind]
         is_wanted = kind == len(self._demands)
         tries = [(now + more, spare >= more) for more in range(1, MAX_WANTED + 1 if is_wanted else 2)]
@@ -124,7 +127,7 @@ class PatternFinder:
         )
         gain = -self._fitting[places]
         if self._wanted.any():
-            kept = times(table.free[places] + (leaving - taking) @ demands, self._wanted)
+            kept = count_fitting(table.free[places] + (leaving - taking) @ demands, self._wanted)
             gain += kept * table.takes[places, -1]
         return Patterns(leaving, taking, gain)
 

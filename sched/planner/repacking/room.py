@@ -20,15 +20,15 @@ from roost.sched.ledger.hosts import HostState, Mask
 from roost.sched.planner.rehearsal import Resident
 from roost.sched.planner.repacking.choice import choose_patterns
 from roost.sched.planner.repacking.gains import Gains
-from roost.sched.planner.repacking.model import FleetModel, takers
+from roost.sched.planner.repacking.model import FleetModel, possible_hosts
 from roost.sched.planner.repacking.moves import PatternMoves
-from roost.sched.planner.repacking.patterns import times
+from roost.sched.planner.repacking.patterns import count_fitting
 from roost.sched.planner.repacking.rounds import plan_in_rounds
 from roost.sched.planner.repacking.tightness import Tightness
 from roost.sched.planner.scope import Scope
 
 MAX_FAILURES = 200
-"""How many nodes a pass may try in vain, one at a time."""
+"""The search that goes node by node ends after this many nodes have gained nothing."""
 
 
 class RoomPlanner:
@@ -37,12 +37,12 @@ class RoomPlanner:
         self._ask = trial_ask(self._rehearsal.policy, wanted, self._rehearsal.now)
         self._count = count or math.inf
         self._new_gains = functools.partial(Gains, self._rehearsal, max_moves, self._fits_on)
-        self._takers = takers(self._decide(scope.open))
+        self._possible = possible_hosts(self._decide(scope.open))
 
     def plan(self) -> Solution:
         first = self._headroom()
         before, missing = first.fits, self._count - first.fits
-        can_fit = self._takers.any() and not (first.refusal and first.refusal.never_fits)
+        can_fit = self._possible.any() and not (first.refusal and first.refusal.never_fits)
 
         def one_round(gains: Gains) -> None:
             if can_fit and gains.total < missing:
@@ -72,7 +72,7 @@ class RoomPlanner:
 
     def _fits_on(self, host: HostState) -> int:
         shape = self._ask.shape
-        if not self._takers[host.row] or any(host.free(name) < amount for name, amount in self._own_needs(host)):
+        if not self._possible[host.row] or any(host.free(name) < amount for name, amount in self._own_needs(host)):
             return 0
         decision = self._decide(self._rehearsal.only(host.row))
         if not len(decision.rows):
@@ -93,37 +93,37 @@ class RoomPlanner:
         rehearsal, totals = self._rehearsal, self._ask.shape.totals
         tightness, demand, failures = Tightness(self._scope), np.array(list(totals.values()), np.float64), 0
         free = rehearsal.free(list(totals))
-        lacking = np.maximum(0, times(free, demand)[:, None] + 1 - free / demand).sum(axis=1)
-        candidates = [host for host in self._scope.nodes if self._takers[host.row]]
+        lacking = np.maximum(0, count_fitting(free, demand)[:, None] + 1 - free / demand).sum(axis=1)
+        candidates = [host for host in self._scope.nodes if self._possible[host.row]]
         fitting = np.zeros(len(free))
         for host in candidates:
             fitting[host.row] = self._fits_on(host)
-        lacking[fitting < times(free, demand)] = 0  # it lacks cells or devices, and no amounts
+        lacking[fitting < count_fitting(free, demand)] = 0  # it lacks cells or devices, and no amounts
 
         def send(resident: Resident) -> bool:
             room = rehearsal.free(list(totals)) - [resident.demand.get(name, 0) for name in totals]
             rank = tightness.rank() + (fitting > 0) * len(totals)
-            return bool(rehearsal.move(resident, self._scope.open & (times(room, demand) >= fitting), rank))
+            return bool(rehearsal.move(resident, self._scope.open & (count_fitting(room, demand) >= fitting), rank))
 
         for host in sorted(candidates, key=lambda host: lacking[host.row]):
             if gains.total >= missing or not gains.moves_left or failures >= MAX_FAILURES:
                 return
             while gains.total < missing:
-                first, leaving = len(rehearsal.moves), self._in_the_way(host, tightness)
+                first, leaving = len(rehearsal.moves), self._blocking_residents(host, tightness)
                 if not (0 < len(leaving) <= gains.moves_left and all(map(send, leaving)) and gains.keep(host, first)):
                     rehearsal.take_back(first)
                     failures += 1
                     break
                 fitting[host.row] = self._fits_on(host)
 
-    def _in_the_way(self, host: HostState, tightness: Tightness) -> Sequence[Resident]:
+    def _blocking_residents(self, host: HostState, tightness: Tightness) -> Sequence[Resident]:
         """Few instances without which one more fits, largest first. Each could go somewhere, by amounts."""
         rehearsal, cache, now = self._rehearsal, self._rehearsal.cache, self._fits_on(host)
         among, has_room = self._scope.open & ~rehearsal.only(host.row), dict[object, bool]()
         residents = sorted(self._scope.movable_on(host), key=tightness.size_of)
         for each in residents:
-            if each.likeness not in has_room:
-                has_room[each.likeness] = tightness.could_take([each], among)
+            if each.equivalence_key not in has_room:
+                has_room[each.equivalence_key] = tightness.could_take([each], among)
 
         def helps(leaving: Sequence[Resident]) -> bool:
             with cache.trial():
@@ -131,11 +131,11 @@ class RoomPlanner:
                     rehearsal.release(each.claim)
                 return self._fits_on(host) > now
 
-        leaving = [each for each in residents if has_room[each.likeness]]
+        leaving = [each for each in residents if has_room[each.equivalence_key]]
         if not helps(leaving):
             return []
         size = len(leaving)
-        while size > 1:  # let runs of them stay, the smallest first, and then ever shorter runs
+        while size > 1:  # leave out each run that is not needed, and then halve the length of the runs
             start, size = 0, (size + 1) // 2
             while start < len(leaving):
                 if helps(fewer := leaving[:start] + leaving[start + size :]):

@@ -7,7 +7,7 @@ import numpy as np
 
 from roost.sched.ledger.hosts import Mask, Vector
 from roost.sched.planner.rehearsal import Resident
-from roost.sched.planner.repacking.patterns import times
+from roost.sched.planner.repacking.patterns import count_fitting
 from roost.sched.planner.scope import Scope
 
 
@@ -38,7 +38,7 @@ class Tightness:
         kinds = Counter(tuple(each.demand.get(name, 0) for name in names) for each in residents)
         usable = np.zeros(len(free), np.bool_)
         for demand, count in sorted(kinds.items(), reverse=True):
-            room = times(free, np.array(demand, np.float64)) if any(demand) else np.full(len(free), count)
+            room = count_fitting(free, np.array(demand, np.float64)) if any(demand) else np.full(len(free), count)
             if room.sum() < count:
                 return False
             usable |= room > 0

@@ -45,7 +45,7 @@ class PackWeigher(Weigher):
             self._value = None
 
     def for_a_copy(self) -> "PackWeigher":
-        """The twin finds that the nodes are not its own, and numbers them anew."""
+        """The copy builds its own `NodeStates` at first use, since it is given other `Hosts`."""
         twin = copy.copy(self)
         twin.history = copy.copy(self.history)  # `mix` replaces the counts, and nothing else touches the twin's
         return twin

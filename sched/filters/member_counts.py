@@ -20,7 +20,7 @@ SMALL = 16
 MAX_KEPT = 128
 
 
-class Census:
+class MemberCounts:
     """A place is a node's id or, with a `domain`, a value of that key in aggregate metadata."""
 
     def __init__(self, hosts: Hosts, domain: str | None) -> None:
@@ -47,7 +47,7 @@ class Census:
                 self._changed_places.add(place)
 
     def members_near(self) -> Vector:
-        """For each node, the members in its place; in several places, the highest count. The census owns the array."""
+        """For each node, the members in its place; in several places, the highest count. Do not change the array."""
         hosts, by_row, changed = self._hosts, self._by_row, self._changed_places
         if not self.domain:
             for node in changed:
@@ -70,44 +70,44 @@ class Census:
         return values_of(host, self.domain) if self.domain else (node,)
 
 
-def census_of(hosts: Hosts, group: Group) -> Census:
+def member_counts_of(hosts: Hosts, group: Group) -> MemberCounts:
     kept = hosts.tallies.get(group.id)
-    if isinstance(kept, Census) and kept.domain == group.domain:
+    if isinstance(kept, MemberCounts) and kept.domain == group.domain:
         return kept
-    census, claims = Census(hosts, group.domain), hosts.cache.in_group.members(group.id)
+    tally, claims = MemberCounts(hosts, group.domain), hosts.cache.in_group.members(group.id)
     for claim in claims:
-        census(claim, +1)
+        tally(claim, +1)
     if len(claims) > SMALL:
         if len(hosts.tallies) >= MAX_KEPT:
             del hosts.tallies[next(iter(hosts.tallies))]
-        hosts.tallies[group.id] = census
-    return census
+        hosts.tallies[group.id] = tally
+    return tally
 
 
 def other_members_near(hosts: Hosts, ask: Ask, group: Group) -> Vector:
-    """Like `Census.members_near`, in a new array, and without the instance that is being placed."""
-    with without_own_claims(hosts, ask, group) as census:
-        return census.members_near().copy()
+    """Like `MemberCounts.members_near`, in a new array, and without the instance that is being placed."""
+    with without_own_claims(hosts, ask, group) as tally:
+        return tally.members_near().copy()
 
 
 @contextmanager
-def without_own_claims(hosts: Hosts, ask: Ask, group: Group) -> Iterator[Census]:
-    cache, census = hosts.cache, census_of(hosts, group)
+def without_own_claims(hosts: Hosts, ask: Ask, group: Group) -> Iterator[MemberCounts]:
+    cache, tally = hosts.cache, member_counts_of(hosts, group)
     members = cache.in_group.get(group.id, {})
     # An allocation that was written through the API has its instance's id.
     keys = {ask.instance, *(claim.id for claim in cache.of_instance.get(ask.instance, ()))}
     own = [members[key] for key in keys if key in members and members[key].instance == ask.instance]
     for claim in own:
-        census(claim, -1)
+        tally(claim, -1)
     try:
-        yield census
+        yield tally
     finally:
         for claim in own:
-            census(claim, +1)
+            tally(claim, +1)
 
 
 def _add(counts: dict[K, int], key: K, sign: int) -> bool:
-    """Returns whether the key has come or gone."""
+    """Change a count by `sign`. Returns whether the key was added or removed."""
     count = counts.pop(key, 0) + sign
     if count:
         counts[key] = count

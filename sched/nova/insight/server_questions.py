@@ -1,4 +1,4 @@
-"""Finds a server, and the question that a ticket about it asks: why did it not boot, or why can it not move?"""
+"""Finds a server, and builds the request to explain for it: why did it not boot, or why can it not move?"""
 
 import sqlalchemy as sa
 from msgspec.structs import replace
@@ -13,12 +13,12 @@ from roost.sched.nova.db.servers import NovaServer, ServerReader, seconds
 from roost.sched.nova.decision.calls import RequestReader
 from roost.sched.nova.decision.translation import NovaRequest
 from roost.sched.nova.insight.moves import Devices, move_of, stored_spec
-from roost.sched.nova.insight.questions import pci_requests_of
+from roost.sched.nova.insight.shape_questions import pci_requests_of
 from roost.sched.nova.objects import CellMapping, Destination, PciRequests, as_line
 
 
 def find_server(nova: NovaConnections, context: Context, key: str) -> NovaServer:
-    """A server that was deleted is found too, until Nova archives it. One cell that is down hides no other's."""
+    """A deleted server is found too, until Nova archives it. A cell that is down does not stop the search."""
     reader, failures = ServerReader(nova), []
     own = SERVERS.c.project_id == context.scope if context.scope else sa.true()
     for cell in sorted(nova.cells, key=lambda each: each != CELL0):

@@ -1,4 +1,4 @@
-"""Puts the shape that a user asks about as the request that nova-api would send for it."""
+"""Turns the shape that a user asks about into the request that nova-api would send for it."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -17,7 +17,7 @@ from roost.sched.nova import objects
 from roost.sched.nova.db.catalog import find_flavor, find_group
 from roost.sched.nova.db.connections import NovaConnections
 from roost.sched.nova.decision.calls import RequestReader
-from roost.sched.nova.decision.extra_specs import passed_over
+from roost.sched.nova.decision.extra_specs import ignored_specs
 from roost.sched.nova.decision.translation import ALIAS_KEY, NovaRequest
 from roost.sched.nova.objects import ImageMeta, InstanceGroup, NovaFlavor, PciRequest, PciRequests, RequestSpec
 
@@ -35,7 +35,7 @@ def request_for(nova: NovaConnections, reader: RequestReader, context: Context, 
     if (asked.force or asked.avoid or asked.extra_specs or asked.hints) and not context.has(Role.AUDITOR):
         # With these, the caller could read the names and attributes of hosts out of the funnel.
         raise Forbidden("under Nova, the caller needs the admin or the auditor role to give properties, hints or nodes")
-    if complaint := next(passed_over({key: as_text(value) for key, value in asked.extra_specs.items()}), None):
+    if complaint := next(ignored_specs({key: as_text(value) for key, value in asked.extra_specs.items()}), None):
         raise InvalidInput(complaint)
     scope = context.scope_within(asked.project)
     group_name = asked.group or next(iter(asked.hints.get("group", ())), None)
