@@ -7,13 +7,12 @@ from the event to the frame that shows its result. A frame at 60 Hz has 16.7 ms.
 
 import argparse
 import statistics
-import tempfile
 import time
 
-from bench.speed import await_nodes, say
+from bench.cloud import await_nodes, private_cloud
+from bench.timing import say
 from tests.rig.browser import FleetPage, start_browser
-from tests.rig.deployment import Deployment
-from tests.rig.servers import PostgreSQL, RabbitMQ
+from tests.rig.servers import PostgreSQL
 
 SMALL = 100
 ZONES = 4
@@ -92,9 +91,9 @@ def timed(page, action, *arguments):
     return 1000 * (main_thread_s() - before), wait_ms
 
 
-def measure(broker, database, nodes):
+def measure(nodes):
     """The medians of each action's two times."""
-    with tempfile.TemporaryDirectory() as folder, Deployment(folder, broker.new_url(), database.new_url()) as cloud:
+    with private_cloud(PostgreSQL) as (cloud, _):
         cloud.start_all(fleet_of(nodes), 0)
         await_nodes(cloud, nodes)
         build(cloud.api, PER_NODE * nodes)
@@ -118,8 +117,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=10_000, help="a multiple of 100")
     nodes = parser.parse_args().nodes
-    with RabbitMQ() as broker, PostgreSQL() as database:
-        small, large = measure(broker, database, SMALL), measure(broker, database, nodes)
+    small, large = measure(SMALL), measure(nodes)
     print(f"| Median ms | Main thread, {SMALL} nodes | {nodes:,} | Ratio | Wait, {SMALL} nodes | {nodes:,} |")
     for name, (few_ms, few_wait_ms) in small.items():
         many_ms, wait_ms = large[name]

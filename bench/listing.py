@@ -3,10 +3,9 @@
 import argparse
 import contextlib
 import statistics
-import tempfile
 import time
 
-from bench.speed import SHAPE
+from bench.cloud import SHAPE, private_cloud
 from roost.common.claims import Claim
 from roost.common.clients import PAGE
 from roost.common.db.engine import Database
@@ -14,9 +13,8 @@ from roost.common.instances import InstanceState, Placing
 from roost.common.requests import Selection
 from roost.conductor.state.instance import Instance
 from roost.conductor.state.store import InstanceStore
-from tests.rig.deployment import Deployment
 from tests.rig.ledger import new_id
-from tests.rig.servers import PostgreSQL, RabbitMQ
+from tests.rig.servers import PostgreSQL
 
 
 def active(name):
@@ -30,12 +28,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pages", type=int, default=200)
     pages = parser.parse_args().pages
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        RabbitMQ() as broker,
-        PostgreSQL() as server,
-        Deployment(folder, broker.new_url(), server.new_url()) as cloud,
-    ):
+    with private_cloud(PostgreSQL) as (cloud, _):
         with contextlib.closing(Database(cloud.database_url)) as database:
             store = InstanceStore(database, time.time)
             for page in range(pages):

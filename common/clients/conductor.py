@@ -8,9 +8,8 @@ from roost.common.context import Context, Role
 from roost.common.guests import GuestConfig
 from roost.common.instances import Build, Departure, FencingCost, InstanceState, InstanceView, Names, Sizing
 from roost.common.orders import Order
+from roost.common.planning.limits import AT_ONCE, HOLD_S
 from roost.common.planning.plans import (
-    AT_ONCE,
-    HOLD_S,
     AtOnce,
     HoldTime,
     Loss,

@@ -7,10 +7,8 @@ from msgspec import Meta, field
 
 from roost.common.errors import InvalidInput
 from roost.common.instances import Operation, ProjectPlacing
-from roost.common.planning.limits import AT_ONCE as AT_ONCE
-from roost.common.planning.limits import HOLD_S as HOLD_S
-from roost.common.planning.limits import MAX_AT_ONCE as MAX_AT_ONCE
 from roost.common.planning.limits import (
+    MAX_AT_ONCE,
     MAX_COUNT,
     MAX_HOLD_S,
     MAX_MOVES,

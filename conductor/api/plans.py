@@ -2,7 +2,8 @@
 
 from roost.common.context import Context, Role
 from roost.common.http.routing import Routes
-from roost.common.planning.plans import AT_ONCE, HOLD_S, AtOnce, HoldTime, Loss, LossReport, PlanRequest, PlanView
+from roost.common.planning.limits import AT_ONCE, HOLD_S
+from roost.common.planning.plans import AtOnce, HoldTime, Loss, LossReport, PlanRequest, PlanView
 from roost.common.wire import Name, Value
 from roost.conductor.core import Conductor
 

@@ -14,7 +14,8 @@ from roost.common.context import Context
 from roost.common.errors import NotFound
 from roost.common.logs import event
 from roost.common.names import derive_id
-from roost.common.planning.plans import MAX_AT_ONCE, MoveProgress, PlannedMove, PlanState
+from roost.common.planning.limits import MAX_AT_ONCE
+from roost.common.planning.plans import MoveProgress, PlannedMove, PlanState
 from roost.common.planning.problems import RoomToHold
 from roost.conductor.state.instance import Instance
 from roost.conductor.state.plans import PlanRecord, PlanStore

@@ -8,7 +8,8 @@ from msgspec.structs import replace
 from roost.common.chunks import chunks
 from roost.common.db.engine import Database
 from roost.common.errors import Conflict, NotFound, quoted
-from roost.common.planning.plans import AT_ONCE, HOLD_S, MoveProgress, NodeChange, PlannedMove, PlanState, PlanView
+from roost.common.planning.limits import AT_ONCE, HOLD_S
+from roost.common.planning.plans import MoveProgress, NodeChange, PlannedMove, PlanState, PlanView
 from roost.common.planning.problems import RoomToHold
 from roost.common.wire import Value
 from roost.conductor.state.documents import Documents, Stored
