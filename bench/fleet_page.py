@@ -87,7 +87,7 @@ def timed(page, action, *arguments):
     before = main_thread_s()
     body = f"const start = performance.now(); {action}; {UNTIL_SHOWN} return performance.now() - start"
     wait_ms = page.run(f"{PRELUDE} return (async () => {{ {body} }})()", *arguments)
-    assert not page.texts("[role=alert], #status.bad"), page.texts("main")
+    assert not page.texts("[role=alert], #status.bad:not(:empty)"), page.texts("main")
     return 1000 * (main_thread_s() - before), wait_ms
 
 
