@@ -7,7 +7,7 @@ from os_traits import HW_CPU_HYPERTHREADING
 from oslo_config import cfg
 
 from roost.agent.discovery.overcommit import configured_ratio
-from roost.agent.fleet_file.schema import DeviceEntry, NodeEntry, Numa, Offer, normalised
+from roost.agent.fleet_file.schema import DeviceEntry, NodeEntry, Numa, Offer, PoolEntry, normalised
 from roost.common import wire
 from roost.common.errors import InvalidInput, TooLarge, quoted
 from roost.common.names import MEMORY_MB, PCPU, VCPU, check_class, check_trait, derive_id
@@ -44,6 +44,9 @@ def inventories_of(offer: Offer, conf: cfg.ConfigOpts | None = None) -> dict[str
         inventory = wire.parse(fields, Inventory, f"{check_class(name)} of {quoted(offer.name)}")
         if inventory.reserved > inventory.total:
             raise InvalidInput(f"{quoted(offer.name)} reserves more {name} than it has")
+        # As on a real host, however high the ratio, no guest gets more than there is.
+        if inventory.allocation_ratio > 1 and "max_unit" not in fields and type(offer) is not PoolEntry:
+            inventory = replace(inventory, max_unit=inventory.total)
         if inventory.total:
             inventories[name] = inventory
     return inventories

@@ -83,11 +83,13 @@ def _provider_entry(provider: NodeSpec | PoolSpec) -> Entry:
 
 
 def _resources(inventories: Mapping[str, Inventory]) -> Entry:
-    """The allocation ratio is always written, or a ratio in the configuration would change the node's capacity."""
+    """The ratio is always written, and `max_unit` with one above 1, since a fleet file has other defaults for them."""
     resources = {}
     for name, inventory in sorted(inventories.items()):
         resources[name] = wire.plain(inventory) | {"allocation_ratio": inventory.allocation_ratio}
         resources[name].pop("writer", None)
+        if inventory.allocation_ratio > 1:
+            resources[name]["max_unit"] = inventory.max_unit
     return resources
 
 

@@ -11,6 +11,7 @@ from roost.cli.replay.trace import read_trace
 from roost.common.context import Role
 from roost.common.http.tokens import Tokens
 from roost.common.resources import Cell, DeviceSpec, Inventory, NodeFacts, NodeSpec, Seeds
+from roost.common.wire import MAX_AMOUNT
 from roost.testing.cloud import wait_until
 from tests.rig.ledger import configured, new_id
 from tests.sched.planner.fleets import filled_cloud
@@ -29,7 +30,8 @@ FLEET = {
         },
         {
             "name": "no",
-            "resources": {"PCPU": 16, "MEMORY_MB": 65536},
+            "resources": {"PCPU": 16, "MEMORY_MB": 65536, "DISK_GB": {"total": 10, "max_unit": MAX_AMOUNT}},
+            "ratios": {"DISK_GB": 2},
             "numa": {"cells": 2, "threads": 2, "huge_pages": {"1GB": 8}},
             "devices": [{"name": "gpu", "count": 4, "resources": {"PGPU": 1}, "traits": ["CUSTOM_A100"]}],
         },

@@ -133,3 +133,20 @@ def test_a_long_replay_keeps_a_bounded_number_of_evenly_spaced_samples():
     replay = Replay(parse_fleet({"nodes": [{"name": "cn", "resources": {"VCPU": 1}}]}), configured())
     replay.run(Arrival(at, 1, TraceShape({"VCPU": 1}, {})) for at in range(MAX_SAMPLES + 100))
     assert [sample.arrivals for sample in replay.samples] == list(range(2, MAX_SAMPLES + 101, 2))
+
+
+@pytest.mark.parametrize(
+    ("entry", "flags", "placed"),
+    [
+        ("resources: {VCPU: 8}, ratios: {VCPU: 4}", (), 1),
+        ("resources: {VCPU: {total: 8, allocation_ratio: 4}}", (), 1),
+        ("resources: {VCPU: 8}", ("--config-file", "double.conf"), 1),
+        ("resources: {}, devices: [{name: cpu, resources: {VCPU: 8}, ratios: {VCPU: 4}}]", (), 1),
+        ("resources: {VCPU: {total: 8, max_unit: 16}}, ratios: {VCPU: 4}", (), 2),
+    ],
+)
+def test_whatever_the_ratio_one_guest_gets_no_more_than_the_node_has(simulate, tmp_path, entry, flags, placed):
+    (tmp_path / "fleet.yaml").write_text(f"nodes: [{{name: cn, {entry}}}]")
+    (tmp_path / "trace.csv").write_text("at,lifetime,VCPU\n0,1,16\n5,1,8\n")
+    result = simulate(*flags, "-f", "json").json
+    assert (result["placed"], result["refused"]) == (placed, 2 - placed)
