@@ -1,5 +1,6 @@
 """Reads and checks a fleet file. All errors are raised while reading, so `Fleet.nodes` cannot fail."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace
 from oslo_config import cfg
 
+from roost.agent.fleet_file.architecture import DEFAULT_ARCHITECTURE
 from roost.agent.fleet_file.schema import AggregateEntry, File, NodeEntry, normalised
 from roost.agent.fleet_file.specs import cells_of, device_names, inventories_of, names_of, specs_of, traits_of
 from roost.common import wire
@@ -75,6 +77,9 @@ def _check(entry: NodeEntry) -> None:
         raise InvalidInput(f"{quoted(entry.name)} has a count above 1, so its name needs {{n}}")
     if len(str(entry.name)) + max((len(str(device.name)) for device in entry.devices), default=0) > 240:
         raise InvalidInput(f"the name {quoted(entry.name)}, with that of a device, is over 240 characters")
+    architecture = entry.capabilities.get("cpu_info:arch", DEFAULT_ARCHITECTURE)
+    if not (isinstance(architecture, str) and re.fullmatch(r"[\w.-]{1,64}", architecture)):
+        raise InvalidInput(f"cpu_info:arch of {quoted(entry.name)} must be one word, such as x86_64 or aarch64")
     _check_unique([name for device in entry.devices for name in device_names(device)])
     for offer in (entry, *entry.devices):
         inventories_of(offer)

@@ -10,7 +10,7 @@ from roost.common.errors import InvalidInput, did_you_mean, quoted
 from roost.common.guests import MAX_IMAGES
 from roost.common.resources import Feature, Inventory, Kind
 from roost.common.shape import as_text
-from roost.common.wire import Amount, Name, Scalar, Value
+from roost.common.wire import Amount, Name, Scalar, Text, Value
 
 Label = Name | int
 """YAML reads a name such as 101 as a number."""
@@ -49,7 +49,7 @@ class NodeEntry(PoolEntry, frozen=True, kw_only=True):
     kinds: tuple[Kind, ...] = ()
     features: tuple[Feature, ...] | None = None
     images: Annotated[tuple[Label, ...], Meta(max_length=MAX_IMAGES)] | None = None
-    capabilities: dict[Name, Scalar] = {}
+    capabilities: dict[Name, Scalar | tuple[Text, ...]] = {}
 
 
 class AggregateEntry(Value, frozen=True):

@@ -7,6 +7,7 @@ from os_traits import HW_CPU_HYPERTHREADING
 from oslo_config import cfg
 
 from roost.agent.discovery.overcommit import configured_ratio
+from roost.agent.fleet_file.architecture import with_architecture
 from roost.agent.fleet_file.schema import DeviceEntry, NodeEntry, Numa, Offer, PoolEntry, normalised
 from roost.common import wire
 from roost.common.errors import InvalidInput, TooLarge, quoted
@@ -99,7 +100,8 @@ def _pages_of_a_cell(entry: NodeEntry, numa: Numa, memory_mb: int) -> dict[int, 
 
 def specs_of(entry: NodeEntry, ids: Mapping[str, str], facts: NodeFacts, conf: cfg.ConfigOpts) -> Iterator[NodeSpec]:
     cells = cells_of(entry)
-    facts = replace(facts, cells=cells, kinds=entry.kinds or facts.kinds, capabilities=dict(entry.capabilities))
+    kinds = entry.kinds or facts.kinds
+    facts = replace(facts, cells=cells, kinds=kinds, capabilities=with_architecture(entry.capabilities, kinds))
     features = facts.features if entry.features is None else entry.features
     images = None if entry.images is None else dict.fromkeys(map(str, entry.images), ())
     facts = replace(facts, narrows_shared_cpus=bool(cells), features=features, images=images)

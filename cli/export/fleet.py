@@ -9,10 +9,11 @@ from typing import Any
 import yaml
 
 from roost.agent.fleet_file import parse_fleet
+from roost.agent.fleet_file.architecture import DEFAULT_ARCHITECTURE, with_architecture
 from roost.cli.output import natural
 from roost.common import wire
 from roost.common.errors import InvalidInput
-from roost.common.resources import Cell, Feature, Inventory, NodeSpec, PoolSpec, Seeds
+from roost.common.resources import Cell, Feature, Inventory, Kind, NodeFacts, NodeSpec, PoolSpec, Seeds
 from roost.sched.nova.db.computes import DRIVER
 
 Entry = dict[str, Any]
@@ -69,12 +70,22 @@ def _entry(node: NodeSpec, numa: Entry) -> Entry:
         "numa": numa,
         "devices": list(_devices(node, with_cells=numa.get("cells") == len(facts.cells))),
         "kinds": [str(kind) for kind in facts.kinds],
-        "capabilities": {key: value for key, value in facts.capabilities.items() if not isinstance(value, tuple)},
+        "capabilities": _capabilities(facts),
     }
     is_novas_vm_host = facts.driver == DRIVER and facts.capabilities.get("hypervisor_type") != "ironic"
     can_do_all = is_novas_vm_host or set(facts.features) == set(Feature)
     features = {} if can_do_all else {"features": [str(each) for each in facts.features]}
     return _provider_entry(node) | {key: value for key, value in rest.items() if value} | features
+
+
+def _capabilities(facts: NodeFacts) -> Entry:
+    """Those that a fleet file does not imply. An architecture that a machine could not tell is left out too."""
+    stated = {key: value for key, value in facts.capabilities.items() if key != "cpu_info:arch" or value}
+    others = {key: value for key, value in stated.items() if key != "supported_instances"}
+    implied = with_architecture(others, facts.kinds or Kind)["supported_instances"]
+    defaults = {("supported_instances", implied), ("cpu_info:arch", DEFAULT_ARCHITECTURE)}
+    kept = (pair for pair in stated.items() if pair not in defaults)
+    return {key: list(value) if isinstance(value, tuple) else value for key, value in kept}
 
 
 def _provider_entry(provider: NodeSpec | PoolSpec) -> Entry:

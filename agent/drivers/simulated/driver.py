@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import ClassVar
 
 import msgspec
+from msgspec.structs import replace
 from oslo_config import cfg
 
 from roost.agent.discovery import this_machine
@@ -18,6 +19,7 @@ from roost.agent.drivers.simulated.consoles import Console, Consoles, address_in
 from roost.agent.drivers.simulated.disks import Disks
 from roost.agent.drivers.trash import TrashIndex, explaining_file_errors
 from roost.agent.fleet_file import Fleet, read_fleet
+from roost.agent.fleet_file.architecture import with_architecture
 from roost.agent.state_dir import state_folder
 from roost.common.claims import Claim
 from roost.common.errors import quoted
@@ -94,7 +96,9 @@ class SimulatedDriver(Driver):
     def nodes(self) -> Sequence[NodeSpec]:
         with self._lock:
             if self._fleet is None:
-                self._nodes = {(spec := this_machine(self.conf, FACTS)).id: spec}
+                spec = this_machine(self.conf, FACTS)
+                facts = replace(spec.facts, capabilities=with_architecture(spec.facts.capabilities, FACTS.kinds))
+                self._nodes = {spec.id: replace(spec, facts=facts)}
             elif not self._nodes:
                 specs = self._fleet.nodes(self._identify(self._fleet.names), FACTS, self.conf)
                 self._nodes = {spec.id: spec for spec in specs}

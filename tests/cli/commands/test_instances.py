@@ -1,5 +1,7 @@
 """The `roost` command against a cloud."""
 
+import platform
+
 import pytest
 
 from roost.common.context import Context
@@ -102,3 +104,10 @@ def test_the_command_says_what_is_wrong_with_its_environment(cloud, cli, monkeyp
     cloud.stop("conductor")
     assert "cannot reach the conductor" in cli(None, "node", "list").err
     assert "did you mean instance?" in cli(None, "instanse", "list").err
+
+
+def test_this_machine_runs_simulated_guests_of_its_own_architecture(local_cloud):
+    cloud = local_cloud()
+    cloud.start_agent()
+    assert cloud.build("own", {"VCPU": 1}, image_properties={"hw_architecture": platform.machine()}).state == "active"
+    assert "cannot run m68k" in cloud.build("other", {"VCPU": 1}, image_properties={"hw_architecture": "m68k"}).reason

@@ -150,3 +150,25 @@ def test_whatever_the_ratio_one_guest_gets_no_more_than_the_node_has(simulate, t
     (tmp_path / "trace.csv").write_text("at,lifetime,VCPU\n0,1,16\n5,1,8\n")
     result = simulate(*flags, "-f", "json").json
     assert (result["placed"], result["refused"]) == (placed, 2 - placed)
+
+
+@pytest.mark.parametrize(
+    ("capabilities", "wanted", "placed"),
+    [
+        ("{}", "x86_64", 4),
+        ("{}", "aarch64", 0),
+        ("{'cpu_info:arch': aarch64}", "aarch64", 4),
+        ("{'cpu_info:arch': aarch64}", "x86_64", 0),
+        ("{supported_instances: ['i686,kvm,hvm']}", "i686", 4),
+    ],
+)
+def test_fleet_nodes_have_an_architecture(simulate, tmp_path, capabilities, wanted, placed):
+    (tmp_path / "fleet.yaml").write_text(f"nodes: [{{name: a, resources: {{VCPU: 32}}, capabilities: {capabilities}}}]")
+    (tmp_path / "arch.conf").write_text(f"[filter_scheduler]\nimage_properties_default_architecture = {wanted}\n")
+    assert simulate("--config-file", "arch.conf", "-f", "json").json["placed"] == placed
+
+
+def test_an_architecture_is_one_word(simulate, tmp_path):
+    (tmp_path / "fleet.yaml").write_text("nodes: [{name: a, resources: {}, capabilities: {'cpu_info:arch': [a, b]}}]")
+    ran = simulate()
+    assert (ran.status, "cpu_info:arch of 'a' must be one word" in ran.err) == (2, True)
