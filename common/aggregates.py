@@ -40,6 +40,8 @@ class AggregateView(View, frozen=True):
     metadata: dict[str, str]
     nodes: list[str]
     pools: list[str]
+    ignored: list[str] = []
+    """A warning for each key of the metadata that has no effect under the scheduler's configuration."""
 
 
 class PoolSize(Value, frozen=True):

@@ -1,9 +1,10 @@
 """Gather nodes and pools into aggregates, with a zone and metadata."""
 
 from argparse import Namespace
+from collections.abc import Iterable
 
 from roost.cli.client.conductor import Api
-from roost.cli.output import Columns, Row, in_natural_order, natural, print_list, print_one
+from roost.cli.output import Columns, Row, in_natural_order, natural, print_list, print_one, warn
 from roost.cli.parsing.command import FORMAT, Commands, arg
 from roost.cli.parsing.shape_arguments import pairs
 from roost.common.errors import InvalidInput
@@ -32,7 +33,9 @@ def create(args: Namespace) -> None:
 @COMMANDS.add("aggregate list", FORMAT)
 def list_(args: Namespace) -> None:
     """List aggregates."""
-    print_list(args, in_natural_order(Api().get_all("aggregates")), COLUMNS)
+    rows = in_natural_order(Api().get_all("aggregates"))
+    print_list(args, rows, COLUMNS)
+    _warn_of_ignored_keys(rows)
 
 
 @COMMANDS.add("aggregate show", AGGREGATE, FORMAT)
@@ -89,3 +92,9 @@ def _settings(args: Namespace) -> Row:
 def _show(args: Namespace, row: Row) -> None:
     nodes = sorted(row["nodes"], key=natural)
     print_one(args, {**row, "nodes": nodes}, {key: key for key in ("name", "id", "zone", "metadata", "nodes", "pools")})
+    _warn_of_ignored_keys([row])
+
+
+def _warn_of_ignored_keys(rows: Iterable[Row]) -> None:
+    for warning in dict.fromkeys(warning for row in rows for warning in row.get("ignored", ())):
+        warn(warning)

@@ -17,7 +17,8 @@ from roost.common.errors import InvalidInput
 from roost.common.files.text import read_text
 from roost.common.instances import Flavor
 from roost.common.shape import parse_shape
-from roost.sched.decision.policy import load_policy
+from roost.sched.decision.ignored_metadata import ignored_metadata
+from roost.sched.decision.policy import Policy, load_policy
 
 BASELINE = "(baseline)"
 
@@ -61,9 +62,16 @@ def compare(
     """Replay the trace under each configuration, with a progress bar if standard error is a terminal."""
     for name, conf in confs.items():
         replay = Replay(fleet, conf, flavors, queue=queue)
+        warn_of_ignored_metadata(fleet, replay.policy, f"with {name}, " if len(confs) > 1 else "")
         with tqdm(arrivals, printable(name), leave=False, unit=" arrivals", disable=not sys.stderr.isatty()) as shown:
             result = replay.run(shown)
         yield Run(name, result, replay.samples)
+
+
+def warn_of_ignored_metadata(fleet: Fleet, policy: Policy, prefix: str = "") -> None:
+    keys = dict.fromkeys(key for aggregate in fleet.seeds.aggregates for key in aggregate.metadata)
+    for warning in ignored_metadata(policy, keys):
+        warn(prefix + warning)
 
 
 def load_configuration(paths: Sequence[str]) -> cfg.ConfigOpts:

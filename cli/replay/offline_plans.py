@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from roost.agent.fleet_file import read_fleet
 from roost.cli.output import Row
-from roost.cli.replay.comparison import load_configuration
+from roost.cli.replay.comparison import load_configuration, warn_of_ignored_metadata
 from roost.cli.replay.instance_file import read_instances
 from roost.cli.replay.snapshot import FleetSnapshot
 from roost.common import wire
@@ -20,9 +20,9 @@ class OfflinePlans:
     """Each method takes and returns what its route does."""
 
     def __init__(self, fleet: str, instances: str, config_files: Sequence[str]) -> None:
-        self._snapshot = FleetSnapshot(
-            read_fleet(fleet), read_instances(instances), load_configuration(config_files), instances
-        )
+        nodes = read_fleet(fleet)
+        self._snapshot = FleetSnapshot(nodes, read_instances(instances), load_configuration(config_files), instances)
+        warn_of_ignored_metadata(nodes, self._snapshot.policy)
 
     def plan_loss(self, body: Row) -> Row:
         solution = self._snapshot.solve(PlanningProblem([], loss=wire.parse(body, Loss, "the loss")))

@@ -11,8 +11,9 @@ from roost.common.names import check_trait, derive_id
 from roost.common.requests import MAX_KEYS
 from roost.common.resources import Writer
 from roost.common.shape.values import number_in
+from roost.sched.decision.ignored_metadata import ignored_metadata
 from roost.sched.decision.policy import Policy
-from roost.sched.filters.metadata import ZONE_KEY
+from roost.sched.filters.metadata import NOVA_PREFIX, ZONE_KEY
 from roost.sched.fleet.change_guard import guard_placements
 from roost.sched.fleet.providers import store_provider
 from roost.sched.ledger.cache import Cache
@@ -31,11 +32,13 @@ def page_of_aggregates(cache: Cache, marker: str, limit: int) -> list[Aggregate]
     return [cache.aggregates[key] for key in heapq.nsmallest(limit, (key for key in cache.aggregates if key > marker))]
 
 
-def aggregate_view(cache: Cache, aggregate: Aggregate) -> AggregateView:
+def aggregate_view(cache: Cache, policy: Policy, aggregate: Aggregate) -> AggregateView:
     members = cache.in_aggregate.members(aggregate.id)
     nodes = sorted(member.name for member in members if _is_node(cache, member))
     pools = sorted(member.name for member in members if member.is_pool)
-    return AggregateView(aggregate.id, aggregate.name, aggregate.zone, aggregate.metadata, nodes, pools)
+    # Nova's aggregates are read by the filters of nova.conf.
+    ignored = [] if aggregate.name.startswith(NOVA_PREFIX) else ignored_metadata(policy, aggregate.metadata)
+    return AggregateView(aggregate.id, aggregate.name, aggregate.zone, aggregate.metadata, nodes, pools, ignored)
 
 
 def create_aggregate(cache: Cache, new: NewAggregate, request_id: str) -> Aggregate:

@@ -19,13 +19,13 @@ class AggregateMethods(Methods):
     def get_aggregates(self, context: Context, marker: str, limit: int) -> list[AggregateView]:
 
         def page(cache: Cache) -> list[AggregateView]:
-            return [ledger.aggregate_view(cache, each) for each in ledger.page_of_aggregates(cache, marker, limit)]
+            return [self._view(cache, each) for each in ledger.page_of_aggregates(cache, marker, limit)]
 
         return self._scheduler.loop.read(context, page)
 
     def get_aggregate(self, context: Context, aggregate: str) -> AggregateView:
         return self._scheduler.loop.read(
-            context, lambda cache: ledger.aggregate_view(cache, ledger.find_aggregate(cache, aggregate))
+            context, lambda cache: self._view(cache, ledger.find_aggregate(cache, aggregate))
         )
 
     def create_aggregate(self, context: Context, aggregate: NewAggregate) -> AggregateView:
@@ -56,8 +56,11 @@ class AggregateMethods(Methods):
         self._scheduler.loop.write(context, lambda cache: ledger.delete_aggregate(cache, aggregate))
         event(LOG, "deleted an aggregate", request=context.request_id, aggregate=aggregate, by=context.user_id)
 
+    def _view(self, cache: Cache, aggregate: Aggregate) -> AggregateView:
+        return ledger.aggregate_view(cache, self._scheduler.policy, aggregate)
+
     def _write(self, context: Context, what: str, work: Callable[[Cache], Aggregate], **fields: str) -> AggregateView:
-        view = self._scheduler.loop.write(context, lambda cache: ledger.aggregate_view(cache, work(cache)))
+        view = self._scheduler.loop.write(context, lambda cache: self._view(cache, work(cache)))
         event(
             LOG,
             what,

@@ -12,7 +12,7 @@ from roost.common.context import Role
 from roost.common.http.tokens import Tokens
 from roost.common.resources import Cell, DeviceSpec, Inventory, NodeFacts, NodeSpec, Seeds
 from roost.common.wire import MAX_AMOUNT
-from roost.testing.cloud import wait_until
+from roost.testing.cloud import wait_until, write_config
 from tests.rig.ledger import configured, new_id
 from tests.sched.planner.fleets import filled_cloud
 
@@ -171,3 +171,21 @@ def test_the_exported_files_give_the_clouds_own_answers(local_cloud, cli, tmp_pa
     live, offline = (cli(cloud, "plan", "lose", "--each", "rack", *each, "-f", "json").json for each in ((), files))
     counts = [[(case["instances"], case["stranded"]) for case in report["cases"]] for report in (live, offline)]
     assert counts[0] == counts[1] and any(stranded for _, stranded in counts[0])
+
+
+def test_nodes_that_are_kept_for_a_project_count_for_it_in_capacity_and_in_a_replay(local_cloud, cli, tmp_path):
+    isolation = {"filter_scheduler": {"enabled_filters": "AggregateMultiTenancyIsolation"}}
+    node = {"name": "ml", "resources": {"PGPU": 4}, "aggregates": ["kept"]}
+    kept = {"name": "kept", "metadata": {"filter_tenant_id": "vision"}}
+    cloud = local_cloud({"nodes": [node], "aggregates": [kept]}, isolation)
+    shape = ("--resource", "PGPU=1", "-f", "json", "--project")
+    assert [cli(cloud, "capacity", *shape, project).json["fits"] for project in ("vision", "other")] == [4, 0]
+
+    assert cli(cloud, "instance", "create", "train", "--wait", *shape, "vision").status == 0
+    (fleet := tmp_path / "fleet.yaml").write_text(cli(cloud, "export", "fleet").out)
+    (trace := tmp_path / "trace.csv").write_text(cli(cloud, "export", "trace").out + "1,,other,1\n")
+    replay = ("simulate", "--fleet", fleet, "--trace", trace, "-f", "json")
+    ran = cli(None, *replay, "--config-file", write_config(tmp_path / "roost.conf", isolation))
+    assert (ran.json["placed"], ran.json["refused"], ran.err) == (1, 1, "")
+    ran = cli(None, *replay)
+    assert (ran.json["placed"], "enabled_filters lacks AggregateMultiTenancyIsolation" in ran.err) == (2, True)

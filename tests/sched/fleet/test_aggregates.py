@@ -120,3 +120,23 @@ def test_only_admins_see_or_change_aggregates_and_pools(cloud):
     }.items():
         with pytest.raises(Forbidden):
             cloud.scheduler.call(Context(role=Role.MEMBER), method, object, **arguments)
+
+
+def test_a_key_that_nothing_reads_gets_a_warning_until_its_filter_is_on(cloud, aggregate):
+    readers = {
+        "filter_tenant_id_2=vision": "AggregateMultiTenancyIsolation",
+        "instance_type=small": "AggregateTypeAffinityFilter",
+        "max_instances_per_host=3": "AggregateNumInstancesFilter",
+        "max_io_ops_per_host=3": "AggregateIoOpsFilter",
+    }
+    pairs = [*readers, "trait:CUSTOM_A=required", "rma_weight_multiplier=2", "ram_weight_multiplier=2", "ssd=true"]
+    ran = aggregate("create", "kept", *(f"--property={pair}" for pair in pairs))
+    causes = [*readers.values(), "enable_isolated_aggregate_filtering is off", "no weigher in use has that multiplier"]
+    assert (ran.status, ran.err.count("\n")) == (0, len(causes))
+    assert all(cause in ran.err for cause in causes)
+    assert aggregate("list").err == ran.err
+
+    filters, isolation = ",".join(readers.values()), {"enable_isolated_aggregate_filtering": True}
+    cloud.reload("scheduler", {"filter_scheduler": {"enabled_filters": filters}, "scheduler": isolation})
+    [warning] = aggregate("show", "kept", "-f", "json").json["ignored"]
+    assert "rma_weight_multiplier" in warning
