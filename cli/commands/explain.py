@@ -56,7 +56,7 @@ def explain(args: Namespace) -> int:
             _server(answer.get("server")),
             *outcome,
             _standing(answer["standing"]),
-            *(f"Note: {printable(each)}." for each in answer["ignored"]),
+            *(f"Note: {printable(each)}{'' if each.endswith('?') else '.'}" for each in answer["ignored"]),
         )
     return 0 if answer["fits"] else 1
 

@@ -5,7 +5,7 @@ from argparse import Namespace
 from roost.cli.client.conductor import Api
 from roost.cli.output import print_list, print_one
 from roost.cli.parsing.command import FORMAT, Commands, arg
-from roost.cli.parsing.shape_arguments import AMOUNTS, amounts_of
+from roost.cli.parsing.shape_arguments import AMOUNTS, amounts_of, warn_of_ignored_specs
 
 COMMANDS = Commands()
 
@@ -17,6 +17,7 @@ def create(args: Namespace) -> None:
     """Create a flavor."""
     body = {"name": args.name, **amounts_of(args)}
     print_one(args, Api().post("flavors", body=body))
+    warn_of_ignored_specs(body["extra_specs"])
 
 
 @COMMANDS.add("flavor list", FORMAT)

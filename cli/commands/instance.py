@@ -20,7 +20,7 @@ from roost.cli.output import (
 )
 from roost.cli.parsing.command import FORMAT, TRAILING_COMMAND, WAIT, Commands, arg
 from roost.cli.parsing.guest_arguments import GUEST, guest_of
-from roost.cli.parsing.shape_arguments import PLACING, SHAPE, placing_of, shape_of
+from roost.cli.parsing.shape_arguments import PLACING, SHAPE, placing_of, shape_of, warn_of_ignored_specs
 from roost.common.errors import Conflict, NotFound
 from roost.common.sharing.durations import duration_text
 
@@ -89,6 +89,7 @@ def create(args: Namespace) -> int:
     body |= {name: True for name in ("queue", "job", "immovable") if getattr(args, name)}
     api = Api()
     rows = created = api.post("instances", body=body)
+    warn_of_ignored_specs(created[0]["extra_specs"])
     if args.wait:
         rows = api.await_instances([row["id"] for row in rows])
     if args.count == 1 and rows:
@@ -174,7 +175,9 @@ def reboot(args: Namespace) -> int:
 @COMMANDS.add("instance resize", NAME, *SHAPE, WAIT, FORMAT)
 def resize(args: Namespace) -> int:
     """Give an instance another shape, on its own node if it fits there. Then confirm or revert it."""
-    return _operate(args, "resize", shape_of(args))
+    status = _operate(args, "resize", shape := shape_of(args))
+    warn_of_ignored_specs(shape["extra_specs"])
+    return status
 
 
 @COMMANDS.add(

@@ -2,10 +2,12 @@
 
 import re
 from argparse import Namespace
+from collections.abc import Collection
 from fractions import Fraction
 from typing import Any
 
 from roost.cli.client.conductor import Api
+from roost.cli.output import warn
 from roost.cli.parsing.command import arg
 from roost.common.errors import InvalidInput, quoted
 from roost.common.sharing.durations import parse_duration
@@ -96,6 +98,14 @@ def placing_of(args: Namespace, *, has_cloud: bool = True) -> dict[str, Any]:
         "force": args.force_node,
         "avoid": args.avoid_node,
     }
+
+
+def warn_of_ignored_specs(keys: Collection[str]) -> None:
+    if any(key.strip().lower().startswith("hw:") for key in keys):
+        from roost.common.shape.hardware import ignored_specs
+
+        for warning in ignored_specs(keys):
+            warn(warning)
 
 
 def pairs(flag: str, texts: list[str]) -> list[tuple[str, str]]:

@@ -11,12 +11,14 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+from roost.cli.output import warn
 from roost.common import wire
 from roost.common.errors import InvalidInput, TooLarge, did_you_mean, quoted
 from roost.common.files.text import decode_text, read_bytes
 from roost.common.names import check_class
 from roost.common.requests import Properties
 from roost.common.shape import parse_shape
+from roost.common.shape.hardware import ignored_specs
 
 T = TypeVar("T")
 
@@ -76,9 +78,12 @@ def read_table(path: str | Path, form: Form, parse: Callable[[ShapeRow], T]) -> 
     rows = csv.reader((line + "\n" for line in lines[start:]), delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
         table = _Table(next(rows), form, decimal_comma=delimiter != ",")
-        return [parse(table.row(row, start + rows.line_num)) for row in rows if any(map(str.strip, row))]
+        parsed = [parse(table.row(row, start + rows.line_num)) for row in rows if any(map(str.strip, row))]
     except (InvalidInput, csv.Error) as error:
         raise InvalidInput(f"{path}, line {start + rows.line_num}: {error}") from None
+    for warning in ignored_specs(table.extra_spec_keys):
+        warn(f"{path}: {warning}")
+    return parsed
 
 
 def heading_of(key: str) -> str:
@@ -103,6 +108,10 @@ class _Table:
         self._own = {name: self._columns.index(name) for name in own if name in counts}
         self._decimal_comma = decimal_comma
         self._shapes: dict[tuple[str, ...], TraceShape] = {}
+
+    @property
+    def extra_spec_keys(self) -> list[str]:
+        return [name.removeprefix(ANY_KEY) for name in self._columns if _is_extra_spec(name)]
 
     def row(self, row: list[str], line: int) -> ShapeRow:
         if len(row) < self._width:

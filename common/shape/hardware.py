@@ -1,15 +1,20 @@
 """The `hw:` extra specs: which exist, what values they take, and how image properties merge with them."""
 
+import difflib
 import re
-from collections.abc import Mapping
-from functools import partial
+from collections.abc import Iterable, Mapping
+from functools import lru_cache, partial
 from typing import NamedTuple
 
-from roost.common.errors import InvalidInput, did_you_mean, quoted
+from roost.common.errors import InvalidInput, TooLarge, quoted
 from roost.common.shape.model import Affinity, Pages, Threads
 from roost.common.shape.values import Reader, bad_value, flag, guest_cpus, one_of, page_size, whole
 
 MAX_CELLS = 64
+MAX_UNKNOWN_KEYS = 16
+"""The scheduler compares each with every known key, while other requests wait."""
+_NEAR = 0.8
+"""How alike two names are, from 0 to 1, when one is taken for a misspelling of the other."""
 
 
 def _among(*choices: str) -> Reader:
@@ -76,6 +81,20 @@ _FROM_IMAGES = {
     "tpm_model",
     "tpm_version",
 }
+_BEAR_ON_PLACEMENT = _FROM_IMAGES | {
+    "cpu_dedicated_mask",
+    "cpu_realtime",
+    "emulator_threads_policy",
+    "ephemeral_encryption",
+    "ephemeral_encryption_format",
+    "maxphysaddr_bits",
+    "maxphysaddr_mode",
+    "mem_encryption_model",
+    "pmem",
+    "sound_model",
+    "tpm_secret_security",
+    "virtio_packed_ring",
+}
 
 
 class HardwareSetting(NamedTuple):
@@ -93,24 +112,40 @@ Hardware = dict[str, HardwareSetting]
 
 
 def read_hardware(specs: Mapping[str, str], image: Mapping[str, str]) -> Hardware:
-    hardware: Hardware = {}
-    for key, text in specs.items():
-        if key[:3].lower() == "hw:":
-            if complaint := why_unknown(key):
-                raise InvalidInput(complaint)
-            hardware[key[3:]] = _setting(key, text)
+    """An unknown key is passed over, as by Nova, unless it is a misspelling that would change the placement."""
+    unknown = list(filter(is_unknown, specs))
+    if len(unknown) > MAX_UNKNOWN_KEYS:
+        raise TooLarge(f"a shape may have at most {MAX_UNKNOWN_KEYS} unknown hw: keys, such as {quoted(unknown[0])}")
+    for key in filter(is_misspelt, unknown):
+        raise InvalidInput(why_unknown(key))
+    hardware = {key[3:]: _setting(key, text) for key, text in specs.items() if _is_known(key)}
     for key, text in image.items():
         if key.startswith("hw_") and _reader_name(key) in _FROM_IMAGES and not key.endswith(".N"):
             hardware[key[3:]] = _merged(key[3:], hardware.get(key[3:]), _setting(key, text))
     return hardware
 
 
+def is_unknown(key: str) -> bool:
+    """Whether a key is in the scope `hw` and does not exist."""
+    return key[:3].lower() == "hw:" and not _is_known(key)
+
+
+def is_misspelt(key: str) -> bool:
+    """Whether an unknown key is nearly one that bears on placement."""
+    return is_unknown(key) and _nearest_name(key) in _BEAR_ON_PLACEMENT
+
+
 def why_unknown(key: str) -> str:
     """The message for a key in the scope `hw` that does not exist, or else ""."""
-    if key[:3].lower() != "hw:" or (key.startswith("hw:") and _reader_name(key) in _READERS and not key.endswith(".N")):
+    if not is_unknown(key):
         return ""
-    known = (f"hw:{name.replace('.N', '.0')}" for name in _READERS)
-    return f"unknown extra spec {quoted(key)}{did_you_mean(key, known)}"
+    meant = _nearest_name(key).replace(".N", ".0")
+    return f"unknown extra spec {quoted(key)}" + (f"; did you mean hw:{meant}?" if meant else "")
+
+
+def ignored_specs(keys: Iterable[str]) -> list[str]:
+    """A warning for each key of a valid shape that `read_hardware` has passed over."""
+    return [f"Roost ignores the {why_unknown(key)}" for key in filter(is_unknown, map(str.strip, keys))]
 
 
 def text_of(hardware: Hardware, name: str) -> str:
@@ -119,6 +154,16 @@ def text_of(hardware: Hardware, name: str) -> str:
 
 def is_on(hardware: Hardware, name: str) -> bool:
     return name in hardware and flag(*hardware[name])
+
+
+def _is_known(key: str) -> bool:
+    return key.startswith("hw:") and _reader_name(key) in _READERS and not key.endswith(".N")
+
+
+@lru_cache(maxsize=1024)
+def _nearest_name(key: str) -> str:
+    written = re.sub(r"\.([0-9]+|n)\Z", ".N", key[3:255].lower().replace("-", "_"))
+    return next(iter(difflib.get_close_matches(written, _READERS, n=1, cutoff=_NEAR)), "")
 
 
 def _reader_name(key: str) -> str:

@@ -11,6 +11,7 @@ from roost.common.errors import OverQuota
 from roost.common.insight import Candidate, Forecast, Standing, Victim
 from roost.common.names import derive_id
 from roost.common.requests import Request
+from roost.common.shape.hardware import ignored_specs
 from roost.sched.budget import Budget
 from roost.sched.claims.quotas import check_priority, check_request, room_in_quota
 from roost.sched.decision import refusal
@@ -57,6 +58,8 @@ def forecast(cache: Cache, policy: Policy, ask: Ask, top: int, node: str | None)
     best = [weights.candidate(*found) for found in itertools.islice(decision.fits(), top)]
     standing = _standing(decision, weights, asked_about, best) if asked_about else None
     ignored = ignored_hints(policy, ask.request)
+    if policy.shape is None:  # a request from Nova has its own shape, and its own notes
+        ignored += ignored_specs(ask.request.extra_specs)
     if not best:
         why = refusal.explain(decision)
         return Forecast(False, why.summary, why.nodes, why.steps, [], why, standing, ignored)

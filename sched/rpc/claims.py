@@ -12,6 +12,7 @@ from roost.common.errors import RoostError
 from roost.common.logs import event
 from roost.common.requests import Refusal, Request, RequestBatch, Selection
 from roost.common.resources import Writer
+from roost.common.shape.hardware import is_unknown
 from roost.common.views import ClaimView, NodeBucket
 from roost.sched.claims import guest_changes, reserve
 from roost.sched.decision.ignored_hints import ignored_hints
@@ -31,7 +32,10 @@ class ClaimMethods(Methods):
 
     def select_destinations(self, context: Context, request: Request) -> list[list[Selection]]:
         scheduler, request_id = self._scheduler, context.request_id or ""
-        for remark in set(ignored_hints(scheduler.policy, request)) - self._remarked:
+        remarks = set(ignored_hints(scheduler.policy, request))
+        if any(map(is_unknown, request.extra_specs)):
+            remarks.add("an unknown extra spec in the scope hw is ignored; `roost explain` names it")
+        for remark in remarks - self._remarked:
             self._remarked.add(remark)
             event(LOG, remark, logging.WARNING, request=request_id, flavor=request.flavor)
 

@@ -13,6 +13,7 @@ from roost.common.instances import ProjectPlacing
 from roost.common.names import DISK_GB, MEMORY_MB, VCPU, derive_id
 from roost.common.resources import Kind
 from roost.common.shape import as_text, parse_shape
+from roost.common.shape.hardware import is_misspelt, is_unknown
 from roost.sched.nova import objects
 from roost.sched.nova.db.catalog import find_flavor, find_group
 from roost.sched.nova.db.connections import NovaConnections
@@ -35,7 +36,8 @@ def request_for(nova: NovaConnections, reader: RequestReader, context: Context, 
     if (asked.force or asked.avoid or asked.extra_specs or asked.hints) and not context.has(Role.AUDITOR):
         # With these, the caller could read the names and attributes of hosts out of the funnel.
         raise Forbidden("under Nova, the caller needs the admin or the auditor role to give properties, hints or nodes")
-    if complaint := next(ignored_specs({key: as_text(value) for key, value in asked.extra_specs.items()}), None):
+    typed = {key: as_text(value) for key, value in asked.extra_specs.items() if is_misspelt(key) or not is_unknown(key)}
+    if complaint := next(ignored_specs(typed), None):
         raise InvalidInput(complaint)
     scope = context.scope_within(asked.project)
     group_name = asked.group or next(iter(asked.hints.get("group", ())), None)

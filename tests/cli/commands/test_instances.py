@@ -111,3 +111,19 @@ def test_this_machine_runs_simulated_guests_of_its_own_architecture(local_cloud)
     cloud.start_agent()
     assert cloud.build("own", {"VCPU": 1}, image_properties={"hw_architecture": platform.machine()}).state == "active"
     assert "cannot run m68k" in cloud.build("other", {"VCPU": 1}, image_properties={"hw_architecture": "m68k"}).reason
+
+
+def test_an_unknown_hw_key_is_served_with_a_warning_and_a_misspelt_one_is_refused(cloud, cli, caplog):
+    warning = "Roost ignores the unknown extra spec 'hw:numa_mempolicy'"
+    for line in (
+        "flavor create nfv --vcpus 1 --property hw:numa_mempolicy=strict",
+        "instance create v --flavor nfv --wait",
+        "instance resize v --property hw:numa_mempolicy=preferred --wait",
+    ):
+        ran = cli(cloud, *line.split())
+        assert (ran.status, ran.err) == (0, f"roost: {warning}\n")
+    assert cli(cloud, *"explain --flavor nfv -f json".split()).json["ignored"] == [warning]
+    assert caplog.text.count("an unknown extra spec in the scope hw is ignored") == 1
+
+    ran = cli(cloud, *"instance create w --vcpus 1 --property hw:cpu_polcy=dedicated".split())
+    assert (ran.status, "did you mean hw:cpu_policy?" in ran.err) == (2, True)

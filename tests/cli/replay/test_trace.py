@@ -81,3 +81,9 @@ def test_a_fault_is_named_with_its_file_and_line(read, message):
         read(FAULTS[message])
     assert "trace.csv" in raised.value.message
     assert message in raised.value.message
+
+
+def test_an_unknown_hw_key_is_kept_with_one_warning(read, capsys):
+    arrivals = read("at,lifetime,VCPU,hw:numa_mempolicy\n0,,1,strict\n1,,2,strict")
+    assert [each.demand.extra_specs for each in arrivals] == [{"hw:numa_mempolicy": "strict"}] * 2
+    assert capsys.readouterr().err.count("ignores the unknown extra spec 'hw:numa_mempolicy'") == 1

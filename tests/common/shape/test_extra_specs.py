@@ -2,6 +2,7 @@ import pytest
 
 from roost.common.errors import InvalidInput, TooLarge
 from roost.common.shape import GuestCell, Need, Pages, Threads, parse_shape
+from roost.common.shape.hardware import ignored_specs
 
 FLAVOR = {"VCPU": 4, "MEMORY_MB": 4096}
 DEDICATED = {"hw:cpu_policy": "dedicated"}
@@ -123,7 +124,10 @@ def test_a_bad_value_is_named_with_its_key(key, text):
         ("HW:CPU_POLICY", "hw:cpu_policy"),
         ("hw:numa_node", "hw:numa_nodes"),
         ("hw:numa_cpus", "hw:numa_cpus.0"),
+        ("hw:numa_mem.01", "hw:numa_mem.0"),
         ("hw:mem_pagesize", "hw:mem_page_size"),
+        ("hw:mem-page-size", "hw:mem_page_size"),
+        ("hw:cpu_threads_policy", "hw:cpu_thread_policy"),
         ("pci_passthrough:aliases", "pci_passthrough:alias"),
         ("resources:VCPUS", "VCPU"),
         ("resources:memory-mb", "MEMORY_MB"),
@@ -132,6 +136,26 @@ def test_a_bad_value_is_named_with_its_key(key, text):
 )
 def test_a_misspelt_key_names_its_nearest_match(key, meant):
     assert complaint({key: "1"}).endswith(f"did you mean {meant}?")
+
+
+@pytest.mark.parametrize(
+    ("key", "hint"),
+    [
+        ("hw:numa_mempolicy", ""),
+        ("hw:cpu_model", ""),
+        ("hw:vif_model", ""),
+        ("hw:", ""),
+        ("hw:boot_men", "; did you mean hw:boot_menu?"),
+    ],
+)
+def test_another_unknown_key_changes_nothing_and_gets_a_warning(key, hint):
+    shape, plain = parse_shape(FLAVOR, DEDICATED | {key: "strict"}), parse_shape(FLAVOR, DEDICATED)
+    assert (shape.groups, shape.numa) == (plain.groups, plain.numa)
+    assert ignored_specs(shape.specs) == [f"Roost ignores the unknown extra spec '{key}'{hint}"]
+
+
+def test_unknown_keys_have_a_limit():
+    assert "at most 16 unknown hw: keys" in complaint({f"hw:site{n}": "1" for n in range(17)})
 
 
 @pytest.mark.parametrize(

@@ -161,3 +161,9 @@ def test_with_no_nova_or_no_host_the_answer_says_so(nova_with, local_cloud, cli)
     assert "no nova-compute has reported a host" in cli(nova_with(hosts=()).cloud, "explain", *SHAPE).err
     ran = cli(local_cloud(), "explain", "--server", new_id())
     assert (ran.status, "[nova] config_file is not set" in ran.err) == (2, True)
+
+
+def test_a_typed_key_that_is_no_misspelling_is_passed_over_with_one_note(nova, cli):
+    ran = cli(nova.cloud, "explain", *SHAPE, "--property", "hw:numa_mempolicy=strict", "-f", "json")
+    assert ran.json["fits"]
+    assert ran.json["ignored"] == ["Roost, like Nova, passes over the unknown extra spec 'hw:numa_mempolicy'"]
