@@ -37,6 +37,7 @@ _TRUTHS = {
 _IGNORED = "#"
 _IGNORED_HEADING = re.compile(r"#.*|id|name|instance|(note|comment|remark)s?|description", re.IGNORECASE | re.DOTALL)
 """Headings of ignored columns. Any other unknown heading may be a misspelt resource class, so it is an error."""
+_TOTAL = re.compile(r"((grand )?totals?|sum)\s*:?", re.IGNORECASE)
 
 
 class TraceShape(NamedTuple):
@@ -75,10 +76,19 @@ def read_table(path: str | Path, form: Form, parse: Callable[[ShapeRow], T]) -> 
     """Raises `InvalidInput` that names the file, the line and the fault."""
     lines = decode_text(_unpacked(path), path).split("\n")
     start, delimiter = _find_header(lines, path, form)
+    last_line = next(
+        n for n in range(len(lines), 0, -1) if lines[n - 1].replace(delimiter, "").replace('"', "").strip()
+    )
     rows = csv.reader((line + "\n" for line in lines[start:]), delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
         table = _Table(next(rows), form, decimal_comma=delimiter != ",")
-        parsed = [parse(table.row(row, start + rows.line_num)) for row in rows if any(map(str.strip, row))]
+        parsed = []
+        for row in rows:
+            line = start + rows.line_num
+            if line == last_line and table.is_total(row):
+                warn(f"{path}, line {line}: it is left out, as a row of totals")
+            elif any(map(str.strip, row)):
+                parsed.append(parse(table.row(row, line)))
     except (InvalidInput, csv.Error) as error:
         raise InvalidInput(f"{path}, line {start + rows.line_num}: {error}") from None
     for warning in ignored_specs(table.extra_spec_keys):
@@ -106,12 +116,23 @@ class _Table:
         self._width = max(index for index, name in enumerate(self._columns) if name in counts) + 1
         self._non_shape_columns = [index for index, name in enumerate(self._columns) if name in (_IGNORED, *own)]
         self._own = {name: self._columns.index(name) for name in own if name in counts}
+        self._key_column = self._own[form.required[0]]
         self._decimal_comma = decimal_comma
         self._shapes: dict[tuple[str, ...], TraceShape] = {}
 
     @property
     def extra_spec_keys(self) -> list[str]:
         return [name.removeprefix(ANY_KEY) for name in self._columns if _is_extra_spec(name)]
+
+    def is_total(self, row: Sequence[str]) -> bool:
+        """Whether it is labelled as a spreadsheet's sum. A project or an instance may really have such a name."""
+        has_key = self._key_column < len(row) and row[self._key_column].strip()
+        labels = (
+            text.strip()
+            for index, (name, text) in enumerate(zip(self._columns, row, strict=False))
+            if not has_key or index == self._key_column or name in ("", _IGNORED)
+        )
+        return any(map(_TOTAL.fullmatch, labels))
 
     def row(self, row: list[str], line: int) -> ShapeRow:
         if len(row) < self._width:

@@ -87,3 +87,22 @@ def test_an_unknown_hw_key_is_kept_with_one_warning(read, capsys):
     arrivals = read("at,lifetime,VCPU,hw:numa_mempolicy\n0,,1,strict\n1,,2,strict")
     assert [each.demand.extra_specs for each in arrivals] == [{"hw:numa_mempolicy": "strict"}] * 2
     assert capsys.readouterr().err.count("ignores the unknown extra spec 'hw:numa_mempolicy'") == 1
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "name,at,lifetime,VCPU\nsum,0,,1\ndb,1,,2\nTotal,1,,3",
+        "at,lifetime,VCPU\n0,,1\n1,,2\nTOTAL:,,3\n,,\n\n",
+        'project;at;lifetime;VCPU\r\na;0;;1\r\nb;1;;2\r\n"Grand Total";;;3\r\n"";"";"";""\r\n',
+        ",at,lifetime,VCPU\n,0,,1\n,1,,2\nSum\n",
+    ],
+)
+def test_a_last_row_of_totals_is_left_out_and_its_line_is_named(read, capsys, text):
+    assert [each.demand.resources for each in read(text)] == [{"VCPU": 1}, {"VCPU": 2}]
+    assert capsys.readouterr().err.endswith("trace.csv, line 4: it is left out, as a row of totals\n")
+
+
+def test_a_project_may_be_named_total(read, capsys):
+    assert [each.project for each in read("project,at,lifetime,VCPU\nTotal,0,,1")] == ["Total"]
+    assert capsys.readouterr().err == ""

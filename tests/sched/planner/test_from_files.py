@@ -210,3 +210,8 @@ def test_on_a_nearly_full_fleet_each_move_fits_when_it_is_made(plan, goal):
 def test_bad_input_is_named(plan, rows, words, message):
     ran = plan([node("A")], rows, *words)
     assert ran.status == 2 and message in ran.err
+
+
+def test_a_last_row_of_totals_is_no_instance(plan):
+    ran = plan([node("A", 8), node("B", 8)], "name,node,VCPU a,A,4 total,A,3 Total,,7", "lose", "--node", "A")
+    assert (ran.json["cases"][0]["instances"], "line 4: it is left out" in ran.err) == (2, True)
