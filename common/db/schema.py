@@ -5,9 +5,14 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from roost.common.db.engine import Database
-from roost.common.errors import Conflict
+from roost.common.errors import Conflict, quoted
 
 _MIGRATIONS = Path(__file__).with_name("migrations")
+_BEFORE_HEAD = {
+    *("alembic_version", "aggregates", "catalogues", "claims", "custom_classes", "custom_traits", "nodes"),
+    *("providers", "pulses", "removals", "server_groups", "tombstones"),
+}
+"""What the first migration creates before `ledger_head`. On MariaDB, others see these while it runs."""
 
 
 def sync(database: Database) -> str | None:
@@ -29,11 +34,15 @@ def versions(database: Database) -> tuple[str | None, str]:
     """The database's schema version, and the version that this code needs. Raises `Conflict` for an unknown one."""
     known = sorted(path.name[1:5] for path in _MIGRATIONS.glob("versions/v*.py"))
     with database.reading() as connection:
-        tables = sa.inspect(connection)
-        stamped = tables.has_table("alembic_version")
+        tables = set(sa.inspect(connection).get_table_names())
+        stamped = "alembic_version" in tables
         found = connection.scalar(sa.text("SELECT version_num FROM alembic_version")) if stamped else None
-        if found is not None and not tables.has_table("ledger_head"):
-            raise Conflict("the database is not Roost's, but another program's: check [database] connection")
+    if "ledger_head" not in tables and (found is not None or tables - _BEFORE_HEAD):
+        table = min(tables - _BEFORE_HEAD, default="alembic_version")
+        raise Conflict(
+            f"the database is not Roost's, but another program's, with the table {quoted(table)}: "
+            "check [database] connection"
+        )
     if found is not None and found not in known:
         raise Conflict(f"the database has schema {found}, from a later release: upgrade Roost on this machine")
     return found, known[-1]
