@@ -84,6 +84,8 @@ class Flavor(View, frozen=True):
     name: Handle
     resources: Resources
     extra_specs: Properties = {}
+    kind: Kind | None = None
+    """The kind of each instance whose request gives none."""
 
 
 class Sizing(Value, frozen=True, kw_only=True):

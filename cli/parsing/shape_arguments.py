@@ -12,6 +12,7 @@ from roost.cli.parsing.command import arg
 from roost.common.errors import InvalidInput, quoted
 from roost.common.sharing.durations import parse_duration
 
+KINDS = ("vm", "container", "baremetal")
 AMOUNTS = (
     arg("--vcpus", metavar="N", help="CPUs"),
     arg("--ram", metavar="MIB", help="memory in MiB, or with a unit: 4G"),
@@ -28,7 +29,7 @@ AMOUNTS = (
 SHAPE = (arg("--flavor", help="a stored shape; the five flags below replace parts of it"), *AMOUNTS)
 PLACING = (
     *SHAPE,
-    arg("--kind", choices=["vm", "container", "baremetal"], help="default: whatever the chosen node runs"),
+    arg("--kind", choices=KINDS, help="default: the flavor's, or else whatever the chosen node runs"),
     arg("--image", default="", help="what the guest starts from, as the node's driver names it"),
     arg("--image-property", action="append", default=[], metavar="KEY=VALUE", help="as in hw_architecture=x86_64"),
     arg("--publish", action="append", default=[], metavar="HOST:GUEST", help="a container's port: 8080:80, 53:53/udp"),

@@ -10,7 +10,7 @@ from roost.common.errors import Conflict, InvalidInput, quoted
 from roost.common.guests import Firmware
 from roost.common.instances import OPERATIONS, InstanceState, InstanceView, Operation, Placing, Sizing
 from roost.common.names import DISK_GB
-from roost.common.resources import Feature
+from roost.common.resources import Feature, usual_kind
 from roost.common.shape import parse_shape
 from roost.common.shape.firmware import firmware_of
 from roost.common.views import NodeDetail
@@ -42,7 +42,7 @@ class Operations:
         def begin(found: Instance) -> Instance:
             node = self._ready(context, found, Operation.RESIZE)
             move_state = replace(
-                move_state_of(found, node.facts, Operation.RESIZE, self._resized(context, found, request)),
+                move_state_of(found, node.facts, Operation.RESIZE, self._resized(context, found, request, node)),
                 in_place=True,
                 may_leave=Feature.MIGRATE in node.facts.features,
             )
@@ -106,7 +106,7 @@ class Operations:
                 return node
         raise Conflict(f"cannot {operation} {quoted(instance.name)}: {why}")
 
-    def _resized(self, context: Context, instance: Instance, asked: Sizing) -> Placing:
+    def _resized(self, context: Context, instance: Instance, asked: Sizing, node: NodeDetail) -> Placing:
         """A flavor replaces the whole shape. Without one, amounts and extra specs that are not given are kept."""
         old = instance.placing
         kept = Sizing() if asked.flavor else old
@@ -117,6 +117,8 @@ class Operations:
             image_properties=old.image_properties,
         )
         new, _ = self._instances.resolve(context, wanted)
+        if new.kind not in (None, kind := old.kind or usual_kind(node.facts)):
+            raise InvalidInput(f"a resize cannot change the kind from {kind} to that of the flavor, {new.kind}")
         had_secure_boot = Firmware.SECURE_BOOT in (instance.firmware, firmware_of(old.extra_specs, {}))
         if firmware_of(new.extra_specs, {}) is Firmware.SECURE_BOOT and not had_secure_boot:
             raise InvalidInput(f"a resize cannot turn on secure boot: {quoted(instance.name)} was created without it")

@@ -179,10 +179,12 @@ class Instances:
         _check_hints(asked)
         check_ports(asked)
         placing = Placing(**{key: value for key, value in asdict(asked).items() if key in Placing.__struct_fields__})
-        placing = replace(placing, kind=kind_of(asked), flavor_overridden=False)
         try:
-            if placing.flavor:
-                placing = _on_top_of(self._flavors.get(placing.flavor), placing)
+            flavor = self._flavors.get(asked.flavor) if asked.flavor else None
+            kind = kind_of(replace(asked, kind=flavor.kind) if flavor and not asked.kind else asked)
+            placing = replace(placing, kind=kind, flavor_overridden=False)
+            if flavor:
+                placing = _on_top_of(flavor, placing)
             _check_shape(placing)
             return placing, self._scheduler.get_group(context, placing.group) if placing.group else None
         except NotFound as error:
@@ -256,6 +258,7 @@ def _is_repeat(stored: Instance, key: BuildKey, placing: Placing) -> bool:
 def _on_top_of(flavor: Flavor, placing: Placing) -> Placing:
     resources, extra_specs = flavor.resources | placing.resources, flavor.extra_specs | placing.extra_specs
     overridden = (resources, extra_specs) != (flavor.resources, flavor.extra_specs)
+    overridden |= flavor.kind not in (None, placing.kind)
     return replace(placing, resources=resources, extra_specs=extra_specs, flavor_overridden=overridden)
 
 

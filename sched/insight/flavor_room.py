@@ -16,7 +16,9 @@ from roost.sched.queue.placer import reach_when_cleared
 def room_by_zone(cache: Cache, policy: Policy, flavor: Flavor, now: float) -> dict[str, float]:
     """An upper bound, by the filters and by amounts. A zone where the flavor could never fit is left out."""
     hosts, policy = cache.hosts, policy.without_plugins().with_instant_builds()
-    ask = trial_ask(policy, Request((), flavor.resources, flavor.extra_specs, flavor=flavor.name), now)
+    ask = trial_ask(
+        policy, Request((), flavor.resources, flavor.extra_specs, kind=flavor.kind, flavor=flavor.name), now
+    )
     decision, totals = Decision(hosts, policy, ask, served_by_agents(hosts)), ask.shape.totals
     rooms = [rule.room() for rule in decision.rules if rule.room]
     copies = np.minimum.reduce(
