@@ -1,6 +1,6 @@
 """Stopping, starting, rebooting, resizing and migrating. An invalid request is refused before any reservation."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from msgspec.structs import replace
 
@@ -9,7 +9,7 @@ from roost.common.context import Context, Role
 from roost.common.errors import Conflict, InvalidInput, quoted
 from roost.common.guests import Firmware
 from roost.common.instances import OPERATIONS, InstanceState, InstanceView, Operation, Placing, Sizing
-from roost.common.names import DISK_GB
+from roost.common.names import DISK_GB, MEMORY_MB, PCPU, VCPU
 from roost.common.resources import Feature, usual_kind
 from roost.common.shape import parse_shape
 from roost.common.shape.firmware import firmware_of
@@ -124,15 +124,19 @@ class Operations:
             raise InvalidInput(f"a resize cannot turn on secure boot: {quoted(instance.name)} was created without it")
         if (new.resources, new.extra_specs) == (old.resources, old.extra_specs):
             raise Conflict(f"{quoted(instance.name)} has that shape already")
-        before, after = _disk_gb(old), _disk_gb(new)
+        had, gets = _totals(old), _totals(new)
+        for what, classes in (("CPUs", (VCPU, PCPU)), ("memory", (MEMORY_MB,))):
+            if any(map(had.get, classes)) and not any(map(gets.get, classes)):
+                raise InvalidInput(f"a resize cannot leave {quoted(instance.name)} with no {what}")
+        before, after = had.get(DISK_GB, 0), gets.get(DISK_GB, 0)
         if after < before:
             raise InvalidInput(f"a disk cannot shrink: {quoted(instance.name)} has {before} GB, and {after} are asked")
         shape = replace(old, flavor=new.flavor, resources=new.resources, extra_specs=new.extra_specs)
         return replace(shape, flavor_overridden=new.flavor_overridden)
 
 
-def _disk_gb(placing: Placing) -> int:
-    return parse_shape(placing.resources, placing.extra_specs, placing.image_properties).totals.get(DISK_GB, 0)
+def _totals(placing: Placing) -> Mapping[str, int]:
+    return parse_shape(placing.resources, placing.extra_specs, placing.image_properties).totals
 
 
 def _verifying(instance: Instance, operation: Operation) -> Instance:

@@ -14,8 +14,9 @@ from roost.common.context import Context, Role
 from roost.common.errors import Busy, Conflict, Forbidden, InvalidInput, NotFound, TooLarge, quoted
 from roost.common.guests import GuestConfig
 from roost.common.instances import Build, Flavor, InstancePlace, InstanceState, InstanceView, Operation, Placing
-from roost.common.names import derive_id, random_id
+from roost.common.names import MEMORY_MB, PCPU, VCPU, derive_id, random_id
 from roost.common.requests import MAX_KEYS, Group
+from roost.common.resources import Kind
 from roost.common.shape import parse_shape
 from roost.common.shape.firmware import check_firmware, firmware_of
 from roost.common.wire import UUID_PATTERN
@@ -277,4 +278,7 @@ def _check_shape(placing: Placing) -> None:
     for name, keys in (("resources", placing.resources), ("extra_specs", placing.extra_specs)):
         if len(keys) > MAX_KEYS:
             raise TooLarge(f"a shape may have at most {MAX_KEYS} {name}, with those of its flavor or its former shape")
-    parse_shape(placing.resources, placing.extra_specs, placing.image_properties)
+    totals = parse_shape(placing.resources, placing.extra_specs, placing.image_properties).totals
+    for name, amount in ((VCPU, totals.get(VCPU) or totals.get(PCPU)), (MEMORY_MB, totals.get(MEMORY_MB))):
+        if placing.kind is Kind.VM and placing.resources.get(name) == 0 and not amount:
+            raise InvalidInput(f"a VM cannot have 0 {name}")

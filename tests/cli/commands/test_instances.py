@@ -127,3 +127,19 @@ def test_an_unknown_hw_key_is_served_with_a_warning_and_a_misspelt_one_is_refuse
 
     ran = cli(cloud, *"instance create w --vcpus 1 --property hw:cpu_polcy=dedicated".split())
     assert (ran.status, "did you mean hw:cpu_policy?" in ran.err) == (2, True)
+
+
+def test_a_vm_cannot_be_left_with_no_cpus_or_no_memory(cloud, cli):
+    cloud.build("v", {"VCPU": 2, "MEMORY_MB": 1024})
+    cli(cloud, *"flavor create no-cpus --ram 1G".split())
+    for line, cause in (
+        ("resize v --vcpus 0", "with no CPUs"),
+        ("resize v --property resources:VCPU=0", "with no CPUs"),
+        ("resize v --flavor no-cpus", "with no CPUs"),
+        ("resize v --ram 0", "with no memory"),
+        ("create w --kind vm --vcpus 0 --ram 1G", "cannot have 0 VCPU"),
+        ("create w --kind vm --vcpus 1 --ram 0", "cannot have 0 MEMORY_MB"),
+    ):
+        ran = cli(cloud, "instance", *line.split())
+        assert (ran.status, cause in ran.err) == (2, True), line
+    assert (cloud.instance("v").state, cloud.instance("w")) == ("active", None)
