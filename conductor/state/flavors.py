@@ -7,6 +7,7 @@ from roost.common.db.engine import DOCUMENT, TABLE_OPTIONS, Database
 from roost.common.errors import Conflict, NotFound, did_you_mean, quoted
 from roost.common.instances import Flavor
 from roost.common.shape import parse_shape
+from roost.common.shape.firmware import check_firmware
 
 METADATA = sa.MetaData()
 FLAVORS = sa.Table(
@@ -26,6 +27,7 @@ class FlavorStore:
 
     def create(self, flavor: Flavor) -> Flavor:
         parse_shape(flavor.resources, flavor.extra_specs)
+        check_firmware(flavor.extra_specs, {})
         row = {"name": flavor.name, "body": msgspec.json.encode(flavor).decode()}
         try:
             self._database.write(lambda db: db.execute(FLAVORS.insert(), row))

@@ -143,3 +143,16 @@ def test_a_vm_cannot_be_left_with_no_cpus_or_no_memory(cloud, cli):
         ran = cli(cloud, "instance", *line.split())
         assert (ran.status, cause in ran.err) == (2, True), line
     assert (cloud.instance("v").state, cloud.instance("w")) == ("active", None)
+
+
+def test_secure_boot_is_not_dropped_for_a_slip_of_the_pen(cloud, cli):
+    for command in ("instance", "flavor"):
+        for spec, cause in (
+            ("os:secure_bot=required", "did you mean os:secure_boot?"),
+            ("os_secure_boot=required", "did you mean os:secure_boot?"),
+            ("os:secure_boot=requird", "must be one of required"),
+        ):
+            ran = cli(cloud, command, "create", "v", "--vcpus", 1, "--property", spec)
+            assert (ran.status, cause in ran.err) == (2, True), (command, spec)
+    ran = cli(cloud, *"instance create v --vcpus 1 --property os:secure_boot=required --wait".split())
+    assert (ran.status, "lacks the trait COMPUTE_SECURITY_UEFI_SECURE_BOOT" in ran.err) == (1, True)

@@ -273,3 +273,13 @@ def test_two_nodes_that_return_together_do_not_wait_for_each_other(start, monkey
         cloud.start_conductor()
         assert all(each.result() for each in returns)
     assert {cloud.settled(name).state for name in "xy"} == {"active"}
+
+
+def test_a_drain_leaves_the_only_node_with_a_trait_to_the_instance_that_needs_it(start, cli):
+    sizes = {"old": (16, 32768, ["CUSTOM_FAST"]), "fast": (8, 32768, ["CUSTOM_FAST"]), "plain": (8, 8192, [])}
+    entries = [{"name": k, "resources": {"VCPU": c, "MEMORY_MB": m}, "traits": t} for k, (c, m, t) in sizes.items()]
+    cloud = start({"nodes": entries})
+    cloud.build("easy", {"VCPU": 8, "MEMORY_MB": 8192}, force=["old"])
+    cloud.build("choosy", {"VCPU": 8, "MEMORY_MB": 4096}, force=["old"], extra_specs={"trait:CUSTOM_FAST": "required"})
+    assert cli(cloud, "node", "drain", "old").status == 0
+    assert [cloud.settled(name).node for name in ("easy", "choosy")] == ["plain", "fast"]
