@@ -150,7 +150,7 @@ def test_a_misspelt_key_names_its_nearest_match(key, meant):
 )
 def test_another_unknown_key_changes_nothing_and_gets_a_warning(key, hint):
     shape, plain = parse_shape(FLAVOR, DEDICATED | {key: "strict"}), parse_shape(FLAVOR, DEDICATED)
-    assert (shape.groups, shape.numa) == (plain.groups, plain.numa)
+    assert (shape.totals, shape.numa.cells) == (plain.totals, plain.numa.cells)
     assert ignored_specs(shape.specs) == [f"Roost ignores the unknown extra spec '{key}'{hint}"]
 
 
