@@ -38,8 +38,11 @@ def test_the_demo_runs_from_an_installed_package(source, tmp_path):
     assert str(venv) in run(
         venv / "bin/python", "-c", "import roost.sched.ledger.cache as m; print(m.__file__)", cwd=venv
     )
+    [etc] = venv.glob("lib/*/site-packages/roost/etc")
+    for name in ("alerts.yml", "dashboard.json"):
+        assert (etc / name).read_text() == (ROOT / "etc" / name).read_text()
     shown = run(venv / "bin/roost", "demo", cwd=venv)
-    for expected in ("this-machine", "baremetal", "is short of 512 MEMORY_MB", "all agree"):
+    for expected in ("this-machine", "baremetal", "is short of 512 MEMORY_MB", "waiting", "WHY", "all agree"):
         assert expected in shown
 
 

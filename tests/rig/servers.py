@@ -1,8 +1,9 @@
-"""Private RabbitMQ, PostgreSQL, MariaDB and memcached servers on loopback, from Debian's packages."""
+"""Private RabbitMQ, PostgreSQL, MariaDB, memcached and Prometheus servers on loopback, from Debian's packages."""
 
 import contextlib
 import getpass
 import itertools
+import json
 import os
 import re
 import shutil
@@ -15,6 +16,7 @@ from pathlib import Path
 
 import psutil
 import sqlalchemy as sa
+import urllib3
 
 from tests.rig.needs import need
 from tests.rig.ports import free_port, listens
@@ -226,3 +228,38 @@ class Memcached(Server):
         with socket.create_connection(("127.0.0.1", self.port), START_S) as client:
             client.sendall(b"stats\r\nquit\r\n")
             return int(re.search(r"get_hits (\d+)", client.makefile().read())[1])
+
+
+class Prometheus(Server):
+    """It scrapes `jobs`, a URL for each name, and evaluates the file `rules`, twice a second."""
+
+    def __init__(self, jobs, rules):
+        self.config = {
+            "global": {"scrape_interval": "500ms", "evaluation_interval": "500ms"},
+            "rule_files": [str(rules)],
+            "scrape_configs": [
+                {"job_name": name, "static_configs": [{"targets": [url.removeprefix("http://")]}]}
+                for name, url in jobs.items()
+            ],
+        }
+
+    def prepare(self):
+        self.program = need(shutil.which("prometheus"), "prometheus")
+        (self.folder / "prometheus.yml").write_text(json.dumps(self.config))
+
+    def command(self):
+        files = ["--config.file=prometheus.yml", "--storage.tsdb.path=data"]
+        return [self.program, *files, f"--web.listen-address=127.0.0.1:{self.port}"]
+
+    def answers(self):
+        return listens(self.port) and self._get("-/ready").status == 200
+
+    def query(self, expression):
+        """The series that it gives now. Raises `ValueError` if Prometheus does not accept it."""
+        answer = self._get("api/v1/query", query=expression).json()
+        if answer["status"] != "success":
+            raise ValueError(f"{expression}: {answer['error']}")
+        return answer["data"]["result"]
+
+    def _get(self, path, **fields):
+        return urllib3.request("GET", f"http://127.0.0.1:{self.port}/{path}", fields=fields, timeout=START_S)
