@@ -42,8 +42,10 @@ def test_the_demo_runs_from_an_installed_package(source, tmp_path):
     for name in ("alerts.yml", "dashboard.json"):
         assert (etc / name).read_text() == (ROOT / "etc" / name).read_text()
     shown = run(venv / "bin/roost", "demo", cwd=venv)
-    for expected in ("this-machine", "baremetal", "is short of 512 MEMORY_MB", "waiting", "WHY", "all agree"):
+    for expected in ("this-machine", "baremetal", "is short of 512 MEMORY_MB", "all agree"):
         assert expected in shown
+    assert re.search(r"(?s)\n1 +tune-1 and 3 more .*room is held.*delete train.*tune-4 +active +ml", shown)
+    assert re.search(r"(?s)room for 1, where 0 fit now.*\[1/1\] done=1.*create big", shown)
 
 
 def test_all_that_users_install_has_a_lower_bound_for_test_lowest_to_pin():

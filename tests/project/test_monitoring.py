@@ -82,7 +82,7 @@ def test_panels_use_the_chosen_data_source_and_do_not_overlap():
 
 
 def fault_of(prometheus, expression, legend=""):
-    """Prometheus answers a misspelt name with no series, or with series that lack the label, and never with an error."""
+    """Prometheus answers a misspelt name with no series, or with series that lack the label, and no error."""
     assert not re.search(r"![=~]|\b(or|unless|without)\b", expression), "these would hide a misspelt name"
     found = [
         each for each in prometheus.query(expression.replace("$__rate_interval", "1m")) if each["value"][1] != "NaN"
