@@ -24,7 +24,7 @@ def refusal(ledger, resources, **fields):
 @pytest.mark.parametrize(
     ("inventory", "fits", "refused", "why"),
     [
-        ({"total": 8, "reserved": 2, "allocation_ratio": 1.5}, 9, 10, "is short of 1 VCPU"),
+        ({"total": 8, "reserved": 2, "allocation_ratio": 1.5, "max_unit": 16}, 9, 10, "is short of 1 VCPU"),
         ({"total": 8, "min_unit": 2}, 2, 1, "min_unit 2"),
         ({"total": 8, "max_unit": 4}, 4, 5, "max_unit 4"),
         ({"total": 8, "step_size": 2}, 4, 3, "step_size 2"),
