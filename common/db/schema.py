@@ -41,7 +41,7 @@ def versions(database: Database) -> tuple[str | None, str]:
         table = min(tables - _BEFORE_HEAD, default="alembic_version")
         raise Conflict(
             f"the database is not Roost's, but another program's, with the table {quoted(table)}: "
-            "check [database] connection"
+            "check [database] connection, or give Roost an empty database"
         )
     if found is not None and found not in known:
         raise Conflict(f"the database has schema {found}, from a later release: upgrade Roost on this machine")

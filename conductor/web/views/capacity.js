@@ -87,6 +87,7 @@ function countTable(flavors, counts, asked) {
     flavors,
     {
       Flavor: ({ name }) => link(name, address("explain", { flavor: name, ...asked })),
+      Kind: ({ kind }) => kind,
       Shape: ({ resources }) => amounts(resources),
       "More fit": (flavor) => (counts.has(flavor.name) ? of(fits)(flavor) : el("span.note", "counting…")),
       "By evicting": of((each) => each.fits_by_preempting > each.fits && figure(number(each.fits_by_preempting))),

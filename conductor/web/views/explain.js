@@ -65,7 +65,7 @@ function forecastParts(forecast, caller) {
     standing &&
       el("p", `${standing.node_name} ${standing.reason}.`, standing.candidate && ` Its rank is ${standing.rank}.`),
     standing?.candidate && weights([standing.candidate], caller),
-    forecast.ignored.map((each) => el("p.warm", `Note: ${each}.`)),
+    forecast.ignored.map((each) => el("p.warm", sentence(`note: ${each}`))),
   ];
 }
 

@@ -15,7 +15,7 @@ from roost.sched.nova.db.catalog import read_flavors
 from roost.sched.nova.db.connections import NovaConnections
 from roost.sched.nova.db.servers import EXISTS, NO_SPEC, ServerReader
 from roost.sched.nova.db.snapshot import NovaSnapshot
-from roost.sched.nova.decision.extra_specs import ignored_specs
+from roost.sched.nova.decision.extra_specs import why_ignored
 from roost.sched.nova.decision.routed_networks import RoutedNetworks
 from roost.sched.nova.decision.translation import translate
 from roost.sched.nova.insight.moves import stored_spec
@@ -57,7 +57,7 @@ def _flavors(nova: NovaConnections, policy: Policy) -> Iterator[CheckResult]:
     instance, served = str(uuid.UUID(int=0)), 0
     for flavor in flavors:
         check = f"flavor {flavor.name}"
-        yield from (CheckResult(check, "warning", each, _IGNORED) for each in ignored_specs(flavor.extra_specs))
+        yield from (CheckResult(check, "warning", each, _IGNORED) for each in why_ignored(flavor.extra_specs))
         try:
             translate(objects.RequestSpec(instance, flavor), [instance], policy)
             served += 1
@@ -91,7 +91,7 @@ def _servers(nova: NovaConnections, cells: list[str], policy: Policy) -> Iterato
         except InvalidInput as error:
             (lost if server.fault is NO_SPEC else refused)[error.message].append(server.id)
             continue
-        for complaint in ignored_specs(spec.flavor.extra_specs):
+        for complaint in why_ignored(spec.flavor.extra_specs):
             warned[complaint].append(server.id)
     for result, advice, found in (
         ("failed", "They could neither move nor be evacuated.", refused),

@@ -35,7 +35,7 @@ def shape_specs(specs: Mapping[str, str]) -> dict[str, str]:
     return found
 
 
-def ignored_specs(specs: Mapping[str, str]) -> Iterator[str]:
+def why_ignored(specs: Mapping[str, str]) -> Iterator[str]:
     """A message for each key that is ignored, though it was probably meant to have an effect."""
     return filter(None, (why_unknown(key) or _why_invalid(key, text) for key, text in specs.items()))
 

@@ -26,7 +26,7 @@ from roost.sched.nova.db.catalog import read_flavors
 from roost.sched.nova.db.connections import NovaConnections
 from roost.sched.nova.db.state import NovaState
 from roost.sched.nova.decision.calls import RequestReader
-from roost.sched.nova.decision.extra_specs import ignored_specs
+from roost.sched.nova.decision.extra_specs import why_ignored
 from roost.sched.nova.decision.translation import NovaRequest, amounts_of
 from roost.sched.nova.decision.variants import NovaPolicy
 from roost.sched.nova.insight import listing, plans, server_questions
@@ -125,7 +125,7 @@ class NovaMethods:
             return as_batch(explain_call(cache, rules, call, now, top, node), cache, rules, call, count, now)
 
         answer = self._scheduler.loop.read(context, explain, resumable=True)
-        notes = [f"Roost, like Nova, passes over the {each}" for each in ignored_specs(call.spec.flavor.extra_specs)]
+        notes = [f"Roost, like Nova, passes over the {each}" for each in why_ignored(call.spec.flavor.extra_specs)]
         return replace(answer, ignored=[*answer.ignored, *notes])
 
     def _on_a_copy(self, context: Context, work: _Work[T]) -> T:

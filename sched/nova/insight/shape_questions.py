@@ -18,7 +18,7 @@ from roost.sched.nova import objects
 from roost.sched.nova.db.catalog import find_flavor, find_group
 from roost.sched.nova.db.connections import NovaConnections
 from roost.sched.nova.decision.calls import RequestReader
-from roost.sched.nova.decision.extra_specs import ignored_specs
+from roost.sched.nova.decision.extra_specs import why_ignored
 from roost.sched.nova.decision.translation import ALIAS_KEY, NovaRequest
 from roost.sched.nova.objects import ImageMeta, InstanceGroup, NovaFlavor, PciRequest, PciRequests, RequestSpec
 
@@ -37,7 +37,7 @@ def request_for(nova: NovaConnections, reader: RequestReader, context: Context, 
         # With these, the caller could read the names and attributes of hosts out of the funnel.
         raise Forbidden("under Nova, the caller needs the admin or the auditor role to give properties, hints or nodes")
     typed = {key: as_text(value) for key, value in asked.extra_specs.items() if is_misspelt(key) or not is_unknown(key)}
-    if complaint := next(ignored_specs(typed), None):
+    if complaint := next(why_ignored(typed), None):
         raise InvalidInput(complaint)
     scope = context.scope_within(asked.project)
     group_name = asked.group or next(iter(asked.hints.get("group", ())), None)

@@ -55,6 +55,7 @@ QUESTIONS = [
     {"vcpus": "4", "kind": "container"},
     {"vcpus": "1", "project": "team"},
     {"vcpus": "3", "project": "team"},
+    {"vcpus": "1", "property": "hw:numa_mempolicy=strict"},
     {"vcpus": "1", "hint": "query=[]"},
 ]
 MISTAKES = [
