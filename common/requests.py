@@ -172,7 +172,7 @@ class Refusal(View, frozen=True):
     summary: str
     explanation: Explanation
     instance: str = ""
-    """The id of the first instance."""
+    """The id of the first instance. Empty if the build was refused for quota before it was stored."""
     name: str = ""
     """Its name, which a conductor fills in."""
     user: str = ""

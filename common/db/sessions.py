@@ -27,6 +27,8 @@ def _set_up_sqlite(engine: sa.Engine) -> None:
     def connected(connection: Any, _: object) -> None:
         for setting in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON"):
             connection.execute(f"PRAGMA {setting}").close()
+        # SQLite's own knows only ASCII.
+        connection.create_function("lower", 1, lambda text: text and text.lower(), deterministic=True)
 
 
 def _set_up_mariadb(engine: sa.Engine) -> None:

@@ -28,4 +28,11 @@ def find_refusals(
 
 def _matches(refusal: Refusal, search: str) -> bool:
     texts = refusal.name, refusal.instance, refusal.user, refusal.project, refusal.flavor, refusal.request_id
-    return any(search in text.casefold() for text in texts)
+    return any(search in text.casefold() for text in texts) or _names_a_later_member(refusal, search)
+
+
+def _names_a_later_member(refusal: Refusal, search: str) -> bool:
+    """The instances of a build are NAME-1, NAME-2 and so on, and a refusal names one of them."""
+    (base, _, _), (wanted, _, number) = refusal.name.casefold().rpartition("-"), search.rpartition("-")
+    is_batch = refusal.count > 1 and bool(base) and base.endswith(wanted)
+    return is_batch and bool(wanted) and number.isdecimal() and 1 <= int(number) <= refusal.count

@@ -20,8 +20,10 @@ def list_events(conductor: Conductor, context: Context, marker: Counter = 0, lim
 
 
 @ROUTES.on("GET", "/v1/instances/{instance}/events", Role.READER)
-def instance_events(conductor: Conductor, context: Context, instance: Name) -> Iterator[Event]:
-    """The story of one instance, by name or id, even after it was deleted."""
-    if events := conductor.history.of(instance, context.scope, PAGE):
+def instance_events(
+    conductor: Conductor, context: Context, instance: Name, project: Name | None = None
+) -> Iterator[Event]:
+    """The story of one instance, by name or id, even after it was deleted. `project` chooses among namesakes."""
+    if events := conductor.history.of(instance, context.scope_within(project), PAGE):
         return events
     raise NotFound(f"there are no events of an instance {quoted(instance)}")

@@ -108,6 +108,7 @@ _AWAITED = (
 )
 _COUNT_PARKED = sa.select(sa.func.count()).where(INSTANCES.c.due_at >= PARKED)
 _MAX_CACHED_LENGTH = 4096
+_SHORT_ID = 8
 
 Swap = tuple[Instance, Instance | None]
 """An instance as it was read, and what is to replace it."""
@@ -287,10 +288,11 @@ class InstanceStore:
     def search(
         self, text: str, offset: int, limit: int, project: str | None, node: str | None, state: InstanceState | None
     ) -> list[Instance]:
-        """As `page`, but by name, and of those whose name contains `text` in any letter case, or whose id it is."""
+        """As `page`, but by name, and of those whose name contains `text` in any letter case, or whose id begins so."""
         query = sa.select(INSTANCES.c.id).where(_is_listed(project, node, state))
         if text:
-            query = query.where(INSTANCES.c.name.icontains(text, autoescape=True) | (INSTANCES.c.id == text.lower()))
+            by_id = INSTANCES.c.id.startswith(text.lower(), autoescape=True) if len(text) >= _SHORT_ID else sa.false()
+            query = query.where(INSTANCES.c.name.icontains(text, autoescape=True) | by_id)
         with self._database.reading() as db:
             ids = db.scalars(query.order_by(INSTANCES.c.name, INSTANCES.c.project).offset(offset).limit(limit)).all()
         found = {each.id: each for each in self.outlines(ids)}

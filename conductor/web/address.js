@@ -1,8 +1,11 @@
 // The part of the URL after `#` names a view and all that is chosen in it, as in #instances?search=web&state=error.
 
+const SWITCHES = ["preemptible", "nova"];
+
 export function current() {
   const [view, ...query] = location.hash.slice(1).split("?");
-  return { view, params: Object.fromEntries(new URLSearchParams(query.join("?"))) };
+  const isOff = ([name, value]) => SWITCHES.includes(name) && /^(no|false|off|0)$/i.test(value);
+  return { view, params: Object.fromEntries([...new URLSearchParams(query.join("?"))].filter((pair) => !isOff(pair))) };
 }
 
 export function withQuery(path, params = {}) {

@@ -1,4 +1,4 @@
-// Reads the conductor's API for one view. The token travels only in a header.
+// Reads the conductor's API for one view, or for a session. The token travels only in a header.
 
 import { withQuery } from "./address.js";
 
@@ -45,16 +45,16 @@ export class Api {
     const url = withQuery(path, params);
     const key = JSON.stringify([url, body]);
     if (!this.#kept.has(key)) {
-      const outcome = this.#call(url, body, PLAN_TIMEOUT_MS).then(
-        (answer) => ({ answer }),
-        (error) => ({ error }),
-      );
-      this.#kept.set(
-        key,
-        outcome.then((each) => ({ ...each, at: Date.now() / 1000 })),
-      );
+      const ended = (outcome) => (entry.outcome = { ...outcome, at: Date.now() / 1000 });
+      const entry = {
+        promise: this.#call(url, body, PLAN_TIMEOUT_MS).then(
+          (answer) => ended({ answer }),
+          (error) => ended({ error }),
+        ),
+      };
+      this.#kept.set(key, entry);
     }
-    return this.#kept.get(key);
+    return this.#kept.get(key).promise;
   }
 
   // A question that is still unanswered is not sent twice, so a conductor that hangs gets no pile of them.
@@ -62,8 +62,11 @@ export class Api {
     for (const [key, { settled }] of this.#answers) if (settled) this.#answers.delete(key);
   }
 
-  forget() {
-    this.#kept.clear();
+  // What is still being computed stays, and so do the answers of the last `keptS` seconds.
+  forget(keptS = 0) {
+    for (const [key, { outcome }] of this.#kept) {
+      if (outcome && (outcome.error || Date.now() / 1000 - outcome.at >= keptS)) this.#kept.delete(key);
+    }
   }
 
   close() {

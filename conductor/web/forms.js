@@ -37,29 +37,39 @@ export function fill(element, params) {
   }
 }
 
-// Filters that apply as one types. The list starts again from its first page.
+// A search or a menu applies as it changes, and a whole name once it is entered. The list starts again from its first page.
 export class Filters {
   #timer = null;
+  #filledFrom = null;
 
   constructor(fields, onEnter = () => {}) {
     const submit = Object.assign(el("button"), { hidden: true });
     this.element = form("form.filters", () => (this.#apply(), onEnter(valuesOf(this.element))), fields, submit);
     this.element.role = "search";
-    this.element.oninput = () => {
+    this.element.onchange = () => this.#apply();
+    this.element.oninput = ({ target }) => {
+      if (target.type !== "search") return;
       clearTimeout(this.#timer);
       this.#timer = setTimeout(() => this.#apply(), TYPING_MS);
     };
   }
 
+  // A refresh leaves alone what is being typed.
   show(params) {
-    if (!this.#timer) fill(this.element, params);
+    if (this.#timer || JSON.stringify(params) === this.#filledFrom) return;
+    this.#filledFrom = JSON.stringify(params);
+    fill(this.element, params);
   }
 
   #apply() {
     clearTimeout(this.#timer);
     this.#timer = null;
-    const { view, params } = current();
-    if (this.element.isConnected) location.replace(address(view, { ...params, ...valuesOf(this.element), offset: 0 }));
+    const [{ view, params }, values] = [current(), valuesOf(this.element)];
+    if (!this.element.isConnected || Object.keys(values).every((name) => values[name] === (params[name] ?? ""))) return;
+    this.#filledFrom = JSON.stringify(
+      Object.fromEntries(Object.entries({ ...params, ...values, offset: 0 }).filter(([, value]) => value)),
+    );
+    location.replace(address(view, JSON.parse(this.#filledFrom)));
   }
 }
 
@@ -68,13 +78,13 @@ export class Question {
   isEdited = false;
   #filledFrom = null;
 
-  constructor(kind, fields, action, panel, askAgain) {
+  constructor(kind, fields, action, panel, ask) {
     const send = () => {
       const next = address(current().view, valuesOf(this.element));
       this.isEdited = false;
       panel.say(el("p.note", "Waiting for the conductor…"));
       if (next !== location.hash) history.pushState(null, "", next);
-      askAgain();
+      ask();
     };
     this.element = form(kind, send, fields, el("button", action));
     this.element.oninput = () => {

@@ -11,15 +11,14 @@ const PITCH_PX = { least: 6, most: 30 };
 const TIP_PX = { width: 260, gap: 6 };
 
 // `marked` says what a marked square means, on a map that has marks.
-export function legend(marked) {
+export function legend({ marked, hasStates = true } = {}) {
   const swatch = (kind, background) => styled(el(kind), { background });
   const entry = (colour, text) => el("span", swatch("span.swatch", rgb(colour)), text);
   return el(
     "p.legend.note",
     marked && entry(COLOURS.marked, marked),
     el("span", "0%", swatch("span.swatch.ramp", `linear-gradient(90deg, ${SHADES.map(rgb)})`), "100% used"),
-    entry(COLOURS.disabled, "disabled"),
-    entry(COLOURS.down, "down or fenced"),
+    hasStates && [entry(COLOURS.disabled, "disabled"), entry(COLOURS.down, "down or fenced")],
     entry(COLOURS.absent, "has none"),
   );
 }
@@ -137,7 +136,7 @@ export class HeatMap {
     const pixels = new ImageData(columns, rows);
     nodes.forEach((node, place) => {
       const isMarked = marks?.has(names[node]);
-      pixels.data.set(isMarked ? COLOURS.marked : colourOf(states[node], fullest(loads, node)), 4 * place);
+      pixels.data.set(isMarked ? COLOURS.marked : colourOf(states?.[node] ?? "up", fullest(loads, node)), 4 * place);
       pixels.data[4 * place + 3] = marks?.size && !isMarked ? UNMARKED_ALPHA : 255;
     });
     const small = new OffscreenCanvas(columns, rows);
@@ -210,7 +209,11 @@ export class HeatMap {
       .filter(([, load]) => load.capacity[node])
       .map(([name, load]) => note(`${name} ${number(load.used[node])} of ${number(load.capacity[node])}`));
     const mark = this.#options.marks?.get(names[node]);
-    this.#tip.replaceChildren(el("p", el("strong", names[node]), ` ${states[node]}`), el("p", mark), ...lines);
+    this.#tip.replaceChildren(
+      el("p", el("strong", names[node]), states && ` ${states[node]}`),
+      el("p", mark),
+      ...lines,
+    );
     const [left, top] = [parseInt(this.#cursorRing.style.left), parseInt(this.#cursorRing.style.top)];
     const inView = Math.max(0, Math.min(left, this.#width - TIP_PX.width));
     styled(this.#tip, {

@@ -1,8 +1,8 @@
 // Signs in, opens the view that the address names, and keeps it fresh. It only reads.
 //
-// A view is a function of `{ api, caller, askAgain }`. It returns its elements as `parts`, and `show(params)`, which
-// fills them for an address, and is called again at each refresh. All its data lives in that closure and in its `api`,
-// so closing the view forgets everything.
+// A view is a function of `{ api, sessionApi, caller, refresh }`. It returns its elements as `parts`, and
+// `show(params)`, which fills them for an address, and is called again at each refresh. Its data lives in that closure
+// and in its `api`, or in `sessionApi` if it should outlast the view. So signing out forgets everything.
 
 import { address, current } from "./address.js";
 import { Api, isMistake } from "./api.js";
@@ -38,7 +38,7 @@ const VIEWS = new Map(
   }),
 );
 
-let session = null; // the token, and the caller that the conductor says it is
+let session = null; // the token, its api, and the caller that the conductor says it is
 let open = null; // the view's name, its api, and its `show`
 let turn = 0; // rises with each question, so that the outcome of an earlier one is ignored
 
@@ -55,6 +55,7 @@ function closeView() {
 
 function forgetSession() {
   closeView();
+  session?.api.close();
   session = null;
   $("views").replaceChildren();
   document.title = "Roost";
@@ -79,7 +80,11 @@ async function signIn(token) {
   try {
     const caller = await new Api(token, () => {}).get("caller");
     if (mine !== turn) return;
-    session = { token, caller: { ...caller, seesAll: ["admin", "auditor"].includes(caller.role) } };
+    session = {
+      token,
+      api: new Api(token, signOut),
+      caller: { ...caller, seesAll: ["admin", "auditor"].includes(caller.role) },
+    };
   } catch (error) {
     if (mine !== turn) return;
     return isMistake(error) || !sessionStorage.getItem(TOKEN_KEY) ? signOut(error.message) : status.settled(error);
@@ -102,8 +107,8 @@ function follow() {
   closeView();
   const view = VIEWS.get(name);
   const api = new Api(session.token, signOut);
-  const askAgain = () => (api.forget(), refresh());
-  const { parts, show } = view && mayOpen(view) ? view.create({ api, caller: session.caller, askAgain }) : noView(view);
+  const tools = { api, sessionApi: session.api, caller: session.caller, refresh };
+  const { parts, show } = view && mayOpen(view) ? view.create(tools) : noView(view);
   open = { name, api, show };
   document.title = view ? `${view.title} · Roost` : "Roost";
   for (const each of $("views").querySelectorAll("a")) {

@@ -1,6 +1,6 @@
 """The latest refusals of all schedulers, in a bounded table. They are written in the background, off the loop."""
 
-import contextlib
+import logging
 import threading
 from collections import deque
 
@@ -11,8 +11,11 @@ from msgspec.structs import replace
 from roost.common.daemon.threads import spawn
 from roost.common.db.engine import DOCUMENT, TABLE_OPTIONS, Database, Upsert
 from roost.common.errors import Unavailable
+from roost.common.logs import Outage
 from roost.common.names import random_id
 from roost.common.requests import KEPT_REFUSALS, Refusal
+
+LOG = logging.getLogger(__name__)
 
 PAUSE_S = 1.0
 """Between two writes, so that a flood of refusals costs few commits."""
@@ -40,6 +43,7 @@ class RefusalStore:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._unwritten: deque[dict[str, object]] = deque(maxlen=KEPT_REFUSALS)
+        self._fault = Outage(LOG, "the table of refusals")
         self._writing = threading.Lock()
         self._has_work, self._stopping = threading.Event(), threading.Event()
         self._thread: threading.Thread | None = None
@@ -84,12 +88,20 @@ class RefusalStore:
             if (until := db.scalar(_NEWEST_TO_TRIM)) is not None:
                 db.execute(REFUSALS.delete().where(REFUSALS.c.refused_at <= until))
 
-        with self._writing, contextlib.suppress(Unavailable):
-            if rows := list(self._unwritten):
+        with self._writing:
+            if not (rows := list(self._unwritten)):
+                return
+            try:
                 self._database.write(write)
-                written = {row["id"] for row in rows}
-                while self._unwritten and self._unwritten[0]["id"] in written:
-                    self._unwritten.popleft()
+            except Unavailable:  # the database logs its own outages
+                return
+            except sa.exc.DBAPIError as error:
+                self._fault.failed(error.orig)
+                return
+            self._fault.ended()
+            written = {row["id"] for row in rows}
+            while self._unwritten and self._unwritten[0]["id"] in written:
+                self._unwritten.popleft()
 
 
 def _shortened(refusal: Refusal) -> Refusal:

@@ -110,7 +110,7 @@ class Scheduler:
     def noting_refusal(
         self, context: Context, requests: Sequence[Request], *, operation: str = "", name: str = ""
     ) -> Iterator[None]:
-        """Count, keep and log a refusal, unless its caller is about to ask again."""
+        """Count, keep and log a refusal, unless its caller is about to ask again. `name` is for an unstored build."""
         first = requests[0]
         try:
             yield
@@ -129,7 +129,7 @@ class Scheduler:
                 resources=first.resources,
                 summary=error.message,
                 explanation=why,
-                instance=first.instances[0],
+                instance="" if name else first.instances[0],
                 name=name,
                 user=first.user,
                 operation=operation or _operation_of(first),
@@ -140,7 +140,7 @@ class Scheduler:
             self.loop.metrics.refused(refusal)
             if self.refusals:
                 self.refusals.add(refusal)
-            fields = {"request": key, "instance": refusal.instance, "count": count, "why": error.message}
+            fields = {"request": key, "instance": first.instances[0], "count": count, "why": error.message}
             event(LOG, "refused", **fields, project=first.project, user=first.user, operation=refusal.operation)
             raise
 

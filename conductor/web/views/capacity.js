@@ -22,7 +22,7 @@ import {
 
 const FLAVORS_SHOWN = 25;
 
-export function capacityView({ api, askAgain }) {
+export function capacityView({ api, refresh }) {
   const list = new Panel();
   const onNova = Object.assign(field("nova", "Nova's flavors and hosts", { type: "checkbox" }), { hidden: true });
   const question = new Question(
@@ -30,16 +30,23 @@ export function capacityView({ api, askAgain }) {
     [field("zone", "Zone"), field("project", "Project"), onNova],
     "Count",
     list,
-    askAgain,
+    () => (api.forget(), refresh()),
   );
   let turn = 0;
   let counts = new Map(); // by flavor, for `countedFor`
   let countedFor = null;
+  let countedFlavors = null;
 
   async function readFlavors(params) {
     const { serves_nova, is_default } = await api.get("nova");
     onNova.hidden = !serves_nova || is_default;
     const flavors = await api.get(params.nova || is_default ? "nova/flavors" : "flavors");
+    // A flavor may have been made again with another shape.
+    if (JSON.stringify(flavors) !== countedFlavors) {
+      countedFlavors = JSON.stringify(flavors);
+      counts.clear();
+      api.forget();
+    }
     return flavors.toSorted((a, b) => byName(a.name, b.name));
   }
 

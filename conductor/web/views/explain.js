@@ -8,7 +8,7 @@ import { amounts, card, el, figure, instanceLink, nodeLink, note, sentence, tabl
 
 const QUESTIONS = { boot: "boot", unshelve: "be unshelved", move: "migrate or be evacuated", resize: "be resized" };
 
-export function explainView({ api, caller, askAgain }) {
+export function explainView({ api, caller, refresh }) {
   const fields = new Map(Object.entries(FLAGS).map(([name, flag]) => [name, field(name, flag.label, flag)]));
   const section = (more) =>
     el(
@@ -16,7 +16,7 @@ export function explainView({ api, caller, askAgain }) {
       [...fields].filter(([name]) => !FLAGS[name].more !== more).map(([, each]) => each),
     );
   const [answer, more] = [new Panel(), el("details", el("summary", "More"), section(true))];
-  const question = new Question("form.explain", [section(false), more], "Explain", answer, askAgain);
+  const question = new Question("form.explain", [section(false), more], "Explain", answer, refresh);
   const able = { auditor: caller.seesAll, nova: false };
   answer.element.id = "forecast";
 

@@ -60,8 +60,10 @@ export function fleetView({ api }) {
     if (isNew && !name && nodeCard.contains(document.activeElement)) map.element.focus();
     [opened, nodeCard.hidden] = [name, !name];
     if (!name) return detail.say([]);
+    const before = [document.activeElement, document.activeElement.value];
     await detail.show(name, () => readNode(api, name), nodeParts);
-    if (!isNew || name !== opened) return;
+    const hasMovedOn = before[0] !== document.activeElement || before[1] !== document.activeElement.value;
+    if (!isNew || name !== opened || hasMovedOn) return;
     detail.element.focus({ preventScroll: true });
     nodeCard.scrollIntoView({ block: "nearest" });
   }

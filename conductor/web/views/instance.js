@@ -4,37 +4,74 @@ import { address, position } from "../address.js";
 import { mistake } from "../api.js";
 import { missParts, refusalParts } from "../funnel.js";
 import { Panel } from "../panel.js";
-import { amounts, card, el, facts, link, nodeLink, number, paged, pairs, state, table, time } from "../parts.js";
+import {
+  amounts,
+  card,
+  el,
+  facts,
+  instanceLink,
+  link,
+  nodeLink,
+  note,
+  number,
+  paged,
+  pairs,
+  state,
+  table,
+  time,
+} from "../parts.js";
 import { nodePart } from "./instances.js";
 import { placeOf } from "./queue.js";
+
+const NOT_IN_A_PATH = /^\.\.?$|\//;
 
 export function instanceView({ api, caller }) {
   const panel = new Panel();
   panel.element.classList.add("halves");
 
-  async function read(nameOrId) {
-    if (!nameOrId || /^\.\.?$|\//.test(nameOrId)) throw mistake("the address names no instance");
-    const unlessMissing = (fallback) => (error) => (error.status === 404 ? fallback : Promise.reject(error));
-    const instance = await api.get(`instances/${encodeURIComponent(nameOrId)}`).catch(unlessMissing(null));
-    const events = await api
-      .get(`instances/${encodeURIComponent(instance?.id ?? nameOrId)}/events`)
-      .catch(unlessMissing([]));
-    if (!instance && !events.length) throw mistake(`there is no instance '${nameOrId}', and no record of one`);
+  // Several projects may have the name, so `project` chooses among them.
+  async function read({ id, project }) {
+    if (!id) throw mistake("the address names no instance");
+    const found = await api.post("instance-lookups", { instances: [id] });
+    const [instance, ...others] = found.filter((each) => !project || each.project === project);
+    if (others.length) return { namesakes: [instance, ...others] };
+    const key = instance?.id ?? id;
+    const unlessMissing = (error) => (error.status === 404 ? [] : Promise.reject(error));
+    const events = NOT_IN_A_PATH.test(key)
+      ? []
+      : await api.get(`instances/${encodeURIComponent(key)}/events`, { project }).catch(unlessMissing);
+    if (!instance && !events.length) throw mistake(`there is no instance '${id}', and no record of one`);
     return { instance, events: events.toReversed() };
   }
 
-  const draw =
-    (params) =>
-    ({ instance, events }) => [
+  function draw({ instance, events, namesakes }, params) {
+    const columns = {
+      Name: (each) => instanceLink(each.name, each.id),
+      Project: (each) => each.project,
+      State: (each) => state(each.state),
+    };
+    if (namesakes)
+      return el("section.card.whole", el("h2", "Several instances have that name"), table(namesakes, columns));
+    const mayHideOne = caller.seesAll && !params.project && params.id !== events[0]?.instance;
+    return [
       instance ? summaryCard(instance, caller) : deletedCard(events),
       refusalCard(instance, events, caller),
       el(
         "section.card.whole",
         el("h2", "Events"),
         paged(events, position(params.offset), (page) => eventTable(page, caller)),
+        mayHideOne && note("For a deleted instance of this name in another project, give the project in the search."),
       ),
     ];
-  return { parts: [panel.element], show: (params) => panel.show(params.id, () => read(params.id), draw(params)) };
+  }
+
+  const show = (params) =>
+    panel.show(
+      [params.id, params.project],
+      () => read(params),
+      (answer) => draw(answer, params),
+    );
+  return { parts: [panel.element], show };
 }
 
 function summaryCard(each, caller) {
@@ -54,7 +91,7 @@ function summaryCard(each, caller) {
       Node: nodePart(each, caller),
       Power: each.node && each.power,
       Addresses: each.addresses.join(" "),
-      Ports: each.ports.map(({ host, guest, protocol = "tcp" }) => `${host}:${guest}/${protocol}`).join(" "),
+      Ports: portsOf(each).join(" "),
       "Exit code": each.exit_code,
       Project: each.project,
       User: each.user,
@@ -86,14 +123,24 @@ function deletedCard([last]) {
   );
 }
 
+// Only if the refusal is the latest news. Earlier ones stay in the events.
 function refusalCard(instance, events, caller) {
-  const why = instance ? instance.failed && instance.explanation : events.find((each) => each.explanation)?.explanation;
-  const again =
-    instance?.operation === "create" && link("Explain this shape now", address("explain", shapeOf(instance, caller)));
-  return why && Object.assign(card("Why it was refused", refusalParts(why, caller), el("p", again)), { id: "refusal" });
+  const last = events.find((each) => each.operation !== "delete");
+  const why = instance ? instance.failed && instance.explanation : last?.explanation;
+  const again = instance?.operation === "create" && [
+    el("p", link("Explain this shape now", address("explain", shapeOf(instance, caller)))),
+    note(
+      "That asks for one instance, without any hints, image properties, or nodes that the request forced or avoided.",
+    ),
+  ];
+  const title = `Why its ${(instance ?? last)?.operation} was refused`;
+  return why && Object.assign(card(title, refusalParts(why, caller), again), { id: "refusal" });
 }
 
-function shapeOf({ flavor, resources, extra_specs, kind, zone, group, image, project, priority, preemptible }, caller) {
+const portsOf = ({ ports }) => ports.map(({ host, guest, protocol = "tcp" }) => `${host}:${guest}/${protocol}`);
+
+function shapeOf(instance, caller) {
+  const { flavor, resources, extra_specs, kind, zone, group, image, project, priority, preemptible } = instance;
   const [resource, property] = [resources, extra_specs].map((map) => pairs(map).join("\n"));
   return {
     flavor,
@@ -105,6 +152,8 @@ function shapeOf({ flavor, resources, extra_specs, kind, zone, group, image, pro
     image,
     priority,
     preemptible,
+    publish: portsOf(instance).join("\n"),
+    "time-limit": instance.time_limit,
     project: caller.seesAll && project,
   };
 }

@@ -16,7 +16,10 @@ export function instancesView({ api, caller }) {
   const filters = new Filters([
     field("search", "Name or id", { type: "search" }),
     field("state", "State", { choices: STATES.split(" ") }),
-    caller.seesAll && [field("project", "Project"), field("node", "Node")],
+    caller.seesAll && [
+      field("project", "Project", { hint: "its whole name" }),
+      field("node", "Node", { hint: "its whole name" }),
+    ],
   ]);
 
   function show(params) {
@@ -32,7 +35,7 @@ export function instancesView({ api, caller }) {
     const draw = (rows) => [
       table(rows.slice(0, PAGE), columnsFor(caller), "No instance matches."),
       pager(offset, { shown: Math.min(rows.length, PAGE), hasMore: rows.length > PAGE }),
-      params.search && elsewhere(params.search, caller),
+      params.search && elsewhere(params, caller),
     ];
     filters.show(params);
     return Promise.all([
@@ -65,10 +68,10 @@ function columnsFor(caller) {
   };
 }
 
-function elsewhere(search, caller) {
+function elsewhere({ search, project }, caller) {
   return el(
     "p.note",
-    ["A deleted instance is found by ", link("its whole name", address("instance", { id: search })), "."],
+    ["A deleted instance is found by ", link("its whole name", address("instance", { id: search, project })), "."],
     caller.seesAll && [
       " A build that was over quota, and a Nova server, are among ",
       link("the refusals", address("refusals", { search })),

@@ -22,16 +22,18 @@ import {
 } from "../parts.js";
 
 const USUAL_KEY = "rack";
+const KEPT_S = 600; // for one who follows a link and comes back
 
-export function lossesView({ api, caller, askAgain }) {
+export function lossesView({ api, sessionApi, caller, refresh }) {
   const [result, map] = [new Panel(), new HeatMap()];
   const onNova = Object.assign(field("nova", "Nova's hosts", { type: "checkbox" }), { hidden: true });
   const fields = [field("each", "Lose each: node, zone, or a key of aggregate metadata"), onNova];
-  const question = new Question("form.filters", fields, "Check", result, askAgain);
+  const question = new Question("form.filters", fields, "Check", result, () => (sessionApi.forget(), refresh()));
+  sessionApi.forget(KEPT_S);
 
   async function read({ each, nova }) {
     const [outcome, fleet, role] = await Promise.all([
-      api.postOnce("losses", { each, nova: Boolean(nova) }),
+      sessionApi.postOnce("losses", { each, nova: Boolean(nova) }),
       api.get("fleet"),
       api.get("nova"),
     ]);
@@ -41,7 +43,8 @@ export function lossesView({ api, caller, askAgain }) {
   const draw =
     (params) =>
     ({ answer, error, at, fleet, isNova }) => {
-      if (error) return el("p.bad", sentence(error.message));
+      if (error) return el("p.bad", sentence(error.message), " Press Check to ask again.");
+      if (!answer.cases.length) return note("There are no nodes.");
       const cases = answer.cases.toSorted((a, b) => b.stranded - a.stranded || byName(a.name, b.name));
       const losing = cases.filter((each) => each.stranded);
       const chosen = losing.find((each) => each.name === params.case);
@@ -54,7 +57,7 @@ export function lossesView({ api, caller, askAgain }) {
       return [
         el(losing.length ? "p.verdict.bad" : "p.verdict.good", verdict, el("span.note", ` As of ${time(at)}`)),
         map.show(fleet, { marks: new Map(marked) }),
-        legend("cannot be lost"),
+        legend({ marked: "cannot be lost" }),
         el("div", chosen && strandedParts(chosen, params, caller, isNova)),
         paged(cases, position(params.offset), caseTable),
       ];

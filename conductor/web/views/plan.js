@@ -45,6 +45,13 @@ export function planView({ api, caller }) {
     return { ...plan, ...last };
   }
 
+  function sideParts(plan, side) {
+    const picture = plan.moves.length
+      ? [maps[side].show(plan[side]), legend({ hasStates: false })]
+      : el("p.note", "No node changes.");
+    return [gainPart(plan, side), picture];
+  }
+
   function show(params) {
     const ask = () => read(params.id);
     const drawMoves = (plan) => {
@@ -54,21 +61,17 @@ export function planView({ api, caller }) {
     filters.show(params);
     return Promise.all([
       summary.show(params.id, ask, summaryParts),
-      before.show(params.id, ask, (plan) => [gainPart(plan, "before"), maps.before.show(plan.before)]),
-      after.show(params.id, ask, (plan) => [gainPart(plan, "after"), maps.after.show(plan.after)]),
+      before.show(params.id, ask, (plan) => sideParts(plan, "before")),
+      after.show(params.id, ask, (plan) => sideParts(plan, "after")),
       moves.show([params.id, params.state], ask, drawMoves),
     ]);
   }
 
-  const sides = el(
-    "div.halves",
-    card("Before", before.element, legend()),
-    card("After, as planned", after.element, legend()),
-  );
+  const sides = el("div.halves", card("Before", before.element), card("After, as planned", after.element));
   return { parts: [card(null, summary.element), sides, card("Moves", filters.element, moves.element)], show };
 }
 
-// The nodes that the plan touches, in the form of the fleet's map.
+// The nodes that the plan touches, in the form of the fleet's map, without their states.
 function fleetOf(nodes, side) {
   const classes = [...new Set(nodes.flatMap((node) => Object.keys(node.capacity)))];
   const load = (name) => ({
@@ -78,7 +81,6 @@ function fleetOf(nodes, side) {
   return {
     names: nodes.map((node) => node.name),
     zones: nodes.map((node) => node.zone),
-    states: nodes.map(() => "up"),
     resources: Object.fromEntries(classes.map((name) => [name, load(name)])),
   };
 }

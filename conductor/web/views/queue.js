@@ -45,7 +45,7 @@ export function queueView({ api, caller }) {
               paged(holds, position(params.offset), (page) => holdTable(page, caller)),
             ),
             map.show(fleet, { marks: marksOf(holds) }),
-            legend("room is held"),
+            legend({ marked: "room is held" }),
           ]
         : note("No room is held.");
     return Promise.all([

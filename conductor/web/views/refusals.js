@@ -37,7 +37,9 @@ function entry(refusal, caller) {
     facts({
       Instance: OF_NOVA.includes(operation)
         ? link(instance, address("explain", { server: instance }))
-        : instanceLink(name, instance),
+        : instance
+          ? instanceLink(name, instance)
+          : "none was stored",
       Project: refusal.project,
       User: refusal.user,
       Flavor: refusal.flavor,

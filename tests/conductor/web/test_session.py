@@ -136,6 +136,17 @@ def test_an_old_answer_never_stays_beside_new_inputs(page, cloud, proxy):
     assert page.find("[name=vcpus]").get_property("value") == "1"
 
 
+def test_a_node_that_arrives_late_does_not_take_the_keyboard(page, cloud, proxy):
+    page.sign_in(proxy.url, cloud.token)
+    proxy.answering.clear()
+    page.follow("secret-node-1")
+    page.find("[name=search]").send_keys("node")
+    proxy.answering.set()
+    page.shows("#node h2", "secret-node-1")
+    page.press("-2")
+    assert wait_until(lambda: [row["Node"] for row in page.rows("#nodes")] == ["secret-node-2"], 20)
+
+
 def test_instances_are_found_while_no_scheduler_answers(page, cloud):
     cloud.stop("agent", "scheduler")
     page.leave()

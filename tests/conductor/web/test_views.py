@@ -289,8 +289,11 @@ def test_the_racks_that_cannot_be_lost_are_on_the_map(admin, scene):
     assert [(row["Lost"], row["Stranded"]) for row in admin.rows()] == [(RACK, "1"), ("r1", "0"), ("r2", "0")]
     assert admin.colours(0, 1) == [MARKED] and MARKED not in admin.colours(1, 5)
     admin.follow(RACK)
+    admin.follow(GUEST)
+    admin.shows("main h2", GUEST)
+    admin.browser.back()
     admin.shows("main td", GUEST)
-    assert [verb for verb, _ in scene.proxy.requests].count("POST") == 1
+    assert sum("/losses" in path for _, path in scene.proxy.requests) == 1
     admin.submit(each="rak")
     admin.shows("main .bad", "did you mean")
 
@@ -333,7 +336,9 @@ def test_every_view_has_an_address_that_opens_after_signing_in_and_it_only_reads
         assert content() == expected
     assert all(path.startswith(f"{PREFIX}/") and scene.admin not in path for _, path in scene.proxy.requests)
     posts = {path.removeprefix(PREFIX) for verb, path in scene.proxy.requests if verb != "GET"}
-    assert {path.partition("?")[0] for path in posts} == {"/v1/explain", "/v1/capacity", "/v1/losses"}
+    assert {path.partition("?")[0] for path in posts} == {
+        f"/v1/{name}" for name in ("explain", "capacity", "losses", "instance-lookups")
+    }
 
 
 def test_a_spoilt_address_gets_a_plain_message(admin):
@@ -341,7 +346,7 @@ def test_a_spoilt_address_gets_a_plain_message(admin):
         ("nonsense", {}, "no such view"),
         ("constructor", {}, "no such view"),
         ("instance", {}, "names no instance"),
-        ("instance", {"id": ".."}, "names no instance"),
+        ("instance", {"id": ".."}, "There is no instance"),
         ("plan", {"id": "../fleet"}, "names no plan"),
         ("plan", {"id": "f00"}, "There is no plan"),
         ("fleet", {"node": "\0"}, "printable text"),
@@ -372,6 +377,34 @@ def test_a_plan_shows_its_nodes_before_and_after_and_its_progress(page, local_cl
     page.open("queue")
     [held] = page.rows("#holds")
     assert (held["For"], held["Where"]) == (f"the plan {plan['id']}", f"{plan['moves'][0]['from']}: 8 VCPU")
+
+
+def test_namesakes_are_told_apart_and_an_old_refusal_is_not_a_deleted_instances_last_word(page, local_cloud, cli):
+    cloud = local_cloud({"nodes": [{"name": "A", "resources": {"VCPU": 8}}]})
+    mine, _ = (cloud.build("train", {"VCPU": 1}, project=project) for project in ("mine", "other"))
+    page.sign_in(f"{cloud.url}/#instance?id=train", cloud.token)
+    page.settle()
+    assert sorted(row["Project"] for row in page.rows()) == ["mine", "other"]
+    assert cli(cloud, "instance", "resize", mine.id, "--vcpus", "99", "--wait").status == 1
+    page.open("instance", id=mine.id)
+    page.refresh()
+    page.shows("#refusal h2", "Why its resize was refused")
+    assert cli(cloud, "instance", "stop", mine.id, "--wait").status == 0
+    cloud.delete(mine.id)
+    page.open("instances", search="train", project="mine")
+    page.follow("its whole name")
+    page.shows("main .heading", "traindeleted")
+    assert (page.texts("#refusal"), page.texts("main summary")) == ([], ["The funnel"])
+
+
+def test_a_flavor_that_is_made_again_is_counted_again(page, local_cloud, cli):
+    cloud = local_cloud({"nodes": [{"name": "A", "resources": {"VCPU": 8}}]})
+    page.sign_in(f"{cloud.url}/#capacity", cloud.token)
+    for cpus, fits in ((2, "4"), (4, "2")):
+        cli(cloud, "flavor", "delete", "small")
+        cli(cloud, "flavor", "create", "small", "--vcpus", str(cpus))
+        page.refresh()
+        page.shows("[data-label='More fit']", fits)
 
 
 def test_a_large_fleet_and_a_long_list_take_few_elements_and_each_node_can_be_picked(page, local_cloud, cli):

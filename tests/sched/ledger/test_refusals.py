@@ -72,3 +72,26 @@ def test_a_resize_that_succeeds_by_moving_is_no_refusal_and_one_that_fails_is_on
     assert [each.operation for each in cloud.scheduler.get_refusals(Context())] == ["live-migrate", "resize"]
     events = Api(cloud.url, cloud.token).get("instances", "vm", "events")
     assert [each["operation"] for each in events if each["explanation"]] == ["resize", "live-migrate"]
+
+
+def test_refusals_wait_out_a_fault_of_the_table_that_is_no_outage(tmp_path, caplog):
+    with contextlib.closing(Database(f"sqlite:///{tmp_path}/roost.sqlite")) as database:
+        schema.sync(database)
+        trigger = "CREATE TRIGGER fault BEFORE INSERT ON refusals BEGIN SELECT RAISE(ABORT, 'no'); END"
+        database.write(lambda db: db.exec_driver_sql(trigger))
+        (store := RefusalStore(database)).start()
+        store.add(refusal(1.0))
+        wait_until(lambda: "the table of refusals is unavailable" in caplog.text)
+        database.write(lambda db: db.exec_driver_sql("DROP TRIGGER fault"))
+        assert wait_until(lambda: RefusalStore(database).latest(5)) == [refusal(1.0)]
+        store.stop()
+
+
+def test_a_refused_batch_is_found_by_the_name_of_any_member(local_cloud, cli):
+    cloud = local_cloud({"nodes": [{"name": "A", "resources": {"VCPU": 2}}]})
+    assert cli(cloud, "instance", "create", "ann-many", "--vcpus", "1", "--count", "9", "--wait").status == 1
+    found = {
+        text: len(Api(cloud.url, cloud.token).get("refusals", search=text))
+        for text in ("MANY", "many-9", "many-10", "few-2", "²")
+    }
+    assert found == {"MANY": 1, "many-9": 1, "many-10": 0, "few-2": 0, "²": 0}
