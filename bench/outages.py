@@ -29,6 +29,7 @@ from roost.common.packages import classes_of
 from roost.common.planning.recovery import RecoveryState
 from roost.conductor import service
 from roost.conductor.engine.ledger_watcher import WAKE_ALL_EVERY, Watcher
+from roost.conductor.recovery.brake import BRAKE_HOLDS, RATE_LIMIT_HOLDS
 from roost.conductor.recovery.cases import HOUR_S
 from roost.conductor.recovery.recoverer import LONGEST_RETRY_S
 from roost.conductor.recovery.settings import RecoverySettings
@@ -256,9 +257,9 @@ class Replay(World):
 def mark_of(view):
     if view.state is RecoveryState.STRANDED:
         return "stranded"
-    if view.state is RecoveryState.HELD and "the brake holds" in view.reason:
+    if view.state is RecoveryState.HELD and BRAKE_HOLDS in view.reason:
         return "brake"
-    if view.state is RecoveryState.HELD and "within an hour" in view.reason:
+    if view.state is RecoveryState.HELD and RATE_LIMIT_HOLDS in view.reason:
         return "rate limit"
     return None
 

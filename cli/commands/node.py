@@ -18,13 +18,12 @@ from roost.cli.output import (
     usage,
     warn,
 )
-from roost.cli.parsing.command import FORMAT, TRAILING_COMMAND, Commands, arg
+from roost.cli.parsing.command import FORMAT, NODE, TRAILING_COMMAND, Commands, arg
 from roost.common.errors import InvalidInput
 from roost.common.sharing.durations import parse_duration
 
 COMMANDS = Commands()
 
-NODE = arg("node", metavar="NODE", help="a name or an id")
 COLUMNS: Columns = {
     "NAME": "name",
     "STATE": "state",

@@ -4,11 +4,10 @@ from argparse import Namespace
 
 from roost.cli.client.conductor import Api
 from roost.cli.output import Columns, local_time, print_list, print_one
-from roost.cli.parsing.command import FORMAT, Commands, arg
+from roost.cli.parsing.command import FORMAT, NODE, Commands
 
 COMMANDS = Commands()
 
-NODE = arg("node", metavar="NODE", help="a name or an id")
 _COLUMNS: Columns = {
     "NODE": "node",
     "STATE": "state",

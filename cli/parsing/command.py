@@ -48,6 +48,7 @@ def between(least: int, most: int, kind: Callable[[str], float] = int) -> Callab
 
 TRAILING_COMMAND = arg("--")
 """The words after `--`, which the handler gets as `args.command`."""
+NODE = arg("node", metavar="NODE", help="a name or an id")
 NOVA = arg("--nova", action="store_true", help="ask about Nova's hosts, in a cloud that also has agents")
 FORMAT = arg("-f", "--format", choices=["table", "json"], default="table", help="how to print (default: table)")
 WAIT = arg("--wait", action="store_true", help="wait for the outcome, and exit 1 if it is a failure")

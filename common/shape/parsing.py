@@ -21,7 +21,7 @@ _Pairs = tuple[tuple[str, str], ...]
 
 _GROUP_KEY = re.compile(r"(resources|trait)([a-zA-Z0-9_-]*):(.*)", re.DOTALL)
 _MAX_SUFFIX = 64
-_ALIAS_KEY = "pci_passthrough:alias"
+ALIAS_KEY = "pci_passthrough:alias"
 
 
 def parse_shape(
@@ -143,11 +143,11 @@ def _implied_traits(hardware: Hardware) -> list[str]:
 
 def _aliases(specs: Mapping[str, str]) -> tuple[tuple[str, int], ...]:
     for key in specs:
-        if key.startswith("pci_passthrough:") and key != _ALIAS_KEY:
-            raise InvalidInput(f"unknown extra spec {quoted(key)}{did_you_mean(key, [_ALIAS_KEY])}")
+        if key.startswith("pci_passthrough:") and key != ALIAS_KEY:
+            raise InvalidInput(f"unknown extra spec {quoted(key)}{did_you_mean(key, [ALIAS_KEY])}")
     counts = Counter[str]()
-    for part in filter(str.strip, specs.get(_ALIAS_KEY, "").split(",")):
+    for part in filter(str.strip, specs.get(ALIAS_KEY, "").split(",")):
         if not (match := re.fullmatch(r"([^:]*[^:\s])\s*:\s*([0-9]{1,9})", part.strip())):
-            raise bad_value(_ALIAS_KEY, specs[_ALIAS_KEY], "a list of aliases and counts such as a:1, b:2")
+            raise bad_value(ALIAS_KEY, specs[ALIAS_KEY], "a list of aliases and counts such as a:1, b:2")
         counts[match[1]] += int(match[2])
     return tuple((+counts).items())

@@ -11,6 +11,9 @@ from roost.common.planning.recovery import SilentNode, SilentNodes
 from roost.conductor.recovery.cases import RecoveryCase, RecoveryCases
 from roost.conductor.recovery.settings import RecoverySettings
 
+BRAKE_HOLDS = "the brake holds"
+RATE_LIMIT_HOLDS = "the rate limit holds"
+
 
 class Brake:
     """It is made afresh for each look at the fleet."""
@@ -32,17 +35,17 @@ class Brake:
         first = bisect.bisect_left(self._silences, node.silent_s - within)
         together = bisect.bisect_right(self._silences, node.silent_s + within) - first
         if together > most:
-            return f"the brake holds: more than {most} nodes have fallen silent together"
+            return f"{BRAKE_HOLDS}: more than {most} nodes have fallen silent together"
         if together > max(1, self._fleet_size / 2):
-            return "the brake holds: most nodes have fallen silent together"
+            return f"{BRAKE_HOLDS}: most nodes have fallen silent together"
         return None
 
     def why_not_now(self, case: RecoveryCase) -> str | None:
         settings, eased_at = self._settings, self.cases.eased_at
         if not (case.is_counted or case.is_fencing) and self._powered_off >= settings.max_per_hour:
-            return f"the rate limit holds: {settings.max_per_hour} nodes have been powered off within an hour"
+            return f"{RATE_LIMIT_HOLDS}: {settings.max_per_hour} nodes have been powered off within an hour"
         if eased_at is not None and abs(self._now - eased_at) < settings.settle_time:
-            return "the brake holds: nodes that fell silent together are coming back"
+            return f"{BRAKE_HOLDS}: nodes that fell silent together are coming back"
         if self._calm_s < settings.settle_time:
             return "a conductor has just started, or been without its broker, its database or a scheduler"
         return None

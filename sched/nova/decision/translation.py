@@ -13,6 +13,7 @@ from roost.common.errors import InvalidInput
 from roost.common.names import DISK_GB, MEMORY_MB, VCPU
 from roost.common.requests import Request
 from roost.common.shape import Affinity, Need, RequestGroup, Shape, as_text
+from roost.common.shape.parsing import ALIAS_KEY
 from roost.sched.decision.policy import Policy
 from roost.sched.nova import objects
 from roost.sched.nova.decision.extra_specs import shape_specs
@@ -36,8 +37,6 @@ _ENCRYPTION = {
     "amd-sev-snp": "HW_CPU_X86_AMD_SEV_SNP",
     "intel-tdx": "HW_CPU_X86_INTEL_TDX",
 }
-ALIAS_KEY = "pci_passthrough:alias"
-"""nova-api has turned it into PCI requests."""
 
 
 class NovaRequest(NamedTuple):
@@ -57,6 +56,7 @@ def amounts_of(flavor: objects.NovaFlavor, *, from_volume: bool = False) -> dict
 
 def translate(spec: RequestSpec, instances: Sequence[str], policy: Policy) -> NovaRequest:
     flavor, image, destination = spec.flavor, _image_properties(spec.image), spec.requested_destination
+    # nova-api has turned the aliases into PCI requests.
     specs = {key: as_line(text) for key, text in flavor.extra_specs.items() if key != ALIAS_KEY}
     hints = {key: values for key, values in spec.scheduler_hints.items() if key != "source_cell"}
     if destination.allow_cross_cell_move and destination.cell.uuid:

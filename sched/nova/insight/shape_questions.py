@@ -14,12 +14,13 @@ from roost.common.names import DISK_GB, MEMORY_MB, VCPU, derive_id
 from roost.common.resources import Kind
 from roost.common.shape import as_text, parse_shape
 from roost.common.shape.hardware import is_misspelt, is_unknown
+from roost.common.shape.parsing import ALIAS_KEY
 from roost.sched.nova import objects
 from roost.sched.nova.db.catalog import find_flavor, find_group
 from roost.sched.nova.db.connections import NovaConnections
 from roost.sched.nova.decision.calls import RequestReader
 from roost.sched.nova.decision.extra_specs import why_ignored
-from roost.sched.nova.decision.translation import ALIAS_KEY, NovaRequest
+from roost.sched.nova.decision.translation import NovaRequest
 from roost.sched.nova.objects import ImageMeta, InstanceGroup, NovaFlavor, PciRequest, PciRequests, RequestSpec
 
 _NOT_IN_NOVA = ("ports", "queue", "priority", "time_limit", "preemptible", "job")
