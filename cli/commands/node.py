@@ -64,6 +64,14 @@ _DEPARTURES: Columns = {
     "DISK": lambda row: None if row["reason"] else "starts afresh" if row["fresh_disk"] else "kept",
     "REASON": "reason",
 }
+_FENCING_COST: Columns = {
+    "node": "node",
+    "fenced": lambda cost: "yes" if cost["fenced"] else "no",
+    # A fenced node's agent is not called, so "no" would be a guess.
+    "agent answers": lambda cost: "not asked" if cost["fenced"] else "yes" if cost["agent_answers"] else "no",
+    "instances": "instances",
+    "disks that would start afresh": "fresh_disks",
+}
 YES = arg("--yes", action="store_true", help="do not ask, even at a terminal")
 MAX_NAMED = 20
 _RELOCATE_ARGUMENTS = (
@@ -121,7 +129,7 @@ def fence(args: Namespace) -> int:
     api = Api()
     cost = api.get("nodes", args.node, "fence")
     if args.dry_run:
-        print_one(args, cost, {key: key for key in cost})
+        print_one(args, cost, _FENCING_COST)
         return 0
     if cost["fresh_disks"]:
         warn(_fresh_disks(cost["fresh_disks"], f"evacuating {cost['node']} will"))
@@ -183,9 +191,12 @@ def roll(args: Namespace) -> int:
         stopped = roller.run(from_start=args.from_start)
     finally:
         signal.signal(signal.SIGTERM, before)
-    print_list(args, roller.outcomes(), {"NODE": "name", "STATE": "state"})
+    outcomes = roller.outcomes()
+    print_list(args, outcomes, {"NODE": "name", "STATE": "state"})
     if stopped:
-        warn(f"the roll has stopped: {stopped}. Unfinished nodes stay disabled; run it again to go on")
+        is_any_out = any(row["state"] == "unfinished" for row in outcomes)
+        advice = "Unfinished nodes stay disabled; run" if is_any_out else "Run"
+        warn(f"the roll has stopped: {stopped}. {advice} it again to go on")
     return 1 if stopped else 0
 
 

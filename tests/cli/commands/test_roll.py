@@ -95,6 +95,13 @@ def test_nodes_that_are_off_count_as_unavailable_also_when_it_goes_on(cloud, rol
     assert ("B is fenced; mend that" in roll().err, log(tmp_path)) == (True, ["A"])
 
 
+def test_a_roll_that_has_disabled_no_node_does_not_say_that_one_stays_so(cloud, roll):
+    cloud.conductor.fence_node(Context(), "C")
+    ran = roll()
+    assert (ran.status, states(cloud)) == (1, ["up", "up", "fenced"])
+    assert ran.err.endswith("or raise --max-unavailable. Run it again to go on\n")
+
+
 def test_it_stops_when_a_node_does_not_come_back(cloud, roll, tmp_path):
     meanwhile(tmp_path, "A", lambda: cloud.stop("A"))
     assert "A did not come back within 0.1 s" in roll("--timeout", "0.1s").err
