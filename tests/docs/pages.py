@@ -2,10 +2,12 @@
 
 import re
 import shlex
+import textwrap
+from typing import NamedTuple
 
 from tests.rig.needs import ROOT
 
-PAGES = ["README.md", "CONTRIBUTING.md", *sorted(f"docs/{path.name}" for path in (ROOT / "docs").glob("*.md"))]
+PAGES = ["README.md", "CONTRIBUTING.md", *sorted(str(path.relative_to(ROOT)) for path in ROOT.glob("docs/**/*.md"))]
 
 _BLOCK = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
 
@@ -19,7 +21,7 @@ def prose(page):
 
 
 def blocks(page, *languages):
-    return [body for language, body in _BLOCK.findall(text(page)) if language in languages]
+    return [textwrap.dedent(body) for language, body in _BLOCK.findall(text(page)) if language in languages]
 
 
 def code_in(markdown):
@@ -57,10 +59,32 @@ def commands_in(line):
     return [first, *(first[:1] + words for words in others)]
 
 
-def transcript(page):
+class Step(NamedTuple):
+    command: str
+    shown: str
+
+
+def steps(page):
     """Each command after a `$`, with the output that is shown for it."""
-    steps = [step.partition("\n") for body in shell_blocks(page) for step in re.split(r"(?m)^\$ ", body)[1:]]
-    return [(words, shown.strip()) for line, _, shown in steps for words in commands_in(line)]
+    found = [step.partition("\n") for body in shell_blocks(page) for step in re.split(r"(?m)^\$ ", body)[1:]]
+    return [Step(line, shown.strip()) for line, _, shown in found]
+
+
+def transcript(page):
+    """The steps that run `roost`, with each command as words."""
+    return [(words, shown) for line, shown in steps(page) for words in commands_in(line)]
+
+
+def shows(shown, printed):
+    """Three dots stand for any text of a line, or on their own for any lines. Columns may have any width."""
+
+    def lines(text):
+        return [" ".join(line.split()) for line in text.strip().splitlines()]
+
+    pattern = "".join(
+        r"(?:.*\n)*" if line == "..." else ".*".join(map(re.escape, line.split("..."))) + r"\n" for line in lines(shown)
+    )
+    return bool(re.fullmatch(pattern, "".join(f"{line}\n" for line in lines(printed))))
 
 
 def block_with(page, word, language="sh"):

@@ -30,8 +30,5 @@ class ServerShell(Shell):
         self.stand_in("sudo", 'shift 2; exec "$@"')
         self.stand_in("rabbitmqctl", f'HOME={broker.folder} exec {broker.BIN}/rabbitmqctl "$@"')
 
-    def stand_in(self, name, line):
-        self.write(f"stand-ins/{name}", f"#!/bin/sh\n{line}\n").chmod(0o755)
-
     def run(self, lines, typed="PASSWORD\nPASSWORD\n"):
         return super().run(lines, typed)

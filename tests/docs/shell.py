@@ -14,7 +14,7 @@ class Shell:
         self.root, self.folder = root, root / "home"
         self.folder.mkdir(parents=True)
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(("ROOST_", "OS_"))}
-        self.env["PATH"] = f"{BIN}:{os.environ['PATH']}"
+        self.env["PATH"] = f"{root}/stand-ins:{BIN}:{os.environ['PATH']}"
 
     def rooted(self, text):
         """With each absolute path moved below the root."""
@@ -26,18 +26,32 @@ class Shell:
         file.write_text(text)
         return file
 
+    def stand_in(self, name, line):
+        self.write(f"stand-ins/{name}", f"#!/bin/sh\n{line}\n").chmod(0o755)
+
     def run(self, lines, typed=""):
         """Returns what they print. `typed` answers prompts, since there is no terminal."""
+        done = self._bash(lines, typed, subprocess.PIPE)
+        assert done.returncode == 0, f"{lines}\n{done.stdout}{done.stderr}"
+        return done.stdout
+
+    def attempt(self, lines):
+        """Returns the exit status, and both streams as one text."""
+        done = self._bash(lines, "", subprocess.STDOUT)
+        return done.returncode, done.stdout
+
+    def _bash(self, lines, typed, stderr):
         exported = self.root / "exported"
         done = subprocess.run(
             ["bash", "-e", "-o", "pipefail", "-c", f'{self.rooted(lines)}\nenv -0 > "$0"', exported],
             input=typed,
             cwd=self.folder,
             env=self.env,
-            capture_output=True,
+            stdout=subprocess.PIPE,
+            stderr=stderr,
             text=True,
             start_new_session=True,
         )
-        assert done.returncode == 0, f"{lines}\n{done.stdout}{done.stderr}"
-        self.env = dict(entry.split("=", 1) for entry in exported.read_text().split("\0") if entry)
-        return done.stdout
+        if done.returncode == 0:
+            self.env = dict(entry.split("=", 1) for entry in exported.read_text().split("\0") if entry)
+        return done

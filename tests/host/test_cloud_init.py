@@ -1,18 +1,22 @@
 """A whole Debian as a guest. It is too slow inside the emulated machine, so private libvirt daemons run it here."""
 
 import json
+import re
 import subprocess
 from pathlib import Path
 from xml.etree.ElementTree import fromstring
 
 from tests.agent.drivers import services, sites
-from tests.host.image import SIZE_GB
+from tests.docs import pages
 from tests.host.machine import HOST_TEST, closed_network, eventually, ssh_options
 from tests.rig.ports import free_port
 
 pytestmark = HOST_TEST
 
 USER_DATA = "#!/bin/sh\necho the user data ran >> /var/tmp/proof\n"
+PAGE = "docs/how-to/first-vm.md"
+[CREATE] = [words[1:] for words, _ in pages.transcript(PAGE) if words[1] == "create"]
+[USER] = re.findall(r"\$ ssh (\w+)@", pages.text(PAGE))
 
 
 def plug_in(daemon, key):
@@ -28,7 +32,7 @@ def plug_in(daemon, key):
         f"device_add virtio-net-pci,netdev=closed,bus=pci.{min(free)},romfile=",
     ):
         assert libvirt_qemu.qemuMonitorCommand(domain, line, libvirt_qemu.VIR_DOMAIN_QEMU_MONITOR_COMMAND_HMP) == ""
-    return ["ssh", *ssh_options(key), "-p", str(port), "debian@127.0.0.1"]
+    return ["ssh", *ssh_options(key), "-p", str(port), f"{USER}@127.0.0.1"]
 
 
 def proof(ssh):
@@ -55,10 +59,9 @@ def test_it_takes_its_key_and_runs_its_user_data_once_also_after_a_cold_migratio
         for name, daemon in {"a": first, "b": second}.items():
             settings = sites.merged(sites.qemu_settings(daemon), {"DEFAULT": {"shutdown_timeout": 300}})
             if name == "a":
-                sites.output("cp", debian / "disk", Path(settings["libvirt"]["image_folder"], "debian"))
+                sites.output("cp", debian / "disk", Path(settings["libvirt"]["image_folder"], "debian-12"))
             cloud.start_agent(name=name, settings=settings)
-        shape = ("--vcpus", 1, "--ram", 768, "--disk", SIZE_GB, "--image", "debian")
-        instance("create", "web", *shape, "--ssh-key", f"{key}.pub", "--user-data", user_data, "--wait")
+        instance(*(f"{key}.pub" if word.endswith(".pub") else word for word in CREATE), "--user-data", user_data)
 
         eventually(lambda: "Linux version" in instance("log", "web"))
         assert "GRUB has its terminals" in instance("log", "web")

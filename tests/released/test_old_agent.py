@@ -1,9 +1,6 @@
 """An agent of each release, installed from its commit, works under this scheduler and conductor."""
 
 import json
-import re
-import shlex
-import signal
 import subprocess
 from pathlib import Path
 
@@ -14,7 +11,6 @@ from tests.rig.backups import Backup
 from tests.rig.checkout import borrowing_venv
 from tests.rig.deployment import Deployment, roost
 from tests.rig.needs import ROOT, need
-from tests.rig.queues import queues_of
 from tests.system.machines import Machines
 
 RELEASES = sorted(path.stem for path in Path(__file__).parent.glob("*.txt"))
@@ -123,31 +119,3 @@ def test_after_a_restore_instances_follow_their_guests_on_released_agents(commit
         assert [node["used"]["VCPU"] for node in cloud.api.get("nodes")] == [2, 2]
         assert cloud.api.get("audit")["differences"] == []
         assert [name for name, daemon in cloud.daemons.items() if "Traceback" in daemon.log] == []
-
-
-@pytest.mark.long
-@pytest.mark.parametrize("commit", RELEASES)
-def test_an_agent_is_upgraded_over_its_queues_with_the_permissions_of_its_release(commit, rabbitmq, tmp_path):
-    programs, url = install(commit, tmp_path), rabbitmq.new_url()
-    manual, user = (tmp_path / "source/docs/security.md").read_text(), f"cn-{commit}"
-    for line in re.findall(r"^rabbitmqctl (.*)", manual, re.MULTILINE):
-        rabbitmq.control(*shlex.split(line.replace("-p roost", f"-p {url.rpartition('/')[2]}").replace("cn1", user)))
-    confined = {"DEFAULT": {"transport_url": url.replace("guest:guest", f"{user}:PASSWORD")}}
-
-    with Deployment(tmp_path, url, f"sqlite:///{tmp_path}/roost.sqlite") as cloud:
-
-        def build_with(name, **agent):
-            """Returns the quorum queues that there then are."""
-            daemon = cloud.add("agent", user, fleet("A"), confined, **agent)
-            cloud.ready(nodes=1)
-            done = roost("instance", "create", name, "--vcpus", 1, "--wait", env=cloud.env)
-            assert done.returncode == 0, done.stderr
-            assert cloud.api.get("audit")["differences"] == []
-            daemon.stop(signal.SIGKILL)
-            assert not re.search("Traceback|ACCESS_REFUSED", daemon.log)
-            return {name for name, queue in queues_of(rabbitmq, url).items() if queue.kind == "quorum"}
-
-        cloud.add("scheduler")
-        cloud.add("conductor")
-        assert build_with("before", programs=programs) == build_with("after")
-        build_with("rolled-back", programs=programs)

@@ -1,4 +1,4 @@
-"""Backs up and restores a database with the commands of docs/operations.md."""
+"""Backs up and restores a database with the programs of docs/how-to/restore.md."""
 
 import contextlib
 import sqlite3

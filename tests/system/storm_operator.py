@@ -104,7 +104,7 @@ class Operator:
         patiently(lambda: self._delete_again(returned, built), "the deleted instances to be in error")
 
     def _restore(self):
-        """A running daemon can make the command fail, and docs/restores.md says to run it again."""
+        """A running daemon can make the command fail, and docs/how-to/restore.md says to run it again."""
         for _ in range(RESTORE_ATTEMPTS - 1):
             try:
                 return self._backup.restore()

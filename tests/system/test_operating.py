@@ -35,7 +35,7 @@ def test_an_audit_names_a_difference_and_fix_mends_it(local_cloud, cli):
 
 @pytest.fixture
 def backups(database_url, tmp_path, request):
-    """The commands of docs/operations.md, for each database."""
+    """The programs of docs/how-to/restore.md, for each database."""
     dump = tmp_path / "dump"
 
     def run(*command, **streams):

@@ -11,7 +11,6 @@ from roost.testing.cloud import write_config
 from tests.rig.deployment import Deployment, roost
 from tests.rig.loopback import LoopbackServer, QuietHandler
 from tests.rig.ports import free_port
-from tests.rig.settings import merged
 from tests.sched.nova.control_plane import ControlPlane, consumers, endpoint, execute, http, insert, placement
 
 HOSTS = ["compute1", "compute2", "compute3"]
@@ -134,22 +133,6 @@ class Cloud(ControlPlane):
             execute(url, f"CREATE TABLE {table} LIKE {self.cell_db.rpartition('/')[2]}.{table}")
         return url
 
-    def cut_over(self):
-        """The steps of docs/nova.md. Roost takes Placement's port, which stands for the change of endpoint."""
-        standby = self.deployment.add("scheduler", "standby", settings=self.roost_settings()).expect()
-        self.kill("scheduler")
-        self._copy("import", self.placement_port, self.deployment.urls["standby"])
-        self.kill("placement")
-        standby.stop()
-        settings = merged(self.roost_settings(), {"nova": {"config_file": self.conf}, "DEFAULT": {"debug": True}})
-        first, *others = self.scheduler_names
-        bind = {"scheduler": {"bind": f"127.0.0.1:{self.placement_port}"}}
-        self.roost = self.deployment.add("scheduler", first, settings=merged(settings, bind))
-        self.schedulers = [self.roost, *(self.deployment.add("scheduler", name, settings=settings) for name in others)]
-        self.deployment.urls[first] = f"http://127.0.0.1:{self.placement_port}"
-        for scheduler in self.schedulers:
-            scheduler.expect()
-
     def command(self, *arguments, env=None):
         """Run `roost`, by default as an admin. The first call starts a conductor."""
         if "roost-conductor" not in self.deployment.daemons:
@@ -160,24 +143,6 @@ class Cloud(ControlPlane):
     @property
     def conductor_token(self):
         return self.deployment.token
-
-    def go_back(self):
-        port = free_port()
-        self.start("placement", "serve", "placement.wsgi.api", port, 1, 8)
-        self.until(lambda: bool(placement(port, "/")))
-        self._copy("export", port, f"http://127.0.0.1:{self.placement_port}")
-        self.kill("placement")
-        for scheduler in self.schedulers:
-            scheduler.stop()
-        self.start("placement", "serve", "placement.wsgi.api", self.placement_port, 1, 8)
-        self.await_placement()
-        self.start_service("scheduler", "scheduler")
-        self.until(lambda: consumers(self.transport_url, "scheduler") > 0)
-
-    def _copy(self, verb, port, view_url):
-        env = {"ROOST_TOKEN": self.token, "OS_TOKEN": self.token}
-        done = roost(verb, "placement", f"http://127.0.0.1:{port}", "--view-url", view_url, env=env)
-        assert done.returncode == 0, done.stdout + done.stderr
 
     def placement(self, path, method="GET"):
         return placement(self.placement_port, path, self.token, method)

@@ -1,4 +1,7 @@
-"""An unmodified Nova is cut over to Roost, used, and taken back. The steps share one cloud, and so are one test."""
+"""An unmodified Nova is cut over to Roost, used, and taken back, by the commands of docs/how-to/switch-from-nova.md.
+
+The steps share one cloud, and so are one test.
+"""
 
 import json
 import re
@@ -7,7 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from roost.testing.cloud import write_config
-from tests.rig.deployment import roost
+from tests.docs import pages
+from tests.docs.nova_switch import NovaSwitch
 from tests.rig.ledger import new_id
 from tests.rig.placement import View
 from tests.sched.nova.cloud import ARM_IMAGE, FAR_HOST, HOST, HOSTS, LARGE, OTHER_IMAGE, SMALL, Cloud, running_cloud
@@ -27,7 +31,11 @@ def shadow_mode_finds_the_planted_difference_and_no_other(cloud):
     """The shadow's nova.conf has one filter more, which nothing sets off until the last boot."""
     filters = {"filter_scheduler": {"enabled_filters": "ImagePropertiesFilter,AggregateMultiTenancyIsolation"}}
     stricter = write_config(cloud.folder / "stricter.conf", filters)
-    with RunningShadow(cloud.folder, cloud.conf, stricter, "--all", "-f", "json") as shadow:
+    step = cloud.switch.take("nova shadow")
+    _roost, _nova, _shadow, *words = cloud.switch.words(step.command)
+    words.insert(1, stricter)
+    with RunningShadow(cloud.folder, *words, "--all", "-f", "json") as shadow:
+        assert pages.shows(f"...\n{step.shown}", shadow.err.read_text())
         placed = cloud.boot(count=2, group=cloud.group())
         server, [free] = next(iter(placed)), set(HOSTS) - set(placed.values())
         shadow.rows(1)  # a call is unseen if the next for the same server comes before its answer is found
@@ -62,19 +70,15 @@ def shadow_mode_finds_the_planted_difference_and_no_other(cloud):
 
 def replay_lists_the_servers_that_could_not_move(cloud):
     together = cloud.boot(count=2, group=cloud.group("affinity"))
-    replayed = roost("nova", "replay", cloud.conf, "-f", "json", env={"no_proxy": "*"})
-    found = json.loads(replayed.stdout)
-    assert (replayed.returncode, found["servers"]) == (1, 6), replayed.stderr
-    assert {each["id"]: "affinity 0" in each["cause"] for each in found["stuck"]} == dict.fromkeys(together, True)
+    printed = cloud.switch.run(cloud.switch.take("nova replay"), status=1)
+    assert sorted(re.findall(r"(?m)^(\S+) .* now .*affinity 0", printed)) == sorted(together)
     cloud.delete_servers()
 
 
 def cut_over_with_servers_running(cloud):
     group = cloud.group()
     before = cloud.boot(count=2, group=group)
-    checked = roost("nova", "check", cloud.conf)
-    assert checked.returncode == 0, checked.stdout + checked.stderr
-    cloud.cut_over()
+    cloud.switch.cut_over()
     assert {server: cloud.held(server) for server in before} == {s: {host: SMALL} for s, host in before.items()}
     server, host = one(cloud, group=group)
     assert sorted([*before.values(), host]) == HOSTS
@@ -290,7 +294,7 @@ def the_way_back_with_servers_running(cloud):
     for scheduler in cloud.schedulers:
         assert "a-users-token" not in scheduler.log
         assert "Traceback" not in scheduler.log
-    cloud.go_back()
+    cloud.switch.go_back()
     assert cloud.held(server) == {host: SMALL}
     assert sorted([host, one(cloud, group=group)[1]]) == HOSTS[:2]
     cloud.delete_servers()
@@ -326,7 +330,7 @@ KEYSTONE_STEPS = (keystone_says_who_may_use_the_conductor, both_schedulers_have_
     ("kind", "own_steps"), [(Cloud, ()), (KeystoneCloud, KEYSTONE_STEPS)], ids=["nova34", "nova31-keystone"]
 )
 def test_a_real_cloud(tmp_path, rabbitmq, mariadb, subtests, kind, own_steps):
-    with running_cloud(tmp_path, rabbitmq, mariadb, kind) as cloud:
+    with running_cloud(tmp_path, rabbitmq, mariadb, kind) as cloud, NovaSwitch(cloud) as cloud.switch:
         for step in (*STEPS, *own_steps, the_way_back_with_servers_running):
             with subtests.test(step.__name__):
                 step(cloud)
