@@ -51,8 +51,8 @@ SHARED: Options = {
     "upgrade_levels": [
         cfg.StrOpt(
             "roost",
-            help="The highest RPC version to send, such as 1.0. During an upgrade, set it to the version of the "
-            "oldest daemon. By default it is this release's.",
+            help="The highest RPC version to send, such as 1.0. By default it is this release's. An upgrade from "
+            "the first release needs no cap.",
         ),
     ],
 }
