@@ -1,12 +1,10 @@
 """Keeps other requests out of the room that is held for waiting ones (rules 28 and 29)."""
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from roost.common.claims import Terms
 from roost.common.requests import Group, GroupPolicy, Request
 from roost.common.resources import Amounts
 from roost.common.shape import Shape
@@ -14,8 +12,8 @@ from roost.sched.filters.base import Filter, Rule, always
 from roost.sched.filters.capacity import free_with_pools, is_pooled
 from roost.sched.filters.groups import AFFINITY_RULE, ANTI_AFFINITY_RULE
 from roost.sched.filters.metadata import values_of, with_value
+from roost.sched.fitting.holds import binding_holds
 from roost.sched.ledger.hosts import Hosts, HostState, Mask, Rows, Vector
-from roost.sched.ledger.projects import largest_amounts
 from roost.sched.ledger.records import Hold
 from roost.sched.request import Ask
 
@@ -86,22 +84,6 @@ def _group_rules(hosts: Hosts, group: Group | None, holds: Sequence[Hold]) -> It
         yield Rule(ANTI_AFFINITY_RULE, ~near, lambda host: f"is in the {key} of a member that is preempting", always)
 
 
-def binding_holds(hosts: Hosts, ask: Ask) -> list[Hold]:
-    request = ask.request
-    holds = [hold for hold in hosts.cache.holds.values() if hold.id not in ask.ahead_of]
-    if request.move and (request.move.same_shape or request.move.fenced or not _grows(ask)):
-        return [hold for hold in holds if hold.evicting_since is not None]
-    return [hold for hold in holds if binds(hold, request.terms, ask.now)]
-
-
-def binds(hold: Hold, terms: Terms, now: float) -> bool:
-    """A request may use held room if it has a higher priority, or if its time limit ends before the room is needed."""
-    if hold.evicting_since is not None:
-        return True
-    ends_at = (terms.since or now) + (terms.time_limit or math.inf)
-    return terms.precedence <= hold.priority and (hold.start_at is None or ends_at > hold.start_at)
-
-
 def wants_of(request: Request, shape: Shape) -> set[str]:
     """All that the request could contest with another: see `Hold.contested`."""
     wants = {*shape.totals, *(f"port {port.on_host}" for port in request.ports)}
@@ -142,8 +124,3 @@ def _sum_of(hosts: Hosts, holds: Sequence[Hold]) -> HeldTotals:
         if is_pooled(hosts, name) and key in hosts.cache.pools:
             vectors[name][hosts.pool_users()[key]] += amount
     return HeldTotals(np.arange(hosts.size), vectors, closed)
-
-
-def _grows(ask: Ask) -> bool:
-    has = largest_amounts(ask.held)
-    return any(amount > has.get(name, 0) for name, amount in ask.shape.totals.items())

@@ -25,7 +25,9 @@ def equivalence_key(host: HostState, providers: Collection[Provider], *, empty: 
         numa_claims.setdefault(claim.instance, []).append((claim.cells, claim.emulator_cpus))
     used = [host.cache.used.get(provider.id) for provider in providers]
     reported = host.node.numa_usage if host.node else ()
-    return msgspec.msgpack.encode((hardware, host.facts.cells, used, list(numa_claims.values()), reported))
+    holds = host.cache.holds.values() if host.cache.pools else ()
+    held = [[hold.nodes.get(p.id) or hold.pools.get(p.id) for p in providers] for hold in holds]
+    return msgspec.msgpack.encode((hardware, host.facts.cells, used, list(numa_claims.values()), reported, held))
 
 
 def names_trees_or_aggregates(shape: Shape) -> bool:

@@ -11,6 +11,7 @@ from roost.common.hardware.numa import ORDINARY
 from roost.common.names import DISK_GB, PCPU
 from roost.common.shape import Affinity, Layout, Pages
 from roost.sched.fitting.device_affinity import affinity_of, free_devices, is_device, within_reach
+from roost.sched.fitting.holds import beside_holds, held_on
 from roost.sched.fitting.numa import NumaPlacement, cell_combinations, place_in_cells, why_no_cells_fit
 from roost.sched.fitting.numa_free import FreeCell, cell_needs_of, free_cells_of, free_ordinary_mb
 from roost.sched.fitting.pools import emptiest_pools
@@ -56,7 +57,8 @@ def _fit(host: HostState, ask: Ask, on_root: Fit | None) -> Fit | str:
     arrange = partial(_arrange, host, ask)
     found = on_root or _on_emptiest_pools(host, ask, arrange) or _search(ProviderTree.of(host, ask), ask, arrange)
     if isinstance(found, str):
-        return _why_disk_cannot_stay(host, ask) or found
+        why = _why_disk_cannot_stay(host, ask) or found
+        return f"{why}, and holds room for a request that waits" if held_on(host, ask) else why
     return _in_cells(host, ask, ask.shape.numa, found) if ask.shape.numa else found
 
 
@@ -169,7 +171,8 @@ def _on_root_alone(host: HostState, ask: Ask) -> Fit | None:
     if len(ask.shape.groups) > 1 or ask.shape.groups[0].suffix or ask.request.move:
         return None
     root, cache = host.provider, host.cache
-    found = assign_to_root(ProviderTree(root, (root,), cache.providers, cache.free), ask.shape)
+    free = beside_holds(host, ask, cache.free) if cache.holds else cache.free
+    found = assign_to_root(ProviderTree(root, (root,), cache.providers, free), ask.shape)
     return Fit(*found) if found else None
 
 

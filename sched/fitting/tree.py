@@ -12,6 +12,7 @@ from typing import NamedTuple
 from roost.common.claims import Allocations
 from roost.common.resources import Amounts
 from roost.common.shape import RequestGroup, Shape
+from roost.sched.fitting.holds import beside_holds
 from roost.sched.fitting.slots import RoomBound, Slot
 from roost.sched.fitting.usable import kept_by, usable_on
 from roost.sched.ledger.hosts import HostState
@@ -43,9 +44,10 @@ class ProviderTree(NamedTuple):
     @classmethod
     def of(cls, host: HostState, ask: Ask | None = None, pools: Sequence[Provider] | None = None) -> "ProviderTree":
         providers, by_id = [*host.tree, *(host.pools if pools is None else pools)], host.cache.providers
+        free = beside_holds(host, ask, usable_on(host, ask.held)) if ask else usable_on(host)
         if ask and ask.held:
-            return cls(host.provider, providers, by_id, usable_on(host, ask.held), kept_by(ask))
-        return cls(host.provider, providers, by_id, usable_on(host))
+            return cls(host.provider, providers, by_id, free, kept_by(ask))
+        return cls(host.provider, providers, by_id, free)
 
     def keeps(self, provider: Provider, name: str) -> int:
         return self.kept[provider.id].get(name, 0) if provider.id in self.kept else 0

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from roost.common.errors import OverQuota, RoostError
 from roost.sched.claims import quotas
-from roost.sched.filters.held_room import binds
+from roost.sched.fitting.holds import binds
 from roost.sched.ledger.hosts import Mask
 from roost.sched.ledger.records import Hold, WaitingRequest
 from roost.sched.ledger.waiting_line import Places

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from roost.common.errors import quoted
 from roost.sched.claims.lifecycle import ClaimEvent, advance
-from roost.sched.filters.held_room import binding_holds
+from roost.sched.fitting.holds import binding_holds
 from roost.sched.ledger.cache import Cache
 from roost.sched.ledger.records import Eviction, Hold, WaitingRequest
 from roost.sched.queue.clearing import Room, find_room
