@@ -215,3 +215,36 @@ def test_the_first_in_line_gets_a_hold_on_a_node_where_another_is_preempting():
     ledger.ask("small", 1, queue=False), ledger.ask("large", 3, priority=9)
     with pytest.raises(NoValidHost):
         ledger.ask("later", 1, queue=False)
+
+
+def with_disks(*, pool_gb):
+    """A has 30 GB of its own, and shares a pool with B, which has none."""
+    nodes = [
+        {"name": "A", "resources": {"VCPU": 2, "PCPU": 2, "DISK_GB": 30}, "aggregates": ["all"]},
+        {"name": "B", "resources": {"VCPU": 2}, "aggregates": ["all"]},
+    ]
+    pools = [{"name": "pool", "resources": {"DISK_GB": pool_gb}, "aggregates": ["all"]}]
+    return QueuedLedger({"nodes": nodes, "pools": pools})
+
+
+@pytest.mark.parametrize("preemptible", [False, True])
+@pytest.mark.parametrize(("pool_gb", "starts"), [(8, False), (25, True)])
+def test_a_disk_that_is_held_on_a_node_is_not_taken_because_its_pool_has_room(pool_gb, starts, preemptible):
+    ledger = with_disks(pool_gb=pool_gb)
+    ledger.ask("in the way", 2, force=["A"], preemptible=preemptible)
+    assert not ledger.ask("first", {"VCPU": 2, "DISK_GB": 10}, force=["A"])
+    assert ledger.ask("later", {"PCPU": 1, "DISK_GB": 25}) is starts
+    assert ledger.host("A").free("DISK_GB") == 30
+    ledger.end("in the way")
+    assert "first" in ledger.running
+
+
+@pytest.mark.parametrize("preemptible", [False, True])
+def test_a_disk_that_is_held_in_a_pool_is_not_taken_because_a_node_has_room(preemptible):
+    ledger = with_disks(pool_gb=40)
+    ledger.ask("in the way", 2, force=["B"], preemptible=preemptible)
+    assert not ledger.ask("first", {"VCPU": 2, "DISK_GB": 20}, force=["B"])
+    with pytest.raises(NoValidHost, match="holds room for a request that waits"):
+        ledger.ask("later", {"PCPU": 1, "DISK_GB": 35}, queue=False)
+    ledger.end("in the way")
+    assert "first" in ledger.running
