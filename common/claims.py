@@ -4,11 +4,12 @@ Its life cycle is the table in sched/claims/lifecycle.py.
 """
 
 import math
+import zlib
 from collections.abc import Collection
 from enum import StrEnum
 from typing import Annotated
 
-from msgspec import Meta
+from msgspec import Meta, msgpack
 from msgspec.structs import replace
 
 from roost.common.guests import PublishedPort
@@ -154,6 +155,12 @@ class Claim(Value, frozen=True):
             *self.emulator_cpus,
             *(c for cell in self.cells for c in (*cell.pins.values(), *cell.idle_cpus)),
         }
+
+    @property
+    def digest(self) -> int:
+        """Of its providers, amounts, cells and CPUs, which a restored ledger may decide otherwise under the same id."""
+        cpus = ([cell.cell for cell in self.cells], sorted(self.exclusive_cpus)) if self.cells else None
+        return zlib.crc32(msgpack.encode((self.allocations, cpus), order="sorted"))
 
     @property
     def resources(self) -> Amounts:

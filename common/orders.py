@@ -85,6 +85,8 @@ class Order(Value, frozen=True):
     purpose: Purpose | None = None
     trash: TrashLabel | None = None
     """A drop that does not keep the disks puts them in the trash, in place of erasing them."""
+    digest: Counter | None = None
+    """`Claim.digest`, as the conductor knows the claim. An agent that holds it otherwise is `ahead`."""
 
 
 _POWER_AFTER = {Verb.BUILD: Power.RUNNING, Verb.START: Power.RUNNING, Verb.STOP: Power.STOPPED}

@@ -101,6 +101,8 @@ class GuestState(Value, frozen=True, array_like=True):
     """The node's epoch and sequence number."""
     node: str = ""
     status: GuestStatus | None = None
+    digest: int | None = None
+    """`Claim.digest`."""
 
 
 class NodeBucket(Value, frozen=True):
