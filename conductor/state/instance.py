@@ -294,6 +294,11 @@ class Instance(Value, frozen=True):
             return True
         return any((each.claim, each.node) == (claim, node) for each in self.selections)
 
+    def is_contradicted(self, claim: str, node: str, digest: int | None) -> bool:
+        """Whether it uses this claim, and has it decided otherwise, as a backup from before another restore may."""
+        own = (digest_of(each) for each in self.in_use if (each.claim, each.node) == (claim, node))
+        return digest is not None and any(each not in (None, digest) for each in own)
+
     def with_survey(self) -> "Instance":
         return replace(self, following=Following.SURVEY)
 
@@ -333,6 +338,10 @@ class Instance(Value, frozen=True):
             stopped=bool(move and not move.running),
             firmware=self.firmware,
         )
+
+
+def digest_of(where: Selection) -> int | None:
+    return where.decision.digest if where.decision else None
 
 
 def pool_of(where: Selection) -> str:
