@@ -13,6 +13,8 @@ def is_overtaken(order: Order, entry: JournalEntry) -> bool:
 
     Serials alone cannot tell, because a restored database counts through the same ones again.
     """
+    if order.digest is not None and order.digest != entry.held.claim.digest:
+        return True
     if order.verb is not Verb.DROP:  # drops have serials of their own
         if order.serial < entry.serial:
             return True

@@ -2,7 +2,7 @@
 silent or fenced nodes that return or go.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -15,7 +15,7 @@ from roost.common.names import derive_id
 from roost.common.planning.recovery import RECOVERY_USER
 from roost.common.views import GuestState, NodeBucket
 from roost.conductor.engine.silence import Silence
-from roost.conductor.state.instance import Instance, Phase
+from roost.conductor.state.instance import Instance, Phase, digest_of
 from roost.conductor.state.store import InstanceStore, Swap
 from roost.conductor.workflows import move, transitions
 from roost.conductor.workflows.drop import unpark, with_unknown_dropped
@@ -86,7 +86,7 @@ class Watcher:
                 settled = False
             elif instance.attempt and instance.in_line and any(each.claim == instance.attempt.claim for each in own):
                 swaps.append((instance, instance.with_survey()))  # it was built after the backup was taken
-            elif _is_behind(instance, {(each.claim, each.node) for each in own}, nodes):
+            elif _is_behind(instance, {(each.claim, each.node): each.digest for each in own}, nodes):
                 behind.append(instance)
             elif (new := _with_power(instance, own)) is None:
                 settled = False
@@ -102,7 +102,7 @@ class Watcher:
             for instance in some:
                 claims = found.get(instance.id, [])
                 nodes = {where.node for where in instance.in_use}
-                if _is_behind(instance, {(where.claim, where.node) for where in claims}, nodes):
+                if _is_behind(instance, {(where.claim, where.node): digest_of(where) for where in claims}, nodes):
                     deleting = instance.state is InstanceState.DELETING
                     swaps.append(
                         (instance, with_unknown_dropped(instance, claims) if deleting else instance.with_survey())
@@ -139,9 +139,12 @@ def _restarted(old: Instance, new: Instance) -> Instance:
     return replace(starting, actor=RECOVERY_USER)
 
 
-def _is_behind(instance: Instance, claims: Collection[tuple[str, str]], nodes: Collection[str]) -> bool:
-    """Whether the ledger has a claim that the instance does not know, or on these nodes lacks one that it lives in."""
-    if not all(instance.knows(claim, node) for claim, node in claims):
+def _is_behind(instance: Instance, claims: Mapping[tuple[str, str], int | None], nodes: Collection[str]) -> bool:
+    """Whether the ledger has a claim that the instance does not know, or on these nodes lacks one that it lives in.
+
+    `claims` has the digest of each of the ledger's, by id and node.
+    """
+    if any(not instance.knows(*key) or instance.is_contradicted(*key, digest) for key, digest in claims.items()):
         return True
     if instance.state.busy or instance.power is Power.MISSING:
         return False

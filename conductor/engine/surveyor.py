@@ -11,7 +11,7 @@ from roost.common.errors import RoostError, Unavailable
 from roost.common.requests import Selection
 from roost.conductor.engine.silence import Silence
 from roost.conductor.state.guest_record import read_record
-from roost.conductor.state.instance import Instance
+from roost.conductor.state.instance import Instance, digest_of
 from roost.conductor.workflows.copies import Copy, SurveyResult, same_claim
 
 
@@ -40,6 +40,8 @@ class Surveyor:
             if claim.instance in instances:  # an agent of the first release lists them all
                 node = replace(nodes[claim.node], claim=claim.id, allocations=claim.allocations, decision=claim)
                 where = next((each for each in claims if same_claim(each, node)), node)
+                if digest_of(where) not in (None, claim.digest):
+                    where = replace(where, allocations=claim.allocations, decision=claim)
                 record = read_record(detail.instance_record) if detail else None
                 found.append(Copy(replace(where, agent=agent), held, view.guests.get(claim.id), detail, record))
         return found

@@ -17,7 +17,7 @@ from roost.common.claims import Power
 from roost.common.instances import InstanceState
 from roost.common.orders import Ack, Order, Outcome, Purpose, TrashLabel, Verb
 from roost.common.requests import Selection
-from roost.conductor.state.instance import Drop, DropCause, Instance, pool_of, share_disks
+from roost.conductor.state.instance import Drop, DropCause, Instance, digest_of, pool_of, share_disks
 from roost.conductor.workflows.copies import Copy
 from roost.conductor.workflows.instructions import Become, Find, Inspect, Instruction, Send
 
@@ -151,6 +151,8 @@ def _confirm(instance: Instance, drop: Drop) -> Inspect | Become:
         # An order with the instance's present serial may be its own, and still on its way.
         if copy is None or not copy.is_whole or (copy.last_order > known and copy.last_order != instance.serial):
             return instance.with_survey()
+        if instance.is_contradicted(home.claim, home.node, copy.held.claim.digest):
+            return instance.with_survey()
         superseded = drop.cause is DropCause.MOVED and drop.successor != home.claim
         return _with(
             instance, drop, replace(drop, confirmed=True, cause=DropCause.OUTDATED if superseded else drop.cause)
@@ -175,6 +177,7 @@ def _drop_order(instance: Instance, drop: Drop) -> Order:
         unused=drop.cause is DropCause.UNUSED,
         unbuilt=drop.unbuilt and not deleting,
         trash=TrashLabel(instance.name, reason) if reason else None,
+        digest=None if deleting else digest_of(where),
     )
 
 

@@ -127,14 +127,15 @@ def _is_to_run(old: Instance, best: Copy) -> bool:
 def _with_no_guest(new: Instance, survey: SurveyResult) -> Instance:
     """The home stays, with what its agent shows of its guest. So does the claim before a resize, if it is held."""
     held = {(copy.where.claim, copy.where.node): copy for copy in survey.copies}
-    power, verifying = new.power, None
-    if new.home and new.home.node not in survey.silent:
-        copy = held.get((new.home.claim, new.home.node))
-        power = (copy and copy.guest) or Power.MISSING
-    former = new.move.former if new.move else None
-    if new.move and former and (former.node in survey.silent or (former.claim, former.node) in held):
-        verifying = replace(new.move, phase=Phase.VERIFY)
-    return replace(new, power=power, move=verifying, following=None)
+    home, power, verifying = new.home, new.power, None
+    if home and home.node not in survey.silent:
+        copy = held.get((home.claim, home.node))
+        home, power = copy.where if copy else home, (copy and copy.guest) or Power.MISSING
+    if new.move and (former := new.move.former):
+        copy = held.get((former.claim, former.node))
+        if copy or former.node in survey.silent:
+            verifying = replace(new.move, phase=Phase.VERIFY, former=copy.where if copy else former)
+    return replace(new, home=home, power=power, move=verifying, following=None)
 
 
 def _usable(old: Instance, survey: SurveyResult) -> list[tuple[Selection, Copy | None]]:

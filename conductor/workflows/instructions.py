@@ -11,7 +11,7 @@ from typing import Any
 from roost.common.errors import RoostError
 from roost.common.orders import Ack, Order, Purpose, Verb
 from roost.common.requests import Request, Selection
-from roost.conductor.state.instance import Instance
+from roost.conductor.state.instance import Instance, digest_of
 from roost.conductor.workflows.copies import Copy, SurveyResult
 
 
@@ -97,5 +97,6 @@ def order_for(instance: Instance, verb: Verb, where: Selection, *, resume: bool 
         where.deadline,
         after=instance.last_orders.get(where.claim, instance.serial - 1),
         purpose=Purpose(verb, key, instance.begun_at, resume),
+        digest=digest_of(where),
         **fields,
     )

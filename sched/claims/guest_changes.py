@@ -54,4 +54,5 @@ def _guest_states(host: HostState) -> Iterator[GuestState]:
     for each in host.claims:
         if each.writer is Writer.AGENT and each.state is not ClaimState.RESERVED:
             at = max((each.epoch, each.seq), reported)
-            yield GuestState(each.reported_id or each.id, each.claim.instance, each.power, at, host.id, each.status)
+            key, claim = each.reported_id or each.id, each.claim
+            yield GuestState(key, claim.instance, each.power, at, host.id, each.status, claim.digest)

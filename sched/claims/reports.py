@@ -8,7 +8,7 @@ older epoch, which the agent no longer honours, or the snapshot is stamped past 
 
 from msgspec.structs import replace
 
-from roost.common.claims import ClaimState, with_ledger_fields
+from roost.common.claims import Claim, ClaimState, with_ledger_fields
 from roost.common.errors import Conflict, InvalidInput
 from roost.common.names import derive_id
 from roost.common.reports import Applicant, ClaimStatus, Report, Snapshot, Usage
@@ -35,7 +35,7 @@ def apply_usage(cache: Cache, usage: Usage) -> None:
     if _is_later(record, usage.epoch, usage.seq - 1) or _is_later(tombstone, usage.epoch, usage.seq - 1):
         return
     if usage.held:
-        if record is None:
+        if record is None or not _is_placed_alike(record.claim, usage.held.claim):
             _note_correction(cache, usage.node, usage.seq)
         _record_report(cache, key, usage.held, usage.epoch, usage.seq)
         return
@@ -83,10 +83,11 @@ def _settle_claims(cache: Cache, snapshot: Snapshot, stamp: float) -> None:
         key = _ledger_id(cache, node, held.claim.id)
         reported.add(key)
         old = cache.claims.get(key)
-        if old and (old.state, old.power, old.status, old.epoch) == (held.state, held.power, held.status, epoch):
+        same = old if old and _is_placed_alike(old.claim, held.claim) else None
+        if same and (same.state, same.power, same.status, same.epoch) == (held.state, held.power, held.status, epoch):
             continue
         if not _is_later(old, epoch, seq) and not _is_later(tombstones.get(held.claim.id), epoch, seq):
-            if old is None or (old.state is ClaimState.CLAIMED and old.power is not held.power):
+            if same is None or (same.state is ClaimState.CLAIMED and same.power is not held.power):
                 _note_correction(cache, node, seq)
             _record_report(cache, key, held, epoch, seq)
     for record in list(cache.on_node.members(node)):
@@ -104,6 +105,11 @@ def _settle_claims(cache: Cache, snapshot: Snapshot, stamp: float) -> None:
 def _note_correction(cache: Cache, node: str, seq: int) -> None:
     """Makes conductors compare the node's claims with their instances, which a restore has taken back as well."""
     cache.put(replace(cache.nodes[node], corrected_at=seq))
+
+
+def _is_placed_alike(recorded: Claim, reported: Claim) -> bool:
+    """A restored ledger may have decided the claim otherwise than its agent holds it."""
+    return recorded.allocations == reported.allocations and recorded.cells == reported.cells
 
 
 def _is_later(known: ClaimRecord | Tombstone | None, epoch: int, seq: int) -> bool:
