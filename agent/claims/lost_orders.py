@@ -21,10 +21,11 @@ def is_overtaken(order: Order, entry: JournalEntry) -> bool:
         if order.serial == entry.serial:
             new, last = order.purpose, entry.purpose
             return bool(new and last and (new.verb, new.key) != (last.verb, last.key))
-    if order.unused and entry.held.power is not Power.NONE:
+    if (order.unused or order.verb is Verb.RECEIVE) and entry.held.power is not Power.NONE:
         return True
     built = entry.purpose and entry.purpose.verb is Verb.BUILD and entry.ack and entry.ack.outcome is Outcome.DONE
-    if order.unbuilt and built:
+    may_be_built = entry.serial < 0 and entry.held.power is not Power.NONE  # the journal was rebuilt from the guest
+    if order.unbuilt and (built or may_be_built):
         return True
     return order.after is not None and entry.serial > order.after
 
