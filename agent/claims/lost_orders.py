@@ -41,10 +41,10 @@ def may_be_outdated(order: Order, entry: JournalEntry, epoch: int) -> bool:
     """Whether the conductor must resend the order with the current epoch before it is carried out.
 
     An order from an earlier epoch may have been abandoned when the node was fenced, or superseded by an order in a
-    journal that was lost. A build or receive order is abandoned only by a drop, and does nothing to a running guest.
+    journal that was lost. A build does nothing to a running guest, and a receive order starts none.
     """
     if order.epoch in (0, epoch):
         return False
     if order.verb in (Verb.BUILD, Verb.RECEIVE):
-        return entry.serial < 0 and entry.held.power is not Power.RUNNING
+        return (order.verb is Verb.BUILD or entry.serial < 0) and entry.held.power is not Power.RUNNING
     return True

@@ -216,7 +216,17 @@ class Runner:
             old, step = instances[index], steps[index]
             new, node = _after_ack(old, step, ack, standings), step.order.node
             results[index] = self._or_wait(old, new, step.agent, node, standings[node]) if ack.blocked else new
+        epochs = {index: ack.epoch for index, ack in acks.items() if _wants_new_epoch(ack)}
+        if epochs and (claims := self._claims_once_reported(context, [instances[i].id for i in epochs])) is not None:
+            for index, epoch in epochs.items():
+                results[index] = _renewed(instances[index], steps[index].order, epoch, claims)
         return results
+
+    def _claims_once_reported(self, context: Context, instances: Sequence[str]) -> dict[str, list[Selection]] | None:
+        """None if the ledger cannot tell yet, which must not cost the other instances of a message their answers."""
+        with contextlib.suppress(Unavailable):
+            return self._scheduler.find_instance_claims(context, instances, cautious=True)
+        return None
 
     def _orders(self, context: Context, agent: str, orders: Sequence[tuple[Instance, Order]]) -> list[Ack]:
         acks: dict[int, Ack] = {}
@@ -239,13 +249,27 @@ def _after_ack(instance: Instance, step: Send, ack: Ack, standings: Mapping[str,
     if ack.outcome is not Outcome.PENDING:
         return _ended(step.then(ack), order)
     if not ack.blocked:
-        return instance.with_epoch(order.claim, ack.epoch) if ack.epoch else instance
+        return instance
 
     def giving_up(then: Callable[[], Instance] | None) -> Callable[[], Instance]:
         return lambda: _ended(then(), order) if then else instance
 
     if_fenced, if_removed = giving_up(step.if_fenced), giving_up(step.if_removed or step.if_fenced)
     return _unanswered(instance, step.agent, order.node, standings[order.node].place, if_fenced, if_removed)
+
+
+def _wants_new_epoch(ack: Ack) -> bool:
+    return ack.outcome is Outcome.PENDING and not ack.blocked and bool(ack.epoch)
+
+
+def _renewed(instance: Instance, order: Order, epoch: int, in_ledger: Mapping[str, Sequence[Selection]]) -> Instance:
+    """The order's node has registered again, so it may not know that the instance has left it.
+
+    It was off during an evacuation, or has lost its journal. After a restore, only the ledger shows the newer claim.
+    """
+    if all(instance.knows(where.claim, where.node) for where in in_ledger.get(instance.id, ())):
+        return instance.with_epoch(order.claim, epoch)
+    return instance.with_survey()
 
 
 def _is_ahead(order: Order, ack: Ack) -> bool:
