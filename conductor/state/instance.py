@@ -93,6 +93,8 @@ class Drop(Value, frozen=True):
     """The agent of the instance's home has confirmed that it has the copy that stays (rule 22)."""
     awaits_home: bool = False
     """It is parked because the home cannot confirm that: its node is fenced, or its guest is missing."""
+    may_run: bool = False
+    """A survey found its guest running, or could not ask. The home's guest is not started until it is gone."""
 
 
 class Phase(StrEnum):
