@@ -27,6 +27,6 @@ def next_step(instance: Instance, now: float, retries: Retries) -> Instruction |
         case InstanceState.DELETING:
             return delete.next_step(instance, now)
         case state if state.busy:
-            return power.next_step(instance)
+            return power.next_step(instance, now)
     drop = next_drop(instance)
     return drop_step(instance, drop, now) if drop else None

@@ -172,12 +172,13 @@ def _drop(
     if where.node in survey.silent:
         in_use = any(same_claim(each, where) for each in old.in_use)
         after = old.last_orders.get(where.claim, old.serial) if in_use else -1
-        drop = before or Drop(where, after=after)
+        drop = before or Drop(where, after=after, may_run=True)
     elif copy is None:
         drop = Drop(where, cause=DropCause.UNUSED, after=-1)
     else:
         decided = before.cause if before and is_retired(old, copy) and before.cause is not DropCause.UNUSED else None
         drop = Drop(where, cause=decided or DropCause.OUTDATED, after=copy.last_order if copy.detail else None)
+        drop = replace(drop, may_run=copy.guest is Power.RUNNING)
         unused = copy.guest is None and copy.held.power is Power.NONE and decided is not DropCause.MOVED
         if unused:
             drop = replace(drop, cause=DropCause.UNUSED)

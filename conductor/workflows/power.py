@@ -5,15 +5,19 @@ from msgspec.structs import replace
 from roost.common.instances import OPERATIONS, InstanceState
 from roost.common.orders import Ack, Outcome, Verb
 from roost.conductor.state.instance import Instance
-from roost.conductor.workflows.instructions import Send, order_for
+from roost.conductor.workflows.drop import drop_step
+from roost.conductor.workflows.instructions import Instruction, Send, order_for
 from roost.conductor.workflows.transitions import apply_ack, end_operation, noting_exit
 
 _VERBS = {InstanceState.STOPPING: Verb.STOP, InstanceState.STARTING: Verb.START}
 
 
-def next_step(instance: Instance) -> Send:
+def next_step(instance: Instance, now: float) -> Instruction:
     home, verb = instance.home, _VERBS[instance.state]
     assert home
+    for drop in instance.drops if verb is Verb.START else ():
+        if drop.may_run and not (drop.parked or drop.acknowledged):
+            return drop_step(instance, drop, now)
     last = OPERATIONS[instance.operation].then or instance.state
 
     def answered(ack: Ack) -> Instance:
