@@ -87,7 +87,11 @@ def drop_of(instance: Instance, where: Selection) -> Drop | None:
 def is_retired(instance: Instance, copy: Copy) -> bool:
     """Whether it was decided, in full knowledge of this copy, to drop it."""
     drop = drop_of(instance, copy.where)
-    return copy.is_superseded or (drop is not None and (drop.after is None or copy.last_order <= drop.after))
+    if copy.is_superseded or drop is None:
+        return copy.is_superseded
+    if copy.detail and copy.last_order < 0 and drop.unbuilt:  # the journal is lost, so only the guest can tell
+        return not (copy.is_running or (copy.guest and drop.cause is DropCause.UNUSED))
+    return drop.after is None or copy.last_order <= drop.after
 
 
 def newest(instance: Instance, survey: SurveyResult) -> Copy | None:

@@ -68,6 +68,8 @@ def _has_arrived(old: Instance, new: Instance, best: Copy | None) -> bool:
         return same_claim(old.move.former, new.home)
     if old.operation is Operation.RESIZE:
         return _shape(new) == (old.move.placing.resources, old.move.placing.extra_specs)
+    if old.attempt and same_claim(old.attempt.selection, new.home):
+        return True
     by_this_move = new.home.decision.request_id == old.request_id or (
         best is not None and best.begun_at == old.begun_at
     )
