@@ -21,7 +21,7 @@ class Data:
         """The writes with which the disks of evacuated instances began."""
         self.forked = set()
         """Instances that were built again after a restore, while the node of their guest was silent or fenced, or
-        that an order from before it has built."""
+        that an order from before it has built, or whose old copy got orders again while that node was silent."""
         self._vouched = set()
         self._unlucky = set()
         """Instances whose disk was lost just after its agent had confirmed it."""
@@ -41,6 +41,12 @@ class Data:
             self._written[new.id] = found
         else:  # a restored operation may pass through a former home again; `is_whole` judges where it ends
             require(self._world.restores, "an instance arrived without its data:", new.name)
+
+    def epoch_renewed(self, instance, in_ledger):
+        """A node that was off, or has lost its journal, cannot tell that the instance has left. Only the ledger can."""
+        own = (key for key, guest in self._real.guests.items() if guest.claim.instance == instance.id)
+        if self._world.restores and any(key not in in_ledger and not instance.knows(*key) for key in own):
+            self._fork(instance.id)
 
     def reserved(self, claim, in_ledger):
         """A build or an evacuation asks no agent of another copy, so only the ledger can stop it."""

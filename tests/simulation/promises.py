@@ -88,6 +88,8 @@ class Promises:
         parked = {drop.selection.claim for drop in old.drops if drop.parked} if old else ()
         if new.state.busy and any(d.keep_disks and not d.parked and d.selection.claim in parked for d in new.drops):
             self.excused.add(new.id)
+        if old and _has_new_epoch(old, new):
+            self._world.data.epoch_renewed(new, self._counted)
         return self._world.data.instance_changed(old, new)
 
     def guest_started(self, guest):
@@ -230,6 +232,11 @@ def _claims_in(cache):
         replace(each.claim, id=each.reported_id) if each.reported_id else each.claim for each in cache.claims.values()
     )
     return {key_of(claim): bare(claim) for claim in claims}
+
+
+def _has_new_epoch(old, new):
+    epochs = {(where.claim, where.node): where.epoch for where in old.in_use}
+    return any(where.epoch > epochs.get((where.claim, where.node), where.epoch) for where in new.in_use)
 
 
 def _check_exclusive(claim, neighbours):

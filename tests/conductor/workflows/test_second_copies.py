@@ -5,6 +5,7 @@ import pytest
 from roost.common.instances import Build
 from roost.common.orders import Verb
 from roost.conductor.state.instance import Phase
+from roost.sched.fleet.catch_up import LONGEST_S
 from tests.conductor.workflows.test_crashes import (
     CONTEXT,
     build,
@@ -49,7 +50,7 @@ def finish(world):
 
 
 def report(world):
-    for machine in world.machines.values():
+    for machine in (each for each in world.machines.values() if not each.is_cut_off):
         machine.boot()
         machine.report()
         machine.work()
@@ -73,6 +74,26 @@ def test_a_restored_order_does_not_start_the_copy_that_was_evacuated(world, verb
     report(world)
     finish(world)
     assert (outcome(world), the_guest(world)) == (("active", False, 1), guest)
+
+
+def test_the_old_copy_waits_for_a_silent_node_and_gives_way_once_that_reports(world):
+    build_on_pool(world)
+    step_until(world, lambda instance: instance.state == "building")
+    backup = world.storage.back_up()
+    finish(world)
+    evacuate(world)
+    finish(world)
+    silent = world.machines[the_instance(world).home.agent]
+    silent.is_cut_off = True
+    restore(world, backup)
+    report(world)
+    finish(world)
+    assert sum(guest.running for guest in world.hardware.guests.values()) == 1
+    world.chance.elapsed += LONGEST_S
+    finish(world)
+    assert sum(guest.running for guest in world.hardware.guests.values()) == 2
+    world.settle()
+    assert (the_instance(world).state, len(world.hardware.guests)) == ("active", 1)
 
 
 @pytest.mark.parametrize("phase", [Phase.RECEIVE, Phase.STOP, Phase.SEND, Phase.BUILD])
