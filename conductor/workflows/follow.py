@@ -87,11 +87,13 @@ def _followed(old: Instance, survey: SurveyResult, best: Copy | None) -> Instanc
     held = {(copy.where.claim, copy.where.node): copy for copy in survey.copies}
     claims = (*(copy.where for copy in survey.copies), *survey.others)
     dropped = [where for where in claims if not any(same_claim(each, where) for each in new.in_use)]
-    drops = (
+    drops = tuple(
         _drop(new, old, each, held.get((each.claim, each.node)), survey, confirmable=bool(best and best.is_whole))
         for each in dropped
     )
-    return replace(new, drops=tuple(drops))
+    # Without a home nothing can confirm a drop. While the guest counts as missing, the watcher looks out for it.
+    is_missing = new.home is None and any(drop.awaits_home for drop in drops)
+    return replace(new, drops=drops, power=Power.MISSING if is_missing else new.power)
 
 
 def _at(new: Instance, old: Instance, best: Copy, survey: SurveyResult) -> Instance:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from roost.common.instances import Build
+from roost.common.instances import Build, Sizing
 from roost.common.orders import Verb
 from roost.conductor.state.instance import Phase
 from roost.sched.fleet.catch_up import LONGEST_S
@@ -18,6 +18,7 @@ from tests.conductor.workflows.test_crashes import (
     take_step,
 )
 from tests.conductor.workflows.test_restore_points import restore, the_guest
+from tests.simulation.control import DOWN_S
 from tests.simulation.hardware import disk_of
 from tests.simulation.world import World
 
@@ -155,3 +156,29 @@ def test_an_instance_takes_on_a_claim_that_was_decided_otherwise_between_two_res
     instance = the_instance(world)
     assert (instance.state, instance.failed, instance.home.node_name != "A") == ("active", False, moves)
     assert written <= world.hardware.disks[disk_of(instance.home.decision)]
+
+
+def test_a_restored_build_that_has_failed_follows_its_first_guest_when_that_node_returns(world):
+    build(world)
+    backup = world.storage.back_up()
+    world.settle()
+    operation("resize_instance", Sizing(resources={"VCPU": 2}))(world)
+    world.settle()
+    operation("confirm_move")(world)
+    world.settle()
+    claim, _, written = the_guest(world)
+    machine = world.machines["a"]
+    restore(world, backup)
+    world.schedulers["s1"].turn()
+    machine.crash()
+    world.chance.elapsed += 2 * DOWN_S
+    step_until(world, lambda instance: instance.state == "error")
+    report(world)
+    conductor = world.conductors["c1"]
+    conductor.watcher.look()
+    machine.lose_power()
+    conductor.nodes.fence_node(CONTEXT, "A")
+    finish(world)
+    assert [drop.awaits_home for drop in the_instance(world).drops] == [True]
+    world.settle()
+    assert the_guest(world) == (claim, False, written)
