@@ -59,7 +59,9 @@ class Data:
     def guest_starting(self, claim):
         """An order from before a restore may still be on its way, for a claim that the database no longer knows."""
         instance = self._world.storage.instances.get(claim.instance)
-        if self._world.restores and instance and not instance.knows(claim.id, claim.node):
+        is_second = sum(guest.claim.instance == claim.instance for guest in self._real.guests.values()) > 1
+        is_unknown = not instance.knows(claim.id, claim.node) if instance else is_second
+        if self._world.restores and is_unknown:
             self._fork(claim.instance)
 
     def guest_started(self, claim):
