@@ -91,6 +91,9 @@ class Nodes:
         owners = owners_of(self._store, found.claims) if found.state is NodeState.FENCED else []
         staying = [each for each in owners if claims & each.claim_ids - {d.selection.claim for d in each.drops}]
         staying = [each for each in staying if each.home or not each.in_line]  # it would only have collected that claim
+        # After a restore, an instance may have yet to learn that its claim is gone. No report would tell it any more.
+        residents = (each for each in self._store.on_nodes([found.id]) if each.power is not Power.MISSING)
+        staying += self._store.get([each.id for each in residents if not claims & {w.claim for w in each.in_use}])
         for instance in staying:
             if instance.state.busy or instance.state is InstanceState.VERIFY:
                 raise Conflict(f"cannot remove {found.name} while {instance.name} is in the state {instance.state}")
