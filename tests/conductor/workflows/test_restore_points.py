@@ -3,7 +3,17 @@
 import pytest
 
 from roost.common.claims import Power
-from tests.conductor.workflows.test_crashes import WORKFLOWS, after_each_step, operation, outcome, take_step
+from roost.common.errors import Conflict
+from tests.conductor.workflows.test_crashes import (
+    CONTEXT,
+    WORKFLOWS,
+    after_each_step,
+    build,
+    delete,
+    operation,
+    outcome,
+    take_step,
+)
 from tests.simulation.hardware import disk_of
 from tests.simulation.world import World
 
@@ -68,3 +78,23 @@ def test_an_agent_that_has_yet_to_rebuild_its_journal_is_not_taken_to_have_lost_
         actions[-1](world)
         assert all(take_step(world) for _ in range(5))
         assert (outcome(world), the_guest(world)) == (expected, guest)
+
+
+@pytest.mark.parametrize("sql", [False, True])
+def test_removing_a_node_ends_an_instance_whose_claim_the_ledger_has_already_lost(sql):
+    with World(0, sql=sql).running() as world:
+        build(world)
+        world.settle()
+        backup = world.storage.back_up()
+        delete(world)
+        world.settle()
+        restore(world, backup)
+        world.machines["a"].report()
+        world.machines["a"].lose_power()
+        nodes = world.conductors["c1"].nodes
+        nodes.fence_node(CONTEXT, "A")
+        with pytest.raises(Conflict, match="A still has v1"):
+            nodes.remove_node(CONTEXT, "A")
+        nodes.remove_node(CONTEXT, "A", force=True)
+        [instance] = world.storage.instances.values()
+        assert (instance.state, instance.reason) == ("error", "its node A was removed")
