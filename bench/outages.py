@@ -33,7 +33,7 @@ from roost.conductor.recovery.brake import BRAKE_HOLDS, RATE_LIMIT_HOLDS
 from roost.conductor.recovery.cases import HOUR_S
 from roost.conductor.recovery.recoverer import LONGEST_RETRY_S
 from roost.conductor.recovery.settings import RecoverySettings
-from roost.conductor.state.store import PARKED
+from roost.conductor.state.instance_rows import PARKED
 from roost.sched import rpc
 from roost.sched.decision.policy import load_policy
 from roost.sched.ledger.records import Heartbeat

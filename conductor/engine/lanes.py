@@ -26,7 +26,7 @@ from roost.common.messaging.workers import Workers
 from roost.conductor.engine.runner import Lane, Runner, Work
 from roost.conductor.engine.shares import InProgress, Pool
 from roost.conductor.state.instance import Instance
-from roost.conductor.state.store import LEASE_S
+from roost.conductor.state.instance_rows import LEASE_S
 
 LOG = logging.getLogger(__name__)
 

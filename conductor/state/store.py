@@ -1,4 +1,4 @@
-"""The conductor's table of instances.
+"""Reads and writes the conductor's instances.
 
 `due_at` is when any conductor may resume an instance's unfinished work. This lease only avoids duplicate effort.
 Correctness comes from compare-and-swap: each write names the whole record that it replaces, since a restored database
@@ -13,64 +13,36 @@ import functools
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-import msgspec
 import sqlalchemy as sa
-from msgspec.structs import replace
 
-from roost.common import wire
 from roost.common.chunks import chunks
-from roost.common.db.engine import DOCUMENT, TABLE_OPTIONS, Database, Upsert
-from roost.common.errors import Conflict, InvalidInput, quoted
+from roost.common.db.engine import Database, Upsert
+from roost.common.errors import Conflict, quoted
 from roost.common.guests import GuestConfig
 from roost.common.instances import InstanceState
 from roost.common.sharing.quotas import ProjectUsage
 from roost.conductor.state import guest_configs, shared_parts, usage
 from roost.conductor.state.events import MAX_EVENTS, Event, History
-from roost.conductor.state.instance import Instance, has_work
+from roost.conductor.state.instance import Instance
+from roost.conductor.state.instance_rows import (
+    INSTANCES,
+    LEASE_S,
+    PARKED,
+    TOMBSTONED,
+    decode,
+    encode,
+    first_version,
+    next_version,
+    row_of,
+)
 from roost.conductor.state.pacing import Pacer
 from roost.conductor.state.shared_parts import NewParts, outline_of
 from roost.conductor.state.unknown_fields import keeping_unknown
 
 T = TypeVar("T")
 
-LEASE_S = 10.0
-"""How long other conductors leave an instance to the conductor that last wrote it."""
-PARKED = 1e15
-"""The `due_at` of an instance whose only work waits for a fenced node."""
 MAX_PART_BYTES = 16 * 1024 * 1024
 """How much of instances' large fields `filled` holds at a time."""
-_TOMBSTONED = "/"
-"""Prefix of a tombstoned instance's stored name. No valid name contains it, so the old name can be reused."""
-
-METADATA = sa.MetaData()
-INSTANCES = sa.Table(
-    "instances",
-    METADATA,
-    sa.Column("id", sa.String(36), primary_key=True),
-    sa.Column("project", sa.String(255), nullable=False),
-    sa.Column("name", sa.String(255), nullable=False),
-    sa.Column("version", sa.BigInteger(), nullable=False),
-    sa.Column("batch", sa.String(36)),
-    sa.Column("due_at", sa.Double()),
-    sa.Column("body", DOCUMENT, nullable=False),
-    sa.Column("node", sa.String(36)),
-    sa.Column("former_node", sa.String(36)),
-    sa.Column("awaited_node", sa.String(36)),
-    sa.Column("awaited_mark", sa.String(36)),
-    sa.Column("state", sa.String(36)),
-    sa.Column("ends_at", sa.Double()),
-    sa.UniqueConstraint("name", "project", name="instances_name"),
-    sa.Index("instances_batch", "batch"),
-    sa.Index("instances_due_at", "due_at"),
-    sa.Index("instances_node", "node"),
-    sa.Index("instances_former_node", "former_node"),
-    sa.Index("instances_awaited", "awaited_node", "awaited_mark"),
-    sa.Index("instances_project_due_at", "project", "due_at"),
-    sa.Index("instances_project", "project", "id"),
-    sa.Index("instances_state", "state", "id"),
-    sa.Index("instances_ends_at", "ends_at"),
-    **TABLE_OPTIONS,
-)
 
 _UPSERT = Upsert(INSTANCES)
 _BODIES = sa.select(INSTANCES.c.body)
@@ -107,7 +79,6 @@ _AWAITED = (
     .distinct()
 )
 _COUNT_PARKED = sa.select(sa.func.count()).where(INSTANCES.c.due_at >= PARKED)
-_MAX_CACHED_LENGTH = 4096
 _SHORT_ID = 8
 
 Swap = tuple[Instance, Instance | None]
@@ -140,7 +111,7 @@ class InstanceStore:
 
         def write(db: sa.Connection) -> list[Event]:
             for piece in in_pieces(stamped):
-                db.execute(INSTANCES.insert(), [_row(each, _encode(each), now) for each in piece])
+                db.execute(INSTANCES.insert(), [row_of(each, encode(each), now) for each in piece])
             parts.write(db, [(None, each) for each in stamped])
             if config:
                 guest_configs.insert(db, stamped[0].config, config, len(stamped))
@@ -163,17 +134,17 @@ class InstanceStore:
         def write(db: sa.Connection) -> tuple[list[Swap], list[Event]]:
             ids = sorted(old.id for old, _ in swaps)
             stored = {key: body for keys in chunks(ids) for key, body in db.execute(_LOCK, {"keys": keys}).all()}
-            checked = [(old, new, stored[old.id] == _encode(old)) for old, new in wanted if old.id in stored]
+            checked = [(old, new, stored[old.id] == encode(old)) for old, new in wanted if old.id in stored]
             # A row with fields of a later release, or without some of this one, differs in its bytes.
-            checked = [each for each in checked if each[2] or _decode(stored[each[0].id]) == outline_of(each[0])]
+            checked = [each for each in checked if each[2] or decode(stored[each[0].id]) == outline_of(each[0])]
             made = [(old, new) for old, new, _ in checked]
             if all_or_none and len(made) < len(swaps):
                 return [], []
             in_pieces = functools.partial(self._pacer.pieces, project=swaps[0][0].project)
             for piece in in_pieces(checked):
                 rows = {
-                    new.id: _row(
-                        new, _encode(new) if same else keeping_unknown(_encode(new), new, old, stored[old.id]), now
+                    new.id: row_of(
+                        new, encode(new) if same else keeping_unknown(encode(new), new, old, stored[old.id]), now
                     )
                     for old, new, same in piece
                     if new
@@ -363,38 +334,7 @@ class InstanceStore:
     def _read(self, query: sa.Executable, **parameters: object) -> list[Instance]:
         with self._database.reading() as db:
             bodies: Iterable[str] = db.execute(query, parameters).scalars().all()
-        return [_decode(body) for body in bodies]
-
-
-def first_version(instance: Instance, now: float) -> Instance:
-    return replace(instance, created_at=now, changed_at=now, begun_at=now, held_since=now if instance.home else None)
-
-
-def next_version(old: Instance, new: Instance, now: float) -> Instance:
-    begins = new.state.busy and (not old.state.busy or new.operation is not old.operation)
-    if usage.is_new_stretch(old, new):
-        new = replace(new, held_since=now if new.home else None, started_at=new.started_at if old.home else now)
-    elif new.home and new.held_since is None:
-        new = replace(new, held_since=usage.held_since(old))
-    return replace(new, version=old.version + 1, changed_at=now, begun_at=now if begins else new.begun_at)
-
-
-def due_at(instance: Instance, now: float) -> float | None:
-    return now + LEASE_S if has_work(instance) else PARKED if instance.drops else None
-
-
-def _encode(instance: Instance) -> str:
-    return msgspec.json.encode(outline_of(instance)).decode()
-
-
-def _decode(body: str) -> Instance:
-    return _decode_recent(body) if len(body) <= _MAX_CACHED_LENGTH else _decode_recent.__wrapped__(body)
-
-
-@functools.lru_cache(maxsize=4096)
-def _decode_recent(body: str) -> Instance:
-    """Callers poll the instances that were just written, and checking a row's fields costs more than fetching it."""
-    return msgspec.json.decode(body, type=Instance)
+        return [decode(body) for body in bodies]
 
 
 def _page(marker: str, limit: int) -> sa.Select[Any]:
@@ -403,26 +343,4 @@ def _page(marker: str, limit: int) -> sa.Select[Any]:
 
 def _is_listed(project: str | None, node: str | None, state: InstanceState | None) -> sa.ColumnElement[bool]:
     wanted = (INSTANCES.c[name] == v for name, v in (("project", project), ("node", node), ("state", state)) if v)
-    return sa.and_(~INSTANCES.c.name.startswith(_TOMBSTONED), *wanted)
-
-
-def _row(instance: Instance, body: str, now: float) -> dict[str, Any]:
-    try:
-        _decode(body)  # an undecodable row would fail every listing and sweep
-    except msgspec.ValidationError as error:
-        raise InvalidInput(f"the instance: {wire.reword_validation_error(str(error))}") from None
-    return {
-        "id": instance.id,
-        "project": instance.project,
-        "name": _TOMBSTONED + instance.id if instance.tombstoned else instance.name,
-        "version": instance.version,
-        "batch": instance.batch,
-        "due_at": due_at(instance, now),
-        "body": body,
-        "node": instance.home.node if instance.home else None,
-        "former_node": instance.move.former.node if instance.move and instance.move.former else None,
-        "awaited_node": None,
-        "awaited_mark": None,
-        "state": instance.shown_state.value,
-        "ends_at": instance.ends_at,
-    }
+    return sa.and_(~INSTANCES.c.name.startswith(TOMBSTONED), *wanted)

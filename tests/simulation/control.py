@@ -25,9 +25,9 @@ from roost.conductor.engine.silence import Silence
 from roost.conductor.recovery.brake import Calm
 from roost.conductor.recovery.recoverer import Recoverer
 from roost.conductor.recovery.steps import RecoverySteps
+from roost.conductor.state.instance_rows import LEASE_S
 from roost.conductor.state.node_states import NodeStateCache
 from roost.conductor.state.plans import PlanStore
-from roost.conductor.state.store import LEASE_S
 from roost.sched import rpc
 from roost.sched.decision.policy import load_policy
 from roost.sched.fleet.catch_up import CatchUp

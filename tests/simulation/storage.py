@@ -9,12 +9,12 @@ from contextlib import contextmanager
 import sqlalchemy as sa
 
 from roost.common.errors import Conflict, Unavailable
-from roost.conductor.state import documents, events, guest_configs, shared_parts, usage
-from roost.conductor.state import store as instances
+from roost.conductor.state import documents, events, guest_configs, instance_rows, shared_parts, usage
+from roost.conductor.state.store import InstanceStore
 from roost.sched.ledger import store as ledger
 from roost.sched.ledger.cache import Cache
 
-_MODULES = (ledger, instances, events, guest_configs, shared_parts, usage, documents)
+_MODULES = (ledger, instance_rows, events, guest_configs, shared_parts, usage, documents)
 
 
 @contextmanager
@@ -115,11 +115,13 @@ class _MemoryInstances:
             raise Conflict("the instance exists")
         with _committing(self._storage.chance):
             self._storage.configs[batch[0].config] = config
-            return [self._put(each.id, instances.first_version(each, self.clock())) for each in batch]
+            return [self._put(each.id, instance_rows.first_version(each, self.clock())) for each in batch]
 
     def swap(self, swaps, *, all_or_none=False):
         now, rows = self.clock(), self._rows
-        made = [(old, new and instances.next_version(old, new, now)) for old, new in swaps if rows.get(old.id) == old]
+        made = [
+            (old, new and instance_rows.next_version(old, new, now)) for old, new in swaps if rows.get(old.id) == old
+        ]
         if not made or (all_or_none and len(made) < len(swaps)):
             return []
         with _committing(self._storage.chance):
@@ -158,8 +160,8 @@ class _MemoryInstances:
 
     def _due(self, within_s):
         now = self.clock()
-        leases = ((key, at) for key, at in self._storage.due.items() if at < instances.PARKED)
-        return self.get([key for key, at in leases if not now + within_s < at <= now + 3 * instances.LEASE_S])
+        leases = ((key, at) for key, at in self._storage.due.items() if at < instance_rows.PARKED)
+        return self.get([key for key, at in leases if not now + within_s < at <= now + 3 * instance_rows.LEASE_S])
 
     def set_aside(self, waits):
         for instance, node, mark in waits:
@@ -177,14 +179,16 @@ class _MemoryInstances:
 
     def postpone(self, ids, seconds):
         due = self._storage.due
-        due.update({key: self.clock() + seconds for key in ids if due.get(key, instances.PARKED) < instances.PARKED})
+        due.update(
+            {key: self.clock() + seconds for key in ids if due.get(key, instance_rows.PARKED) < instance_rows.PARKED}
+        )
 
     def with_batches(self, some):
         batches = {each.batch for each in some} - {None}
         return [*(each for each in some if not each.batch), *(e for e in self._rows.values() if e.batch in batches)]
 
     def parked(self):
-        return self.get([key for key, at in self._storage.due.items() if at >= instances.PARKED])
+        return self.get([key for key, at in self._storage.due.items() if at >= instance_rows.PARKED])
 
     def count_parked(self):
         return len(self.parked())
@@ -192,7 +196,7 @@ class _MemoryInstances:
     def _put(self, key, instance):
         self._storage.due.pop(key, None)
         self._storage.waits.pop(key, None)
-        if instance and (due_at := instances.due_at(instance, self.clock())):
+        if instance and (due_at := instance_rows.due_at(instance, self.clock())):
             self._storage.due[key] = due_at
         _mirror(self._rows, key, instance, self._storage.observer)
         return instance
@@ -281,7 +285,7 @@ class SqlStorage(_Tables):
         self.instances = {each.id: each for each in self._instances.everything()}
 
     def instance_store(self, clock):
-        return instances.InstanceStore(self, clock)
+        return InstanceStore(self, clock)
 
     @contextmanager
     def transaction(self):

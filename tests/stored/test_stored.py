@@ -17,7 +17,8 @@ from roost.common.context import Context
 from roost.common.db import schema
 from roost.common.db.engine import Database
 from roost.common.http import tokens
-from roost.conductor.state import documents, events, flavors, guest_configs, shared_parts, store, usage
+from roost.conductor.state import documents, events, flavors, guest_configs, instance_rows, shared_parts, usage
+from roost.conductor.state.store import InstanceStore
 from roost.sched.ledger import refusals
 from roost.sched.ledger import store as ledger
 from roost.testing import Cloud
@@ -60,7 +61,7 @@ def sync(cli, folder, url):
                 flavors,
                 guest_configs,
                 shared_parts,
-                store,
+                instance_rows,
                 usage,
                 ledger,
                 refusals,
@@ -170,7 +171,7 @@ def test_a_migration_cut_short_on_mariadb_can_be_run_again(mariadb, cli, tmp_pat
 @on_each_database
 def test_the_migration_stores_equal_large_fields_once(database_url, tmp_path):
     load(FIRST, tmp_path, database_url)
-    hints, table = {"note": ["ü" * 4096] * 10}, store.INSTANCES
+    hints, table = {"note": ["ü" * 4096] * 10}, instance_rows.INSTANCES
     with contextlib.closing(Database(database_url)) as database:
         with database.transaction() as db:
             for key, text in db.execute(sa.select(table.c.id, table.c.body)).all():
@@ -181,7 +182,7 @@ def test_the_migration_stores_equal_large_fields_once(database_url, tmp_path):
         rows = rows_of(database_url)
         assert [part["users"] for part in rows["instance_parts"]] == [len(rows["instances"])]
         assert not any('hints":{"note' in row["body"] for row in rows["instances"])
-        instances = store.InstanceStore(database, time.time)
+        instances = InstanceStore(database, time.time)
         found = list(instances.filled(list(instances.everything())))
         assert [each.placing.hints for each in found] == [{"note": tuple(hints["note"])}] * len(rows["instances"])
         assert len(instances.swap([(each, None) for each in found])) == len(found)

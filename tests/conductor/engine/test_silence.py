@@ -10,7 +10,7 @@ from roost.common.context import Context
 from roost.common.errors import Busy
 from roost.common.instances import Build
 from roost.conductor.engine.silence import MISSES
-from roost.conductor.state.store import LEASE_S
+from roost.conductor.state.instance_rows import LEASE_S
 from tests.simulation.control import DOWN_S
 from tests.simulation.world import World
 

@@ -18,8 +18,9 @@ from roost.conductor.engine.order_messages import MAX_BYTES_PER_MESSAGE, message
 from roost.conductor.engine.shares import MAX_BYTES_IN_PROGRESS, InProgress
 from roost.conductor.state.events import DETAILS, EVENTS
 from roost.conductor.state.instance import Instance
+from roost.conductor.state.instance_rows import INSTANCES, LEASE_S
 from roost.conductor.state.shared_parts import PARTS
-from roost.conductor.state.store import INSTANCES, LEASE_S, InstanceStore
+from roost.conductor.state.store import InstanceStore
 from tests.rig.ledger import new_id
 
 FLEET = {"nodes": [{"name": "cn-{n}", "count": 2, "resources": {"VCPU": 64}}]}

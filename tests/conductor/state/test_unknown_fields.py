@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from roost.common.context import Context
 from roost.common.instances import Sizing
-from roost.conductor.state.store import INSTANCES
+from roost.conductor.state.instance_rows import INSTANCES
 
 FLEET = {"nodes": [{"name": "cn-{n}", "count": 2, "resources": {"VCPU": 8}}]}
 

@@ -19,7 +19,7 @@ from roost.common.db.sessions import IDLE_TRANSACTION_S
 from roost.common.errors import Conflict, RoostError, Unavailable
 from roost.common.http import tokens
 from roost.common.resources import Inventory, Writer
-from roost.conductor.state import documents, events, flavors, guest_configs, shared_parts, store, usage
+from roost.conductor.state import documents, events, flavors, guest_configs, instance_rows, shared_parts, usage
 from roost.sched.ledger import refusals
 from roost.sched.ledger import store as ledger
 from roost.sched.ledger.records import Aggregate, ClaimRecord, Provider
@@ -40,7 +40,18 @@ def seen_by(scheduler):
 def test_the_migrations_make_the_tables_that_the_code_expects(database):
     declared = [
         module.METADATA
-        for module in (tokens, documents, events, flavors, guest_configs, shared_parts, store, usage, ledger, refusals)
+        for module in (
+            tokens,
+            documents,
+            events,
+            flavors,
+            guest_configs,
+            instance_rows,
+            shared_parts,
+            usage,
+            ledger,
+            refusals,
+        )
     ]
     with database.reading() as connection:
         assert compare_metadata(MigrationContext.configure(connection), declared) == []
