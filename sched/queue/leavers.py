@@ -61,7 +61,8 @@ class Leavers(NamedTuple):
         return hosts.column_of_class(f"held by {present}", name, present.amount_on_node, follows=Follows.CLAIMS)
 
     def amount_on_node(self, host: HostState, name: str) -> int:
-        return sum(amount_on(host, claim, name) for claim in self._unordered(host))
+        """A claim can outlast its inventory, and then its leaving frees nothing of that class."""
+        return sum(amount_on(host, claim, name) for claim in self._unordered(host)) if host.capacity(name) else 0
 
     def _unordered(self, host: HostState) -> Collection[Claim]:
         timed = host.cache.timed.get(host.id, {}) if self.timed else {}

@@ -11,6 +11,7 @@ from roost.common.resources import Inventory
 from roost.sched.claims import reserve
 from roost.sched.claims.lifecycle import ClaimEvent, advance
 from roost.sched.queue.clearing import MISSES
+from roost.sched.queue.leavers import VICTIMS
 from roost.sched.queue.preemption import PATIENCE_S, release
 from tests.rig.ledger import new_id
 from tests.rig.waiting import QueuedLedger, nodes_of
@@ -208,6 +209,16 @@ def test_evictions_are_called_off_if_a_lowered_quota_or_a_changed_node_would_ref
     ledger.dispatcher.retry_all()
     ledger.settle()
     assert not ledger.victims
+
+
+@pytest.mark.parametrize("is_warm", [False, True])
+def test_victims_free_nothing_of_a_class_that_their_node_no_longer_offers(is_warm):
+    ledger = borrowed(2, 2)
+    hosts, (changed, other) = ledger.cache.hosts, map(ledger.host, "AB")
+    if is_warm:
+        VICTIMS.amounts(hosts, "VCPU")
+    ledger.cache.put(replace(changed.provider, inventories={"PCPU": Inventory(2)}))
+    assert VICTIMS.amounts(hosts, "VCPU")[[changed.row, other.row]].tolist() == [0, 2]
 
 
 def test_the_first_in_line_gets_a_hold_on_a_node_where_another_is_preempting():
