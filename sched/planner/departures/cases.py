@@ -81,5 +81,5 @@ def _case(
         for each, why in stranded[:names]
     ]
     instances = sum(len(rehearsal.on_node.get(node, ())) for node in nodes)
-    lost = sorted(providers[node].name for node in nodes)
+    lost = sorted(providers[node].name for node in nodes if node in providers)  # a drain's may have been removed
     return LossCase(name, len(nodes), instances, len(stranded), len(stranded) == least, least, named, lost)
