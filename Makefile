@@ -28,7 +28,7 @@ test: $(VENV)/.test
 	$(BIN)/pytest -n 3 --dist worksteal -m "not peers and not long and not host" --durations 10
 
 test-long: $(VENV)/.test $(PEERS)
-	$(BIN)/pytest -n 3 --dist worksteal -m "(peers or long) and not host" --durations 10
+	$(BIN)/pytest -n 4 --dist worksteal -m "(peers or long) and not host" --durations 10
 
 test-lowest test-newest: test-%: .venvs/%/.ready .peers/ironic/.ready
 	PYTHONDONTWRITEBYTECODE= .venvs/$*/bin/pytest -n 3 --dist worksteal -m "not host" --durations 10 $(VERSION_TESTS)

@@ -14,6 +14,8 @@ from tests.simulation.planning import OUTCOMES
 from tests.simulation.world import FAULTS, run
 
 SEEDS = 200
+FIRST_TO_TRY = {9: 22, 10: 33, 21: 121, 22: 78, 28: 27}
+"""By rule, a seed that catches it. This only saves time: if the random stream changes, the search goes on from there."""
 
 
 @pytest.mark.long
@@ -48,7 +50,7 @@ def test_the_promises_hold_on_the_first_seeds():
 @pytest.mark.parametrize("rule", BROKEN)
 def test_a_broken_claim_rule_is_caught(rule):
     with pytest.raises(Violation):
-        for seed in range(1, 1000):
+        for seed in range(FIRST_TO_TRY.get(rule, 1), 1000):
             run(seed, BROKEN[rule])
 
 
