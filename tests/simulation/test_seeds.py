@@ -15,7 +15,7 @@ from tests.simulation.world import FAULTS, run
 
 SEEDS = 200
 FIRST_TO_TRY = {9: 22, 10: 33, 21: 121, 22: 78, 28: 27}
-"""By rule, a seed that catches it. This only saves time: if the random stream changes, the search goes on from there."""
+"""By rule, a seed that catches it. It only saves time: if the random stream changes, the search goes on."""
 
 
 @pytest.mark.long
