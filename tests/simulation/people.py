@@ -91,6 +91,8 @@ def retire(world, conductor, node):
         machine.retired = True
         world.promises.excused.update(world.storage.instances)
         world.vanished.update(each.claim.instance for each in world.storage.cache.on_node.members(node))
+        # A restored ledger does not know of every guest that goes with the machine.
+        world.vanished.update(each.claim.instance for each in world.hardware.guests.values() if each.claim.node == node)
         conductor.nodes.fence_node(_context(world), node)
         for each in [each for each in world.storage.instances.values() if each.state is InstanceState.VERIFY]:
             conductor.operations.confirm_move(_context(world), each.id)
