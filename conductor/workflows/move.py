@@ -11,7 +11,7 @@ from roost.common.instances import OPERATIONS, InstanceState, Operation
 from roost.common.orders import Ack, Outcome, Verb
 from roost.common.requests import Explanation, Miss, Selection
 from roost.conductor.state.guest_record import claim_for_guest
-from roost.conductor.state.instance import DropCause, Instance, MoveState, Phase, next_drop, share_disks
+from roost.conductor.state.instance import DropCause, Following, Instance, MoveState, Phase, next_drop, share_disks
 from roost.conductor.workflows.attempts import (
     FENCED,
     Retries,
@@ -48,6 +48,9 @@ def begin(instance: Instance, operation: Operation, move: MoveState, request_id:
 def confirm(instance: Instance, request_id: str) -> Instance:
     assert instance.move and instance.move.former
     confirming = begin_operation(instance, Operation.CONFIRM, InstanceState.MOVING, request_id)
+    if instance.operation is Operation.REVERT:
+        # Before a restore, that revert may have got as far as to drop the home. A newer order makes that drop fail.
+        confirming = replace(confirming, following=confirming.following or Following.CLAIM)
     return with_drop(advance(confirming, MoveEvent.CONFIRMED, former=None), instance.move.former, DropCause.MOVED)
 
 

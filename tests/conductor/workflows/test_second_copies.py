@@ -10,10 +10,14 @@ from tests.conductor.workflows.test_crashes import (
     CONTEXT,
     build,
     build_on_pool,
+    confirm,
     delete,
     evacuate,
+    grow,
     operation,
     outcome,
+    outgrow,
+    revert,
     stop,
     take_step,
 )
@@ -182,3 +186,30 @@ def test_a_restored_build_that_has_failed_follows_its_first_guest_when_that_node
     assert [drop.awaits_home for drop in the_instance(world).drops] == [True]
     world.settle()
     assert the_guest(world) == (claim, False, written)
+
+
+@pytest.mark.parametrize("resize", [grow, outgrow])
+def test_a_confirmed_guest_outlives_the_late_drop_of_a_revert_that_a_restore_has_lost(world, resize):
+    for action in (build, resize):
+        action(world)
+        world.settle()
+    guest = the_guest(world)
+    revert(world)
+    backup = world.storage.back_up()
+    step_until(world, lambda instance: any(drop.confirmed for drop in instance.drops))
+    world.chance.rates = {"message delayed": 1}
+    take_step(world)
+    world.chance.rates = {}
+    restore(world, backup)
+    world.machines["a"].lose_power()
+    world.conductors["c1"].nodes.fence_node(CONTEXT, "A")
+    step_until(world, lambda instance: instance.failed)
+    report(world)
+    confirm(world)
+    step_until(world, lambda instance: any(drop.confirmed for drop in instance.drops))
+    assert "execute_orders" in [name for _, _, name, *_ in world.network.late]
+    while world.network.late:
+        world.network.deliver_late()
+    world.settle()
+    claim, _, written = the_guest(world)
+    assert claim == guest[0] and written >= guest[2]
