@@ -115,8 +115,9 @@ def adopt_strays(world, conductor):
 
 
 def restart_if_ignored(world, machine):
-    """A stated limit of a restore: the ledger can come to have a later epoch than the agent, and ignore its reports."""
+    """A stated limit of a restore: the ledger can come to have a later epoch than the agent, or to fence its epoch."""
     nodes, served = world.storage.cache.nodes, machine.agent.tracker.nodes if machine.agent else {}
-    if world.restores and any(key in nodes and nodes[key].epoch > node.epoch for key, node in served.items()):
+    known = ((nodes[key], node.epoch) for key, node in served.items() if key in nodes)
+    if world.restores and any(node.epoch > epoch or (node.fenced and node.epoch == epoch) for node, epoch in known):
         world.chance.note("ignored agent restarted", machine.name)
         machine.crash()
