@@ -25,6 +25,8 @@ UNKNOWN = -1
 REREAD_PARKED_EVERY = 30
 WAKE_ALL_EVERY = 150
 """An instance that waits for one node may be helped by news of another, so all are tried now and then."""
+SEEK_DISK_S = 60.0
+"""How often to ask whether a kept copy has its disk again, as when a pool is mounted. No report says so."""
 
 
 class Watcher:
@@ -88,7 +90,7 @@ class Watcher:
                 swaps.append((instance, instance.with_survey()))  # it was built after the backup was taken
             elif _is_behind(instance, {(each.claim, each.node): each.digest for each in own}, nodes):
                 behind.append(instance)
-            elif (new := _with_power(instance, own)) is None:
+            elif (new := _with_power(instance, own, self._store.clock())) is None:
                 settled = False
             elif new is not instance:
                 swaps.append((instance, _restarted(instance, new) if self.restarts_guests else new))
@@ -152,7 +154,7 @@ def _is_behind(instance: Instance, claims: Mapping[tuple[str, str], int | None],
     return any(where.node in nodes and (where.claim, where.node) not in claims for where in homes)
 
 
-def _with_power(instance: Instance, guests: Sequence[GuestState]) -> Instance | None:
+def _with_power(instance: Instance, guests: Sequence[GuestState], now: float) -> Instance | None:
     """The instance with the power state and status that the ledger has. None if it is too soon to tell."""
     by_claim = {(guest.claim, guest.node): guest for guest in guests}
     in_use = [by_claim[key] for where in instance.in_use if (key := (where.claim, where.node)) in by_claim]
@@ -167,7 +169,14 @@ def _with_power(instance: Instance, guests: Sequence[GuestState]) -> Instance | 
             return None
         reported = replace(instance, status=home.status, power_at=home.at)
         return reported if found is instance.power else transitions.apply_power_report(reported, found, home.at)
-    waiting = {drop.selection.claim for drop in instance.drops if drop.awaits_home}
-    if instance.power is Power.MISSING and any(guest.claim in waiting for guest in alive):
-        return instance.with_survey()
-    return instance
+    return _with_kept_copy(instance, alive, now) if instance.power is Power.MISSING else instance
+
+
+def _with_kept_copy(instance: Instance, alive: Sequence[GuestState], now: float) -> Instance | None:
+    """Survey an instance without a guest, if a copy that it has kept has one. None if it is too soon to ask again."""
+    waiting = {drop.selection.claim: drop for drop in instance.drops if drop.awaits_home}
+    kept = [guest for guest in alive if guest.claim in waiting]
+    if not kept:
+        return instance
+    is_usable = any(guest.power is Power.RUNNING or not waiting[guest.claim].diskless for guest in kept)
+    return instance.with_survey() if is_usable or abs(now - instance.changed_at) >= SEEK_DISK_S else None

@@ -78,8 +78,9 @@ class QueueFollower:
         outlines = {each.id: each for each in (*ending, *self._store.outlines(sorted({*victims, *self._warned})))}
 
         def next_version(instance: Instance) -> Instance:
-            # A claim that a move has left behind goes by itself.
-            claims = sorted(each.claim for each in (instance.attempt, *instance.in_use) if each)
+            # A claim that a move has left behind goes by itself, unless it waits for the home.
+            kept = (drop.selection for drop in instance.drops if drop.awaits_home)
+            claims = sorted(each.claim for each in (instance.attempt, *instance.in_use, *kept) if each)
             order = next(filter(None, (orders.get((instance.id, key)) for key in claims)), None)
             return end.with_clock(instance, now, Notice(now + order.notice_s, order.cause) if order else None)
 

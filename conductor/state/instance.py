@@ -95,6 +95,8 @@ class Drop(Value, frozen=True):
     """It is parked because the home cannot confirm that: its node is fenced, or its guest is missing."""
     may_run: bool = False
     """A survey found its guest running, or could not ask. The home's guest is not started until it is gone."""
+    diskless: bool = False
+    """A survey found its guest without its disk, so the instance can follow it only if it runs."""
 
 
 class Phase(StrEnum):

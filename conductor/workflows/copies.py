@@ -24,9 +24,12 @@ class Copy(NamedTuple):
     record: GuestRecord | None
 
     @property
+    def is_diskless(self) -> bool:
+        return self.guest is not None and self.detail is not None and not self.detail.has_disks
+
+    @property
     def is_whole(self) -> bool:
-        has_disks = self.detail is None or self.detail.has_disks
-        return self.held.state is ClaimState.CLAIMED and self.guest is not None and has_disks
+        return self.held.state is ClaimState.CLAIMED and self.guest is not None and not self.is_diskless
 
     @property
     def is_running(self) -> bool:

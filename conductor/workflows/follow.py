@@ -180,7 +180,7 @@ def _drop(
     else:
         decided = before.cause if before and is_retired(old, copy) and before.cause is not DropCause.UNUSED else None
         drop = Drop(where, cause=decided or DropCause.OUTDATED, after=copy.last_order if copy.detail else None)
-        drop = replace(drop, may_run=copy.guest is Power.RUNNING)
+        drop = replace(drop, may_run=copy.guest is Power.RUNNING, diskless=copy.is_diskless)
         unused = copy.guest is None and copy.held.power is Power.NONE and decided is not DropCause.MOVED
         if unused:
             drop = replace(drop, cause=DropCause.UNUSED)
