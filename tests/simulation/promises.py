@@ -12,7 +12,7 @@ from roost.common.claims import Power
 from roost.common.instances import InstanceState, Operation
 from roost.common.planning.recovery import RECOVERY_USER
 from roost.common.requests import GroupPolicy
-from roost.conductor.state.instance import Phase
+from roost.conductor.state.instance import DropCause, Following, Phase
 from tests.simulation.chance import require
 from tests.simulation.control import DOWN_S
 from tests.simulation.hardware import bare, disk_of, key_of
@@ -25,7 +25,11 @@ class Promises:
         self._counted = {}
         self._decided = {}
         self.dropped = set()
+        self._abandoned = set()
+        """The claims of builds that were given up. A second restore can make one the home again, without its guest."""
         self._stopped = set()
+        self._stopping = set()
+        """The instances that their owners have begun to stop since the last restore."""
         self._heard = {}
         self._starts, self._lost_starts = set(), set()
         """The instances that their owners have started; and those whose order may outlive a restore."""
@@ -36,6 +40,7 @@ class Promises:
         self._counted = _claims_in(self._world.storage.cache)
         self._lost_starts |= self._starts
         self._stopped.clear()
+        self._stopping.clear()
         self.excused.update(claim.instance for claims in self._decided.values() for claim in claims)
 
     def ledger_changed(self, cache):
@@ -71,6 +76,7 @@ class Promises:
         if new is None:
             return require(old.state is InstanceState.DELETING, "an instance was forgotten:", old.name)
         self.dropped.update(drop.selection.claim for drop in new.drops)
+        self._abandoned.update(drop.selection.claim for drop in new.drops if drop.cause is DropCause.ABANDONED)
         self._world.teams.instance_changed(old, new)
         require(new.reason or not (new.failed or new.state is InstanceState.ERROR), "no reason is given:", new.name)
         if old and old.state.busy and not new.state.busy:
@@ -79,9 +85,13 @@ class Promises:
             self._world.chance.seen["guest followed"] += 1
         if old and old.power is Power.RUNNING and new.state is InstanceState.STARTING and new.actor == RECOVERY_USER:
             self._world.chance.seen["guest restarted"] += 1
-        was_stopping = old and (old.state, old.operation) == (InstanceState.STOPPING, Operation.STOP)
-        if was_stopping and new.state is InstanceState.STOPPED and not new.failed:
-            self._stopped.add(new.id)
+        if _is_stopping(new) and not _is_stopping(old):
+            self._stopping.add(new.id)
+        if _is_stopping(old) and new.state is InstanceState.STOPPED and not new.failed:
+            # A restored stop gives way to a later operation. By a clock that has jumped, any stop can seem that old.
+            is_latest = new.id in self._stopping and not self._world.chance.skew
+            if is_latest or new.following is not Following.CLAIM_AND_RESTART:
+                self._stopped.add(new.id)
         elif new.state in (InstanceState.STARTING, InstanceState.PREEMPTED):
             self._stopped.discard(new.id)
             self._starts.add(new.id)
@@ -157,7 +167,8 @@ class Promises:
             return None
         guest = guests.get(key_of(instance.home.decision))
         power = Power.MISSING if guest is None else Power.RUNNING if guest.running else Power.STOPPED
-        if guest is None and instance.id not in self._world.vanished and instance.id not in self._world.data.deleted:
+        was_given_up = self._world.restores > 1 and instance.home.claim in self._abandoned and not present
+        if guest is None and not was_given_up and instance.id not in self._world.vanished | self._world.data.deleted:
             return f"{instance.name} has lost its guest"
         if instance.power is not power and instance.id not in self._world.vanished:
             return f"{_summary(instance)} has a guest that is {power}"
@@ -232,6 +243,10 @@ def _claims_in(cache):
         replace(each.claim, id=each.reported_id) if each.reported_id else each.claim for each in cache.claims.values()
     )
     return {key_of(claim): bare(claim) for claim in claims}
+
+
+def _is_stopping(instance):
+    return instance and (instance.state, instance.operation) == (InstanceState.STOPPING, Operation.STOP)
 
 
 def _has_new_epoch(old, new):
