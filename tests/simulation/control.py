@@ -40,12 +40,14 @@ from tests.rig.ledger import configured
 from tests.simulation.chance import Crash
 
 DOWN_S = 30
+RESERVATION_INTERVALS = 5
 
 
 @functools.cache
 def _shared():
     """They are slow to make, and keep nothing that bears on a run."""
-    conf = configured({"DEFAULT": {"service_down_time": DOWN_S}, "queue": {"order": "arrival", "preemption_notice": 1}})
+    queue, scheduler = {"order": "arrival", "preemption_notice": 1}, {"reservation_intervals": RESERVATION_INTERVALS}
+    conf = configured({"DEFAULT": {"service_down_time": DOWN_S}, "queue": queue, "scheduler": scheduler})
     return load_policy(conf), Metrics(), classes_of(rpc, rpc.Methods)
 
 

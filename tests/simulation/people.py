@@ -8,6 +8,7 @@ from roost.common.context import Context
 from roost.common.errors import Conflict, NotFound, Unavailable
 from roost.common.instances import Build, InstanceState, Sizing
 from tests.simulation import teams
+from tests.simulation.control import RESERVATION_INTERVALS
 from tests.simulation.fleet import DEVICE_CLASSES
 
 MAX_INSTANCES = 5
@@ -115,9 +116,20 @@ def adopt_strays(world, conductor):
 
 
 def restart_if_ignored(world, machine):
-    """A stated limit of a restore: the ledger can come to have a later epoch than the agent, or to fence its epoch."""
-    nodes, served = world.storage.cache.nodes, machine.agent.tracker.nodes if machine.agent else {}
-    known = ((nodes[key], node.epoch) for key, node in served.items() if key in nodes)
-    if world.restores and any(node.epoch > epoch or (node.fenced and node.epoch == epoch) for node, epoch in known):
+    """A stated limit of a restore: what the ledger knows of a node can be from another life of its agent."""
+    cache, served = world.storage.cache, machine.agent.tracker.nodes if machine.agent else {}
+    if world.restores and any(
+        _is_mistaken(cache, key, each.epoch) for key, each in served.items() if key in cache.nodes
+    ):
         world.chance.note("ignored agent restarted", machine.name)
         machine.crash()
+
+
+def _is_mistaken(cache, key, epoch):
+    """Whether the ledger has a later epoch, has fenced this one, or has a deadline by the clock of a lost journal."""
+    node, heartbeat = cache.nodes[key], cache.heartbeats.get(key)
+    if node.epoch != epoch:
+        return node.epoch > epoch
+    deadlines = (each.deadline for each in cache.on_node.members(key) if each.state == "reserved")
+    longest_s = RESERVATION_INTERVALS * node.interval_s
+    return node.fenced or bool(heartbeat and any(each > heartbeat.stamp + longest_s for each in deadlines))
