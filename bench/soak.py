@@ -5,6 +5,7 @@ It exits 1 if anything is still growing in the last quarter of the run, or if a 
 
 import argparse
 import contextlib
+import math
 import sqlite3
 import statistics
 import sys
@@ -14,6 +15,7 @@ import time
 import sqlalchemy as sa
 
 from roost.common.db.engine import Database
+from roost.common.requests import KEPT_REFUSALS
 from tests.rig.servers import PostgreSQL, RabbitMQ
 from tests.system.storm import Storm
 from tests.system.storm_faults import AGENTS
@@ -21,6 +23,8 @@ from tests.system.storm_faults import AGENTS
 SAMPLE_S = 10
 TOLERANCE = {"MB": (1.02, 0), "rows": (1.1, 20)}
 """The factor and the margin by which the last quarter's mean may pass that of the quarter before."""
+MAY_REACH = {"refusals": KEPT_REFUSALS, "usage_records": math.inf}
+"""The tables that a run is too short to fill, or that are never trimmed, with the rows that they may have."""
 
 
 def sample(storm, database):
@@ -60,10 +64,10 @@ def main():
     for (name, unit), last in quarters[-1].items():
         print(f"| {name}, {unit} | {' | '.join(f'{each[name, unit]:,.1f}' for each in quarters)} |")
         factor, margin = TOLERANCE[unit]
-        if last > quarters[-2][name, unit] * factor + margin:
+        if last > max(quarters[-2][name, unit] * factor + margin, MAY_REACH.get(name, 0)):
             problems.append(f"{name} is still growing")
     print(f"acknowledged: {len(storm.load.alive) + len(storm.load.deleted)} builds, {len(storm.load.deleted)} deletes")
-    print("\n".join(problems) or "nothing grows, and the audit is clean")
+    print("\n".join(problems) or "nothing grows that should not, and the audit is clean")
     return 1 if problems else 0
 
 
