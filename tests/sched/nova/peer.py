@@ -85,7 +85,8 @@ def serve(module, port, workers, threads):
     class Server(BaseApplication):
         def load_config(self):
             settings = {"bind": f"127.0.0.1:{port}", "workers": workers, "threads": threads, "timeout": 600}
-            for key, value in {**settings, "control_socket_disable": True}.items():
+            # By default an idle connection is closed after 2 s. Nova does not repeat a request that it sent just then.
+            for key, value in {**settings, "keepalive": 3600, "control_socket_disable": True}.items():
                 self.cfg.set(key, value)
 
         def load(self):
