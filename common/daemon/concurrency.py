@@ -10,14 +10,14 @@ YOUNG_OBJECTS = 20_000
 """With Python's default, the objects of a request in progress outlive several collections, and so cause full ones."""
 
 
-def choose(default: str) -> None:
+def choose(default: str, young_objects: int = YOUNG_OBJECTS) -> None:
     """All of Roost is plain threading code, so under eventlet it only needs monkey-patching."""
     mode = os.environ.get("ROOST_CONCURRENCY") or default
     if mode not in MODES:
         print(f"ROOST_CONCURRENCY must be eventlet or threading, not {mode!r}", file=sys.stderr)
         raise SystemExit(2)
     quiet_eventlet_import()
-    gc.set_threshold(YOUNG_OBJECTS)
+    gc.set_threshold(young_objects)
     if mode == "eventlet":
         os.environ.setdefault("PSYCOPG_WAIT_FUNC", "wait_selector")
         import eventlet
