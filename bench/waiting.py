@@ -2,6 +2,7 @@
 
 The fleet is full, with 20 claims on each node, but for some room on a few. The requests that wait are too large for
 that room. They come from many projects, a tenth of them near their quota, in many shapes, and some are batches.
+Last, one large batch takes its room from a fleet of preemptible instances.
 """
 
 import argparse
@@ -12,6 +13,7 @@ import time
 from msgspec.structs import replace
 
 from bench.decision import alike
+from bench.timing import seconds
 from roost.common.claims import PLAIN_TERMS, Terms
 from roost.common.errors import Waiting
 from roost.common.requests import Request
@@ -30,7 +32,7 @@ PLAIN = {"VCPU": 1, "MEMORY_MB": 2048, "DISK_GB": 10}
 
 
 class FullFleet:
-    def __init__(self, nodes, *, timed):
+    def __init__(self, nodes, *, timed=False, preemptible=False):
         self.ledger, self.rng, self.timed = alike(nodes), random.Random(0), timed
         self.cache, self.now = self.ledger.cache, self.ledger.now
         self.dispatcher = Dispatcher(lambda: self.ledger.policy, self.rng)
@@ -38,7 +40,8 @@ class FullFleet:
         change_quota(self.cache, EVERY_PROJECT, QuotaChange({"VCPU": 64 * nodes, "instances": 20 * nodes}))
         for vcpus in ON_EACH_NODE:
             for project in range(PROJECTS):
-                self.ask(replace(self.request(vcpus, nodes // PROJECTS), project=f"p{project}"))
+                request = self.request(vcpus, nodes // PROJECTS)
+                self.ask(replace(request, project=f"p{project}", terms=replace(request.terms, preemptible=preemptible)))
         self.running = []
         for key, record in list(self.cache.claims.items()):
             self.running.append(key)
@@ -49,7 +52,7 @@ class FullFleet:
         for key in list({self.cache.claims[key].claim.node: key for key in smallest}.values())[: nodes // 10]:
             advance(self.cache, ClaimEvent.REPORT_GONE, self.cache.claims[key])
         for project in range(0, PROJECTS, 10):
-            used = self.cache.projects.used[f"p{project}", False]["VCPU"]
+            used = self.cache.projects.used[f"p{project}", preemptible]["VCPU"]
             change_quota(self.cache, f"p{project}", QuotaChange({"VCPU": used + 100}))
         self.serve()
 
@@ -107,6 +110,16 @@ class FullFleet:
             self.serve()
         return time.perf_counter() - start
 
+    def large_batch_s(self, count):
+        """The time to choose its victims, and the time to start it when they have gone."""
+        request = replace(self.request(4, count, queue=True), project="p1")
+        preempting = seconds(lambda: (self.ask(request), self.serve()))
+        for key in list(self.cache.evictions):
+            advance(self.cache, ClaimEvent.REPORT_GONE, self.cache.claims[key])
+        starting = seconds(self.serve)
+        assert all(key in self.cache.claims for key in request.claims)
+        return preempting, starting
+
     def _vary_time_limit(self, record):
         claim = replace(record.claim, terms=replace(record.claim.terms, time_limit=self.rng.uniform(600, 86400)))
         advance(self.cache, ClaimEvent.AMEND, replace(record, claim=claim))
@@ -140,6 +153,9 @@ def main(arguments=None):
         cells = " | ".join(f"{each / unit:.2f}" for each in ratios)
         started = queued.started / len(releases)
         print(f"| {'on all' if timed else 'none'} | {1000 * unit:.2f} ms | {cells} | {started:.0%} |", flush=True)
+    count = min(args.nodes, 1000)
+    preempting, starting = FullFleet(args.nodes, preemptible=True).large_batch_s(count)
+    print(f"a batch of {count}: {preempting:.2f} s to choose its victims, and {starting:.2f} s to start it")
 
 
 if __name__ == "__main__":

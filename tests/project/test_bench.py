@@ -32,7 +32,9 @@ def test_decisions_are_timed_under_both_strategies(capsys):
 @pytest.mark.long
 def test_releases_start_waiting_requests_with_and_without_time_limits(capsys):
     waiting.main(["--nodes", "200", "--waiting", "100", "--rounds", "2"])
-    assert [float(row[-2].strip("%")) > 0 for row in last_rows(capsys)[1:]] == [True, True]
+    _rule, *rows, batch = last_rows(capsys)
+    assert [float(row[-2].strip("%")) > 0 for row in rows] == [True, True]
+    assert batch[:4] == ["a", "batch", "of", "200:"]
 
 
 @pytest.mark.long
