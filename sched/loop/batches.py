@@ -130,7 +130,10 @@ class Batcher:
             if self._watch:
                 self._watch.interrupt()
         for job in done:
-            job.answer()
+            if job.has_more_pieces:
+                self.writes.add(job, first=True)
+            else:
+                job.answer()
         self._log_claims([*done, *passes])
         if self._queue:
             self._queue.committed([*done, *passes], self._metrics)

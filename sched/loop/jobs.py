@@ -42,6 +42,11 @@ class Job:
     def is_long(self) -> bool:
         return self.was_interrupted or self.instances > SHORT_INSTANCES
 
+    @property
+    def has_more_pieces(self) -> bool:
+        """Ask it of a write that has run."""
+        return self.resumable and self.result is None and not self.error
+
     def execute(self, cache: Cache, now: float, slice_: TimeSlice | None = None) -> bool:
         """If the work fails, only its own changes are rolled back. Returns False if it was interrupted."""
         mark, turn = len(cache.changes), cache.hosts.turn

@@ -107,8 +107,9 @@ class Loop:
     def write(self, context: Context, work: Callable[[Cache], T], instances: int = 0, *, resumable: bool = False) -> T:
         """Run `work`, which places `instances` instances, under the ledger's lock. Returns after the commit.
 
-        If a commit loses to another scheduler's, `work` runs again, so it must change nothing but the cache. If it is
-        `resumable`, it may also be interrupted while it fills columns. The time is charged to the context's project.
+        If a commit loses to another scheduler's, `work` runs again, so it must change nothing but the cache. The time
+        is charged to the context's project. If it is `resumable`, it may also be interrupted while it fills columns,
+        and it may return None to run again after the commit. It keeps its place meanwhile, so a full queue spares it.
         """
         return _wait(self.submit_write(context, work, instances, resumable=resumable), context)
 
@@ -152,7 +153,7 @@ class Loop:
         self, queue: FairQueue, context: Context, work: Callable[[Cache], T], instances: int, resumable: bool
     ) -> Future[T]:
         reply: Future[T] = Future()
-        expires = self._clock.monotonic() + timeout_of(context)
+        expires = self._clock.monotonic() + _timeout_of(context)
         job = Job(work, context.request_id or "", expires, reply, instances, context.project_id or "", resumable)
         with self._ready:
             if self._stopping or not self._make_room_for(job):
@@ -194,12 +195,12 @@ class Loop:
                     self._batcher.reports.clear()
 
 
-def timeout_of(context: Context) -> float:
+def _timeout_of(context: Context) -> float:
     return min(context.timeout_s or WAIT_S, 3600)
 
 
 def _wait(reply: Future[T], context: Context) -> T:
-    timeout_s = timeout_of(context)
+    timeout_s = _timeout_of(context)
     try:
         return reply.result(timeout_s)
     except TimeoutError:

@@ -23,7 +23,7 @@ from roost.sched.fleet.catch_up import CatchUp
 from roost.sched.ledger.cache import Cache
 from roost.sched.ledger.refusals import RefusalStore
 from roost.sched.loop.copies import LedgerCopies
-from roost.sched.loop.loop import Loop, timeout_of
+from roost.sched.loop.loop import Loop
 from roost.sched.planner.process import PlannerProcesses
 
 LOG = logging.getLogger(__name__)
@@ -88,9 +88,8 @@ class Scheduler:
                 spent_s.append(time.perf_counter() - start)
 
         def commit() -> T:
-            end, left = time.monotonic() + timeout_of(charged), charged
-            while (result := self.loop.write(left, timed, count, resumable=True)) is None:
-                left = replace(charged, timeout_s=max(end - time.monotonic(), 1e-3))
+            result = self.loop.write(charged, timed, count, resumable=True)
+            assert result is not None
             if isinstance(result, RoostError):
                 raise result
             return result

@@ -87,6 +87,16 @@ def test_a_job_that_fills_a_column_gives_way_unless_it_has_changed_the_ledger(da
     assert slow.result(0) == 300
 
 
+def submit_slow_batch(loop, clock, request):
+    pieces = PiecewiseRequest(load_policy(configured()), request, new_id(), random.Random(0))
+
+    def slowly(cache):
+        clock.elapsed += 2 * PIECE_S
+        return pieces.reserve_piece(cache, 1e9)
+
+    return loop.submit_write(NOISY, slowly, len(request.instances), resumable=True)
+
+
 @pytest.mark.parametrize("losing", [False, True], ids=["committed", "lost once"])
 @pytest.mark.parametrize(("count", "left"), [(16, 16), (17, 0)], ids=["placed", "refused"])
 def test_a_slow_batch_is_reserved_in_pieces_and_still_all_or_none(database, clock, count, left, losing):
@@ -95,18 +105,13 @@ def test_a_slow_batch_is_reserved_in_pieces_and_still_all_or_none(database, cloc
     loop.turn()
     loop.store.losing = losing
     request = Request(tuple(new_id() for _ in range(count)), {"VCPU": 1})
-    pieces, turns, result = PiecewiseRequest(load_policy(configured()), request, "req-1", random.Random(0)), 0, None
-
-    def slowly(cache):
-        clock.elapsed += 2 * PIECE_S
-        return pieces.reserve_piece(cache, 1e9)
-
-    while result is None:
-        piece, other = loop.submit_write(NOISY, slowly, count, resumable=True), loop.submit_read(QUIET, bool)
+    batch, turns = submit_slow_batch(loop, clock, request), 0
+    while not batch.done():
+        other, turns = loop.submit_read(QUIET, bool), turns + 1
         loop.turn()
-        result, turns = piece.result(0), turns + 1
         assert other.done()
 
+    result = batch.result()
     assert turns > 4
     assert HandLoop(database, clock).read(QUIET, lambda cache: len(cache.claims)) == left
     if left:
@@ -114,6 +119,22 @@ def test_a_slow_batch_is_reserved_in_pieces_and_still_all_or_none(database, cloc
         assert len(result[0]) == 2
     else:
         assert (type(result), result.explanation["placed"]) == (NoValidHost, 16)
+
+
+@pytest.mark.parametrize("instances", [1, MAX_INSTANCES_WAITING], ids=["many calls", "many instances"])
+def test_a_batch_that_has_begun_is_not_shed_or_overtaken_in_its_own_projects_flood(database, clock, instances):
+    loop, overtaken = HandLoop(database, clock), []
+    loop.offer_report(report_of("A", "B"))
+    loop.turn()
+    batch = submit_slow_batch(loop, clock, Request(tuple(new_id() for _ in range(16)), {"VCPU": 1}))
+    while not batch.done():
+        with pytest.raises(Busy):
+            while True:
+                loop.submit_write(NOISY, lambda cache: overtaken.append(len(cache.claims) < 16), instances)
+        loop.submit_read(QUIET, bool)
+        loop.turn()
+    loop.turn()
+    assert (len(batch.result()), set(overtaken)) == (16, {False})
 
 
 SLOW = """
