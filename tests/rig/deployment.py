@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -19,6 +20,7 @@ from roost.common.db.engine import Database
 from roost.common.http.tokens import Tokens
 from roost.testing import wait_until
 from roost.testing.cloud import write_config
+from tests.rig.needs import ROOT
 from tests.rig.ports import free_port
 from tests.rig.servers import end
 
@@ -30,6 +32,11 @@ def roost(*arguments, env=None, timeout=120):
     """Run the installed `roost` command."""
     command = [BIN / "roost", *map(str, arguments)]
     return subprocess.run(command, env=os.environ | (env or {}), capture_output=True, text=True, timeout=timeout)
+
+
+def unit_environment(kind):
+    """What the shipped systemd unit sets."""
+    return dict(re.findall(r"(?m)^Environment=(\w+)=(\S*)$", (ROOT / f"etc/roost-{kind}.service").read_text()))
 
 
 class Daemon:
@@ -109,7 +116,8 @@ class Deployment:
             for section, options in layer.items():
                 own.setdefault(section, {}).update(options)
         config = write_config(self.folder / f"{name}.conf", own)
-        daemon = Daemon([programs / f"roost-{kind}", "--config-file", config], self.folder / f"{name}.log", self._env)
+        env = unit_environment(kind) | (self._env or {})
+        daemon = Daemon([programs / f"roost-{kind}", "--config-file", config], self.folder / f"{name}.log", env)
         self.daemons[name] = daemon.start()
         self._starting.append(daemon)
         return daemon
