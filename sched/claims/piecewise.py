@@ -45,7 +45,7 @@ class PiecewiseRequest:
             for key in self._earlier:
                 if cache.claims[key].state is ClaimState.RESERVED:
                     advance(cache, ClaimEvent.WITHDRAW, cache.claims[key])
-            return error
+            return error.with_traceback(None)
 
     def _reserve(self, cache: Cache, now: float) -> list[list[Selection]] | None:
         answers: list[list[Selection]] = []

@@ -91,7 +91,10 @@ class Scheduler:
             result = self.loop.write(charged, timed, count, resumable=True)
             assert result is not None
             if isinstance(result, RoostError):
-                raise result
+                try:
+                    raise result
+                finally:
+                    del result  # breaks a cycle through its traceback, which keeps the batch until a full collection
             return result
 
         try:

@@ -51,7 +51,7 @@ class Intake:
             result = self._pieces.reserve_piece(cache, now)
         except RoostError as error:
             cache.roll_back(mark)
-            result = error
+            result = error.with_traceback(None)
         if result is None:
             return None
         cache.hosts.turn.is_over = lambda: False  # from here on, the job could not be run again

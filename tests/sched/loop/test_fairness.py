@@ -1,12 +1,13 @@
 """One project's work, however much or however slow, does not hold up another's."""
 
+import gc
 import random
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from roost.common.context import Context
-from roost.common.errors import Busy, NoValidHost
+from roost.common.errors import Busy, NoValidHost, Waiting
 from roost.common.requests import Request
 from roost.sched.claims.piecewise import PiecewiseRequest
 from roost.sched.decision.policy import load_policy
@@ -168,3 +169,25 @@ def test_over_rpc_another_project_is_served_while_a_slow_batch_is_under_way(loca
         with pytest.raises(NoValidHost, match="room for only 20"):
             batch.result()
     assert (cloud.used("A"), len(cloud.scheduler.get_refusals(Context()))) == ({"MEMORY_MB": 1}, 1)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("project", "queue", "answer"),
+    [("quiet", False, NoValidHost), ("noisy", False, NoValidHost), ("noisy", True, Waiting)],
+    ids=["in one piece", "in several", "queued"],
+)
+def test_a_batch_that_is_not_placed_is_freed_without_a_full_collection(local_cloud, install, project, queue, answer):
+    install("slow_filter", SLOW, "[roost.filters]\nSlow = slow_filter:Slow\n")
+    fleet = {"nodes": [{"name": "A", "resources": {"VCPU": 6}}]}
+    cloud = local_cloud(fleet, {"filter_scheduler": {"enabled_filters": "Slow"}})
+    cloud.scheduler.select_destinations(Context(), Request((new_id(),), {"VCPU": 1}))
+    request = Request(tuple(new_id() for _ in range(6)), {"VCPU": 1}, project=project, queue=queue)
+    gc.collect()
+    gc.disable()
+    try:
+        with pytest.raises(answer):
+            cloud.scheduler.select_destinations(Context(), request)
+        wait_until(lambda: not any(type(each) is PiecewiseRequest for each in gc.get_objects()), 5)
+    finally:
+        gc.enable()
