@@ -2,6 +2,7 @@
 
 import gc
 import random
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -14,6 +15,7 @@ from roost.sched.decision.policy import load_policy
 from roost.sched.ledger.records import Aggregate
 from roost.sched.loop.loop import MAX_INSTANCES_WAITING, MAX_JOBS
 from roost.sched.loop.time_slice import PIECE_S
+from roost.sched.queue import intake
 from roost.testing import wait_until
 from tests.rig.ledger import configured, new_id
 from tests.rig.loops import HandLoop, report_of
@@ -177,17 +179,23 @@ def test_over_rpc_another_project_is_served_while_a_slow_batch_is_under_way(loca
     [("quiet", False, NoValidHost), ("noisy", False, NoValidHost), ("noisy", True, Waiting)],
     ids=["in one piece", "in several", "queued"],
 )
-def test_a_batch_that_is_not_placed_is_freed_without_a_full_collection(local_cloud, install, project, queue, answer):
+def test_an_unplaced_batch_is_freed_without_a_collection(local_cloud, install, monkeypatch, project, queue, answer):
+    def watched(*arguments):
+        batch = PiecewiseRequest(*arguments)
+        batches.append(weakref.ref(batch))
+        return batch
+
     install("slow_filter", SLOW, "[roost.filters]\nSlow = slow_filter:Slow\n")
     fleet = {"nodes": [{"name": "A", "resources": {"VCPU": 6}}]}
     cloud = local_cloud(fleet, {"filter_scheduler": {"enabled_filters": "Slow"}})
     cloud.scheduler.select_destinations(Context(), Request((new_id(),), {"VCPU": 1}))
     request = Request(tuple(new_id() for _ in range(6)), {"VCPU": 1}, project=project, queue=queue)
-    gc.collect()
+    batches = []
+    monkeypatch.setattr(intake, "PiecewiseRequest", watched)
     gc.disable()
     try:
         with pytest.raises(answer):
             cloud.scheduler.select_destinations(Context(), request)
-        wait_until(lambda: not any(type(each) is PiecewiseRequest for each in gc.get_objects()), 5)
+        wait_until(lambda: batches[0]() is None)
     finally:
         gc.enable()
